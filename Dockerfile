@@ -1,0 +1,14 @@
+# One image holds the sidecar and the operator. e2e/lab/lib/images.sh builds the same without Docker.
+
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked -p tiptoe -p tiptoe-operator
+RUN strip target/release/tiptoe target/release/tiptoe-operator
+RUN image/rootfs /rootfs target/release/tiptoe target/release/tiptoe-operator
+
+FROM scratch
+COPY --from=build /rootfs /
+ENV PATH=/usr/local/bin
+USER 65532:65532
+CMD ["tiptoe"]

@@ -1,0 +1,17 @@
+# shellcheck shell=bash
+# The conda-forge packages in each folder of $TIPTOE_TOOLS. Changing a line reinstalls that folder.
+
+# shellcheck disable=SC2034 # Read by ./install.
+declare -rA PINS=(
+  [pg14]="postgresql==14.23"
+  [pg15]="postgresql==15.18"
+  [pg16]="postgresql==16.14"
+  [pg17]="postgresql==17.10"
+  [pg18]="postgresql==18.6"
+  [minio]="minio-server==2025.01.20.14.49.07"
+  [shellcheck]="shellcheck==0.11.0"
+  [helm]="kubernetes-helm==4.2.0"
+  [kubernetes]="kubernetes-server==1.34.3 kubernetes-node==1.34.3 kubernetes-client==1.34.3"
+  [etcd]="etcd==3.4.16"
+  [runc]="runc==1.4.1"
+)
