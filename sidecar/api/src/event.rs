@@ -1,0 +1,99 @@
+//! What `tiptoe --json` prints: one object a line, the last of them a result or an error.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::failure::Failure;
+use crate::plan::Plan;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "camelCase")]
+pub enum Event {
+    Plan(Plan),
+    Progress(Progress),
+    Warning(Warning),
+    Backup(BackupSummary),
+    Restore(RestoreSummary),
+    Error(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    pub stage: Stage,
+    pub done_bytes: u64,
+    /// An estimate while a backup runs, since the files change; 0 until it is known.
+    pub total_bytes: u64,
+    pub bytes_per_second: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// Waiting for the checkpoint that a backup starts from.
+    Checkpoint,
+    Copying,
+    Finishing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warning {
+    /// A stable CamelCase name, such as `DirectIoUnavailable`.
+    pub reason: String,
+    pub message: String,
+}
+
+impl Warning {
+    pub fn new(reason: &str, message: impl Into<String>) -> Self {
+        Self { reason: reason.to_owned(), message: message.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum BackupType {
+    Full,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BackupSummary {
+    pub id: String,
+    #[serde(rename = "type")]
+    pub backup_type: BackupType,
+    /// PostgreSQL's system identifier, or `files` for a directory that is not PostgreSQL.
+    pub cluster: String,
+    pub started_at: Timestamp,
+    pub finished_at: Timestamp,
+    pub files: u64,
+    /// Bytes read from the source, WAL aside.
+    pub read_bytes: u64,
+    /// Bytes added to the repository, WAL and indexes included.
+    pub stored_bytes: u64,
+    /// The part of `stored_bytes` that is WAL.
+    pub wal_stored_bytes: u64,
+    /// Pages that failed their checksum in the database itself.
+    pub corrupt_pages: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RestoreSummary {
+    pub id: String,
+    pub cluster: String,
+    pub files: u64,
+    pub written_bytes: u64,
+    pub seconds: f64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::failure::Reason;
+
+    #[test]
+    fn an_error_from_a_later_release_still_parses() {
+        let line = r#"{"event":"error","reason":"Novel","message":"m","hint":"h","extra":1}"#;
+        let expected = Event::Error(Failure::new(Reason::Unknown, "m", "h"));
+        assert_eq!(serde_json::from_str::<Event>(line).unwrap(), expected);
+    }
+}

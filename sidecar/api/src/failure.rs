@@ -1,0 +1,78 @@
+//! Why a command failed, in the form that people, scripts and the operator all read.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The exit codes of `tiptoe`.
+pub mod exit_code {
+    /// Retrying cannot help until someone changes something.
+    pub const PERMANENT: u8 = 1;
+    /// The command line is wrong.
+    pub const USAGE: u8 = 2;
+    /// The backup was stored, but the database holds pages that fail their checksum.
+    pub const CORRUPT_PAGES: u8 = 3;
+    /// The same command may succeed later (`EX_TEMPFAIL`).
+    pub const TRANSIENT: u8 = 75;
+}
+
+/// A stable name for a kind of failure. It is also the reason of Kubernetes conditions and Events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    InvalidSettings,
+    LoginFailed,
+    MissingPrivilege,
+    DatabaseUnreachable,
+    DatabaseUnsupported,
+    BackupInterrupted,
+    WrongDataDirectory,
+    SourceUnreadable,
+    WalUnavailable,
+    BucketNotFound,
+    BucketUnreachable,
+    StoreAccessDenied,
+    StoreRejected,
+    ObjectMissing,
+    RepositoryUnsupported,
+    RepositoryDamaged,
+    BackupNotFound,
+    TargetNotEmpty,
+    WriteFailed,
+    Terminated,
+    /// A reason that only a later release knows.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Reason {
+    pub fn is_transient(self) -> bool {
+        use Reason::*;
+        matches!(self, DatabaseUnreachable | BackupInterrupted | WalUnavailable | BucketUnreachable | Terminated)
+    }
+
+    pub fn exit_code(self) -> u8 {
+        if self.is_transient() { exit_code::TRANSIENT } else { exit_code::PERMANENT }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub reason: Reason,
+    /// The operation, its object and the cause.
+    pub message: String,
+    /// The remedy.
+    pub hint: String,
+}
+
+impl Failure {
+    pub fn new(reason: Reason, message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), hint: hint.into() }
+    }
+}

@@ -1,0 +1,46 @@
+//! The one memory budget: every buffer of a backup or restore is counted here.
+
+use super::Plan;
+use crate::size::MIB;
+
+/// Code, stacks, TLS sessions, socket buffers and directory listings.
+pub const PROCESS_BYTES: u64 = 40 * MIB;
+/// An index segment or a pack's trailer is closed once it reaches this size.
+pub const INDEX_SEGMENT_BYTES: u64 = MIB;
+/// The most that a restore asks of the store at once.
+pub const RESTORE_FETCH_BYTES: u64 = 8 * MIB;
+/// The most that a restore writes at once.
+pub const RESTORE_WRITE_BYTES: u64 = 4 * MIB;
+
+impl Plan {
+    pub fn pack_buffers(&self) -> u32 {
+        self.readers + self.uploaders
+    }
+
+    /// WAL has small packs of its own, so that busy readers can never starve it of buffers.
+    pub fn wal_pack_bytes(&self) -> u64 {
+        (self.part_size_bytes / MIB / 8).max(3) * MIB
+    }
+
+    pub fn wal_pack_buffers(&self) -> u32 {
+        1 + self.uploaders
+    }
+
+    pub fn wal_read_bytes(&self) -> u64 {
+        MIB
+    }
+
+    /// All the buffers of a backup.
+    pub fn buffer_bytes(&self) -> u64 {
+        let readers = u64::from(self.readers) * (self.read_size_bytes + INDEX_SEGMENT_BYTES);
+        let packs = u64::from(self.pack_buffers()) * self.part_size_bytes;
+        let wal = self.wal_read_bytes() + u64::from(self.wal_pack_buffers()) * self.wal_pack_bytes();
+        let index = 4 * INDEX_SEGMENT_BYTES;
+        readers + packs + wal + index
+    }
+
+    /// All the buffers of a restore.
+    pub fn restore_buffer_bytes(&self) -> u64 {
+        u64::from(self.downloads) * (RESTORE_FETCH_BYTES + RESTORE_WRITE_BYTES)
+    }
+}

@@ -1,0 +1,185 @@
+//! Backing up a running cluster: files on one thread, WAL on another, and the session on this one.
+//!
+//! This thread never waits on the store. Whatever else hangs or fails, it closes the session
+//! promptly, and the server lets go of the WAL that we held.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
+use tiptoe_api::event::Stage;
+use tiptoe_api::size;
+
+use super::Context;
+use super::copy::copy_files;
+use super::wal::{StoredWal, WalCopier, history_files};
+use crate::disk::buffer::Pool;
+use crate::disk::dir::Dir;
+use crate::error::{Failure, Reason, Result, unreadable};
+use crate::pipeline;
+use crate::postgres::control::{self, Control};
+use crate::postgres::lsn::Lsn;
+use crate::postgres::session::{Checkpoint, Session, Stopped};
+use crate::repository::index::{Index, IndexWriter};
+use crate::repository::manifest::{Corruption, Online};
+use crate::repository::pack::PackWriter;
+use crate::repository::path::RelPath;
+use crate::repository::record::{Entry, Kind};
+
+const POLL: Duration = Duration::from_millis(500);
+
+enum WalNews {
+    /// All before this is safe to read.
+    Position(Lsn),
+    End(Lsn),
+}
+
+pub fn copy_cluster(
+    context: &Context,
+    session: Session,
+    label: &str,
+    checkpoint: Checkpoint,
+) -> Result<(Index, Corruption, Online)> {
+    let Context { source, plan, uploads, observer, .. } = *context;
+    let (abort, wal_dir) = (&uploads.run.abort, source.wal_dir()?);
+    let (standby, postmaster_started_at) = (session.server.standby, session.server.started_at);
+    observer.stage(Stage::Checkpoint);
+    let start = session.start_backup(label, checkpoint)?;
+    observer.stage(Stage::Copying);
+
+    let control = Control::read(&source.dir)?;
+    let pool = Pool::new(plan.wal_pack_buffers() as usize, plan.wal_pack_bytes() as usize);
+    let copier = WalCopier::new(context, &wal_dir, &pool, &control, start);
+    let wal_read_up_to = AtomicU64::new(start.0);
+    let (news, news_for_copier) = unbounded();
+    let ((files_done, files), (wal_done, wal)) = (bounded(1), bounded(1));
+    let keeper = Keeper { context, session, wal_dir: &wal_dir, news, wal_read_up_to: &wal_read_up_to };
+    let finished = thread::scope(|scope| {
+        pipeline::spawn(scope, "indexer", move || {
+            abort.on_failure(copy_files(context, Some(start))).map(|r| files_done.send(r))
+        });
+        let progress = &wal_read_up_to;
+        pipeline::spawn(scope, "wal", move || {
+            abort.on_failure(copy_wal(copier, &news_for_copier, progress)).flatten().map(|r| wal_done.send(r))
+        });
+        abort.on_failure(keeper.see_through(&files, &wal))
+    });
+    abort.check()?;
+    let Finished { data, corruption, wal, stopped, last_control } = finished.expect("a failure aborts the run");
+
+    if stopped.start_timeline() != Some(control.timeline) {
+        return Err(changed_meanwhile("the timeline changed just as it began"));
+    }
+    let mut late_files =
+        vec![("backup_label".to_owned(), stopped.label.into_bytes()), (control::PATH.into(), last_control.bytes)];
+    let history = history_files(&wal_dir)?.into_iter();
+    late_files.extend(history.map(|(timeline, contents)| (format!("pg_wal/{:08X}.history", timeline.0), contents)));
+    if !stopped.tablespace_map.is_empty() {
+        late_files.push(("tablespace_map".into(), stopped.tablespace_map.into_bytes()));
+    }
+    let online = Online {
+        standby,
+        postmaster_started_at,
+        wal_ranges: wal.ranges,
+        last_record: wal.last_record,
+        wal: wal.index,
+        wal_stored_bytes: wal.stored_bytes,
+        control: store_from_memory(context, &pool, &late_files)?,
+    };
+    Ok((data, corruption, online))
+}
+
+pub fn changed_meanwhile(what: &str) -> Failure {
+    Failure::new(Reason::BackupInterrupted, format!("cannot finish the backup: {what}"), "back up again")
+}
+
+/// `None` if the backup was given up.
+fn copy_wal(mut copier: WalCopier, news: &Receiver<WalNews>, read_up_to: &AtomicU64) -> Result<Option<StoredWal>> {
+    for news in news {
+        let (WalNews::Position(position) | WalNews::End(position)) = news;
+        while let Some(end) = copier.store_next_before(position)? {
+            read_up_to.store(end.0, Relaxed);
+        }
+        if let WalNews::End(end) = news {
+            return copier.finish(end).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+fn store_from_memory(context: &Context, pool: &Pool, sorted_files: &[(String, Vec<u8>)]) -> Result<Index> {
+    let (mut pack, mut index) = (PackWriter::new(context.uploads, pool), IndexWriter::new(context.uploads));
+    for (path, contents) in sorted_files {
+        let kind = Kind::File { bytes: contents.len() as u64 };
+        let entry = Entry { path: RelPath::known(path), kind, attributes: context.new_file_attributes };
+        let mut frames = Vec::new();
+        pack.append(&entry, 0, contents, &mut frames)?;
+        index.add(&entry, 0, &frames)?;
+    }
+    pack.finish()?;
+    index.finish()
+}
+
+struct Keeper<'a> {
+    context: &'a Context<'a>,
+    session: Session,
+    wal_dir: &'a Dir,
+    news: Sender<WalNews>,
+    wal_read_up_to: &'a AtomicU64,
+}
+
+struct Finished {
+    data: Index,
+    corruption: Corruption,
+    wal: StoredWal,
+    stopped: Stopped,
+    last_control: Control,
+}
+
+impl Keeper<'_> {
+    fn see_through(self, files: &Receiver<(Index, Corruption)>, wal: &Receiver<StoredWal>) -> Result<Finished> {
+        let (data, corruption) = self.tend_until(files)?;
+        self.context.observer.stage(Stage::Finishing);
+        // Last of all files: on a standby it says how far replay must go to make them consistent.
+        let last_control = Control::read(&self.context.source.dir)?;
+        let stopped = self.session.stop_backup()?;
+        // A standby's stop position can lag far behind what its users have already seen.
+        let end = if self.session.server.standby { stopped.lsn.max(self.session.wal_position()?) } else { stopped.lsn };
+        self.news.send(WalNews::End(end)).ok();
+        Ok(Finished { data, corruption, wal: self.tend_until(wal)?, stopped, last_control })
+    }
+
+    fn tend_until<T>(&self, done: &Receiver<T>) -> Result<T> {
+        loop {
+            let outcome = done.recv_timeout(POLL);
+            self.context.uploads.run.abort.check()?;
+            match outcome {
+                Ok(result) => return Ok(result),
+                Err(RecvTimeoutError::Timeout) => self.tend()?,
+                Err(RecvTimeoutError::Disconnected) => return Err(changed_meanwhile("one of its threads crashed")),
+            }
+        }
+    }
+
+    /// WAL is released once read, not once stored: if an upload fails, so does the whole backup.
+    fn tend(&self) -> Result<()> {
+        let (position, read_up_to) = (self.session.wal_position()?, Lsn(self.wal_read_up_to.load(Relaxed)));
+        self.news.send(WalNews::Position(position)).ok();
+        self.session.release_wal_before(read_up_to)?;
+
+        let segment_bytes = self.context.source.cluster.as_ref().map_or(0, |cluster| cluster.control.wal_segment_bytes);
+        let backlog = position.0.saturating_sub(read_up_to.0);
+        let free = self.wal_dir.free_bytes().map_err(|error| unreadable(self.wal_dir.path(), error))?;
+        // Right after the checkpoint the backlog is WAL that the server keeps anyway, hence the second test.
+        if backlog > free.max(2 * segment_bytes) && free < 64 * segment_bytes {
+            let (backlog, free) = (size::format(backlog), size::format(free));
+            return Err(Failure::new(
+                Reason::WalUnavailable,
+                format!("gave up the backup to protect the database: it held {backlog} of WAL with {free} free"),
+                "check the store's speed, or give the WAL volume more room",
+            ));
+        }
+        Ok(())
+    }
+}

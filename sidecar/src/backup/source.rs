@@ -1,0 +1,161 @@
+//! Deciding what a directory is, and proving that it belongs to the server that we logged in to.
+
+use std::path::{Path, PathBuf};
+
+use crate::disk::dir::{Dir, Root};
+use crate::error::{Failure, Reason, Result, unreadable};
+use crate::postgres::control::Control;
+use crate::postgres::login::{self, Login};
+use crate::postgres::session::Session;
+use crate::postgres::{self, files};
+use crate::repository::manifest::Tablespace;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    /// Online if a server is running on the directory, else offline.
+    Auto,
+    /// Only a running cluster will do.
+    Online,
+    /// A stopped cluster or plain files; never log in.
+    Offline,
+}
+
+#[derive(Clone, Debug)]
+pub struct Address {
+    /// `None` asks the server.
+    pub path: Option<PathBuf>,
+    /// What stands for `/`, for the path and for every link.
+    pub root: PathBuf,
+    pub mode: Mode,
+}
+
+pub struct Source {
+    pub dir: Dir,
+    /// `None` for plain files.
+    pub cluster: Option<Cluster>,
+}
+
+pub struct Cluster {
+    pub major_version: u32,
+    pub control: Control,
+    pub running: bool,
+}
+
+const DATA_DIR_HINT: &str = "give the directory that `SHOW data_directory` reports on that server (in a policy, \
+                             source.hostPath or source.dataDirectory)";
+
+fn wrong_directory(path: &Path, cause: impl std::fmt::Display, hint: &str) -> Failure {
+    Failure::new(Reason::WrongDataDirectory, format!("cannot back up {}: {cause}", path.display()), hint)
+}
+
+impl Source {
+    /// A running cluster comes with a session, which already holds its WAL.
+    pub fn open(address: &Address) -> Result<(Self, Option<Session>)> {
+        let log_in = || Session::open(&Login::from_environment()?);
+        let Some(path) = &address.path else {
+            let session = log_in()?;
+            let hint = "the data directory must lie on a volume that is mounted here (in a policy, a PVC or an \
+                        allowed host path of the database's container)";
+            let source = Self::inspect(address, &session.server.data_directory, hint)?;
+            return source.attach(session);
+        };
+        let path = std::path::absolute(path).map_err(|error| unreadable(path, error))?;
+        let source = Self::inspect(address, &path, DATA_DIR_HINT)?;
+        let running = source.cluster.as_ref().is_some_and(|cluster| cluster.running);
+        match address.mode {
+            Mode::Offline if running => Err(wrong_directory(
+                &path,
+                "the cluster is running, or did not shut down cleanly",
+                "stop it cleanly, or back it up online with a login",
+            )),
+            Mode::Offline => Ok((source, None)),
+            // With a live server at hand, copying some other directory is a mistake that looks like a backup.
+            Mode::Auto if !running => match login::is_configured().then(log_in) {
+                Some(Ok(session)) => source.attach(session).map_err(|failure| Failure {
+                    hint: format!("{}; to copy this directory as it is, pass --mode offline", failure.hint),
+                    ..failure
+                }),
+                _ => Ok((source, None)),
+            },
+            Mode::Auto | Mode::Online => source.attach(log_in()?),
+        }
+    }
+
+    fn inspect(address: &Address, path: &Path, hint: &str) -> Result<Self> {
+        let root = Root::open(&address.root).map_err(|error| unreadable(&address.root, error))?;
+        let dir = root.resolve(path).map_err(|error| match error.kind() {
+            std::io::ErrorKind::PermissionDenied => unreadable(path, error),
+            _ => wrong_directory(path, error, hint),
+        })?;
+        let names = dir.list().map_err(|error| unreadable(path, error))?;
+        if names.iter().all(|name| name == "lost+found") {
+            return Err(wrong_directory(path, "it is empty", hint));
+        }
+        if !(names.contains(b"PG_VERSION") && names.contains(b"global")) {
+            return Ok(Self { dir, cluster: None });
+        }
+        let version = dir.read_small("PG_VERSION").map_err(|error| unreadable(&path.join("PG_VERSION"), error))?;
+        let major_version = String::from_utf8_lossy(&version).trim().split('.').next().and_then(|n| n.parse().ok());
+        let major_version = major_version.ok_or_else(|| wrong_directory(path, "PG_VERSION holds no version", hint))?;
+        postgres::check_version(major_version)?;
+        let control = Control::read(&dir)?;
+        let running = names.contains(b"postmaster.pid") || !control.cleanly_shut_down;
+        Ok(Self { dir, cluster: Some(Cluster { major_version, control, running }) })
+    }
+
+    fn attach(self, session: Session) -> Result<(Self, Option<Session>)> {
+        let server = &session.server;
+        let refuse = |cause: String| {
+            let theirs = server.data_directory.display();
+            let cause = format!("{cause}; the server at {} runs on {theirs}", server.address);
+            Err(wrong_directory(self.dir.path(), cause, DATA_DIR_HINT))
+        };
+        let Some(cluster) = &self.cluster else { return refuse("it is not a PostgreSQL data directory".into()) };
+        if cluster.control.system_id != server.system_id {
+            return refuse(format!("its system identifier is {}, not {}", cluster.control.system_id, server.system_id));
+        }
+        // Standbys and restored copies share an identifier, but only one directory gets our slot.
+        let slot = session.hold_wal()?;
+        if !self.dir.follow("pg_replslot").is_ok_and(|slots| slots.contains(slot)) {
+            return refuse("it is a standby or another copy of that cluster".into());
+        }
+        Ok((self, Some(session)))
+    }
+
+    pub fn wal_dir(&self) -> Result<Dir> {
+        follow(&self.dir, "pg_wal")
+    }
+
+    /// The tablespaces that lie outside `pg_tblspc`.
+    pub fn tablespaces(&self) -> Result<Vec<Tablespace>> {
+        if self.cluster.is_none() {
+            return Ok(Vec::new());
+        }
+        let links = follow(&self.dir, "pg_tblspc")?;
+        let names = links.list().map_err(|error| unreadable(links.path(), error))?;
+        let tablespace = |name| {
+            let location = links.path().join(links.read_link(name).ok()?).to_string_lossy().into_owned();
+            Some(Tablespace { oid: name.to_str()?.parse().ok()?, location })
+        };
+        Ok(names.iter().filter_map(tablespace).collect())
+    }
+}
+
+impl Cluster {
+    pub fn tablespace_version_dir(&self) -> String {
+        files::tablespace_version_dir(self.major_version, self.control.catalog_version)
+    }
+}
+
+/// Follows one of the links that a cluster may have: `pg_wal` or a tablespace.
+pub fn follow(dir: &Dir, name: impl AsRef<Path>) -> Result<Dir> {
+    let name = name.as_ref();
+    dir.follow(name).map_err(|error| match dir.read_link(name.as_os_str()) {
+        Ok(target) => Failure::new(
+            Reason::SourceUnreadable,
+            format!("cannot follow {} to {}: {error}", dir.path().join(name).display(), target.display()),
+            "make that path readable here (in a policy, a volume of the database's container or source.extraHostPaths)",
+        ),
+        Err(_) => unreadable(&dir.path().join(name), error),
+    })
+}

@@ -1,0 +1,113 @@
+//! `tiptoe backup`
+
+use jiff::Timestamp;
+use tiptoe_api::event::{Event, Warning};
+use tiptoe_api::failure::exit_code;
+use tiptoe_api::plan::CPU_WEIGHT;
+use tiptoe_api::size;
+
+use super::report::Report;
+use super::repository_args::RepositoryArgs;
+use super::source_args::SourceArgs;
+use super::tuning_args::{Tuned, TuningArgs};
+use crate::backup::pace::Pace;
+use crate::backup::source::Source;
+use crate::backup::{self, Request};
+use crate::disk::cpu_hold::CpuHold;
+use crate::disk::cpu_share::{self, CgroupNames, CpuShare};
+use crate::error::Result;
+use crate::observer::Observer;
+use crate::postgres::session::Checkpoint;
+use crate::repository::codec::Codec;
+use crate::repository::manifest::Manifest;
+use crate::repository::names::BackupId;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    source: SourceArgs,
+
+    /// Every backup is a full one
+    #[arg(long = "type", value_name = "TYPE", default_value = "auto", value_parser = ["auto", "full"])]
+    backup_type: String,
+
+    /// How to get the checkpoint that a backup starts from
+    #[arg(long, value_enum, default_value = "spread")]
+    checkpoint: Checkpoint,
+
+    #[arg(long, value_enum, default_value = "lz4")]
+    compression: Codec,
+
+    /// Bytes a second, such as 200MiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
+    max_read_rate: Option<u64>,
+
+    /// Choose the ID; if that backup exists already, report it and read nothing
+    #[arg(long)]
+    id: Option<BackupId>,
+
+    #[command(flatten)]
+    tuning: TuningArgs,
+
+    /// Set the CPU weight of the enclosing cgroup whose name contains TEXT
+    #[arg(long, value_name = "TEXT")]
+    own_cgroup: Option<String>,
+
+    /// Take a quarter of the weight of the sibling cgroup whose name contains TEXT
+    #[arg(long, value_name = "TEXT", requires = "own_cgroup")]
+    database_cgroup: Option<String>,
+}
+
+fn parse_rate(text: &str) -> std::result::Result<u64, String> {
+    match size::parse(text.trim().trim_end_matches("/s")) {
+        Ok(rate) if rate < 64 * size::KIB => Err("choose at least 64KiB, or leave it out for no limit".into()),
+        rate => rate.map_err(|error| error.to_string()),
+    }
+}
+
+impl Args {
+    pub fn claim_cpu(&self) -> CpuShare {
+        let names = CgroupNames { own: self.own_cgroup.clone(), database: self.database_cgroup.clone() };
+        cpu_share::claim(&names, CPU_WEIGHT)
+    }
+}
+
+pub fn run(args: Args, cpu: CpuShare, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
+    let repository = repository.open()?;
+    // This is how a retry learns the result of an attempt that finished but could not report it.
+    if let Some(id) = &args.id
+        && let Some((cluster, id)) = repository.find(None, Some(id))?.pop()
+    {
+        report.warn(Warning::new("AlreadyStored", format!("backup {id} is already stored, so nothing was read")));
+        return Ok(conclude(&repository.manifest(&cluster, &id)?, report));
+    }
+
+    let (source, session) = Source::open(&args.source.address()?)?;
+    let Tuned { mut plan, warnings, fell_back } = args.tuning.for_this_machine(Some(&source.dir))?;
+    plan.reasons.push(cpu.explanation);
+    let hold = if cpu.needs_hold { CpuHold::start(plan.cpu_weight) } else { CpuHold::default() };
+    let request = Request {
+        id: args.id.unwrap_or_else(|| BackupId::generate(Timestamp::now())),
+        checkpoint: args.checkpoint,
+        codec: args.compression,
+        plan,
+        spare_the_cache: fell_back,
+        pace: Pace::new(hold, args.max_read_rate),
+        warnings,
+    };
+    Ok(conclude(&backup::take(&source, session, &repository, request, report)?, report))
+}
+
+fn conclude(manifest: &Manifest, report: &Report) -> u8 {
+    let summary = manifest.summary();
+    let text = format!(
+        "backup {}: read {} in {} files, stored {}, {:.1} s",
+        summary.id,
+        size::format(summary.read_bytes),
+        summary.files,
+        size::format(summary.stored_bytes),
+        summary.finished_at.duration_since(summary.started_at).as_secs_f64(),
+    );
+    report.result(&Event::Backup(summary), &text);
+    if manifest.corruption.pages > 0 { exit_code::CORRUPT_PAGES } else { 0 }
+}

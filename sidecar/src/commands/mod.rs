@@ -1,0 +1,106 @@
+//! The command line: one module a command, and `report` for all that is printed.
+
+mod backup;
+mod check;
+mod list;
+mod plan;
+mod report;
+mod repository_args;
+mod restore;
+mod show;
+mod source_args;
+mod tuning_args;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use self::report::Report;
+use self::repository_args::RepositoryArgs;
+use crate::error::{Failure, Reason};
+use crate::{disk, runtime};
+
+/// PostgreSQL backups that the database does not notice.
+#[derive(Parser)]
+#[command(name = "tiptoe", version, max_term_width = 110)]
+#[command(after_help = "The database login comes from PGHOST, PGPORT, PGUSER, PGPASSWORD and the other usual PG* \
+                        variables, and S3 credentials from the usual AWS_* ones.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Print one JSON object a line; the last is the result
+    #[arg(long, global = true, help_heading = "Output")]
+    json: bool,
+
+    /// Also write a backup's or restore's result, or any error, to this file as JSON
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Output")]
+    result_file: Option<PathBuf>,
+
+    #[command(flatten)]
+    repository: RepositoryArgs,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Back up a running or stopped cluster, or a plain directory
+    Backup(backup::Args),
+    /// Restore a backup into an empty directory
+    Restore(restore::Args),
+    /// List the backups, oldest first
+    List(list::Args),
+    /// Describe one backup
+    Show(show::Args),
+    /// Try everything that a backup needs, and say what to fix
+    Check(check::Args),
+    /// Show the read size, readers and memory for this machine or an instance type
+    Plan(plan::Args),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, json, result_file, repository } = Cli::parse();
+    // Libraries stay silent whatever is asked for: their debug output holds requests and keys.
+    let level = std::env::var("TIPTOE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(format!("tiptoe={level}")))
+        .with_writer(std::io::stderr)
+        .init();
+    disk::machine::raise_open_file_limit();
+    // Before any thread starts, since threads inherit their priority.
+    let cpu_share = if let Command::Backup(args) = &command { Some(args.claim_cpu()) } else { None };
+
+    let report = Report::new(json, result_file);
+    exit_on_signal_or_panic(&report);
+    let outcome = match command {
+        Command::Backup(args) => backup::run(args, cpu_share.expect("claimed above"), &repository, &report),
+        Command::Restore(args) => restore::run(args, &repository, &report),
+        Command::List(args) => list::run(&args, &repository, &report),
+        Command::Show(args) => show::run(&args, &repository, &report),
+        Command::Check(args) => check::run(&args, &repository, &report),
+        Command::Plan(args) => plan::run(&args, &report),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|failure| report.fail(&failure)))
+}
+
+/// There is nothing to unwind: the server ends the backup with its session, and unfinished work is
+/// never listed or startable. A container's first process must still handle signals to get them.
+fn exit_on_signal_or_panic(report: &Report) {
+    for (kind, name) in [(SignalKind::terminate(), "SIGTERM"), (SignalKind::interrupt(), "SIGINT")] {
+        let report = report.clone();
+        let Ok(mut stream) = runtime::block_on(async { signal(kind) }) else { continue };
+        runtime::spawn(async move {
+            stream.recv().await;
+            let failure = Failure::new(Reason::Terminated, format!("stopped by {name}"), "run the command again");
+            std::process::exit(report.fail(&failure).into());
+        });
+    }
+    // The other threads could otherwise wait for ever on the one that died, holding the database's WAL.
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |info| {
+        print(info);
+        std::process::exit(101);
+    }));
+}

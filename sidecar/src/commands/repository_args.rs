@@ -1,0 +1,97 @@
+//! The options that say where the repository is and how to reach it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::value_parser;
+
+use crate::error::{Result, invalid_settings};
+use crate::repository::Repository;
+use crate::store::{self, Location, Store, s3};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Repository")]
+pub struct RepositoryArgs {
+    /// s3://bucket/prefix, or a directory
+    #[arg(long, global = true, env = "TIPTOE_REPO", hide_env_values = true)]
+    repo: Option<String>,
+
+    /// For stores other than AWS [env: AWS_ENDPOINT_URL]
+    #[arg(long, global = true, value_name = "URL")]
+    s3_endpoint: Option<String>,
+
+    /// [env: AWS_REGION] [default: us-east-1, or what the bucket answers]
+    #[arg(long, global = true, value_name = "REGION")]
+    s3_region: Option<String>,
+
+    /// Put the bucket in the path, not the host name [default: true with an endpoint]
+    #[arg(long, global = true, env = "TIPTOE_S3_PATH_STYLE", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    s3_path_style: Option<bool>,
+
+    /// PEM certificates to trust beside the system's
+    #[arg(long, global = true, env = "AWS_CA_BUNDLE", value_name = "FILE")]
+    s3_ca_file: Option<String>,
+
+    /// For data, such as STANDARD_IA; manifests and indexes stay in the default class
+    #[arg(long, global = true, env = "TIPTOE_S3_STORAGE_CLASS", value_name = "CLASS")]
+    s3_storage_class: Option<String>,
+
+    /// Server-side encryption
+    #[arg(long, global = true, env = "TIPTOE_S3_SSE", value_name = "KIND", value_parser = ["AES256", "aws:kms", "aws:kms:dsse"])]
+    s3_sse: Option<String>,
+
+    /// The key for server-side encryption; implies aws:kms
+    #[arg(long, global = true, env = "TIPTOE_S3_KMS_KEY_ID", value_name = "ID")]
+    s3_kms_key_id: Option<String>,
+
+    /// For one attempt at a request, and as long again for each 16 MiB that it moves
+    #[arg(long, global = true, env = "TIPTOE_S3_TIMEOUT", value_name = "SECONDS", value_parser = value_parser!(u64).range(1..=86_400),
+          default_value_t = s3::Options::default().timeout.as_secs())]
+    s3_timeout: u64,
+
+    /// Attempts at each request
+    #[arg(long, global = true, env = "TIPTOE_S3_ATTEMPTS", value_name = "N", value_parser = value_parser!(u32).range(1..),
+          default_value_t = s3::Options::default().attempts)]
+    s3_attempts: u32,
+}
+
+/// A variable that is set to nothing counts as unset.
+fn given(value: &Option<String>) -> Option<String> {
+    value.as_deref().map(str::trim).filter(|value| !value.is_empty()).map(str::to_owned)
+}
+
+impl RepositoryArgs {
+    pub fn location(&self) -> Result<Location> {
+        let unnamed = || {
+            invalid_settings(
+                "no repository is named",
+                "pass --repo or set TIPTOE_REPO: s3://bucket/prefix, or a directory",
+            )
+        };
+        given(&self.repo)
+            .ok_or_else(unnamed)?
+            .parse()
+            .map_err(|hint| invalid_settings("cannot use the repository's address", hint))
+    }
+
+    pub fn store(&self, max_attempts: u32) -> Result<Arc<dyn Store>> {
+        let options = s3::Options {
+            endpoint: given(&self.s3_endpoint),
+            region: given(&self.s3_region),
+            path_style: self.s3_path_style,
+            ca_file: given(&self.s3_ca_file).map(PathBuf::from),
+            storage_class: given(&self.s3_storage_class).map(|class| class.to_ascii_uppercase()),
+            server_side_encryption: self.s3_sse.clone(),
+            kms_key_id: given(&self.s3_kms_key_id),
+            timeout: Duration::from_secs(self.s3_timeout),
+            attempts: self.s3_attempts.min(max_attempts),
+        };
+        store::open(&self.location()?, &options)
+    }
+
+    pub fn open(&self) -> Result<Repository> {
+        Repository::open(self.store(u32::MAX)?)
+    }
+}

@@ -1,0 +1,94 @@
+//! `tiptoe show`
+
+use serde::Serialize;
+use tiptoe_api::event::{Event, Warning};
+use tiptoe_api::plan::Plan;
+use tiptoe_api::size;
+
+use super::report::Report;
+use super::repository_args::RepositoryArgs;
+use crate::error::Result;
+use crate::postgres::lsn::WalRange;
+use crate::repository::manifest::{CorruptPage, Manifest, Tablespace};
+use crate::repository::names::{BackupId, ClusterId};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// [default: the latest]
+    id: Option<BackupId>,
+
+    /// The system identifier, where the repository holds several clusters
+    #[arg(long, value_name = "ID")]
+    cluster: Option<ClusterId>,
+}
+
+/// The manifest's own shape belongs to the format, and holds a key; this is what scripts may rely on.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Details<'a> {
+    #[serde(flatten)]
+    summary: Event,
+    source_path: &'a str,
+    source: &'static str,
+    postgres_version: Option<u32>,
+    page_checksums: bool,
+    tablespaces: &'a [Tablespace],
+    wal: &'a [WalRange],
+    plan: &'a Plan,
+    corrupt_page_examples: &'a [CorruptPage],
+    warnings: &'a [Warning],
+}
+
+pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
+    let manifest = repository.open()?.select(args.cluster.as_ref(), args.id.as_ref())?;
+    let postgres = manifest.postgres.as_ref();
+    let details = Details {
+        summary: Event::Backup(manifest.summary()),
+        source_path: &manifest.source_path,
+        source: match (postgres, manifest.online()) {
+            (None, _) => "files",
+            (_, None) => "stopped",
+            (_, Some(online)) if online.standby => "standby",
+            _ => "primary",
+        },
+        postgres_version: postgres.map(|postgres| postgres.major_version),
+        page_checksums: postgres.is_some_and(|postgres| postgres.page_checksums),
+        tablespaces: postgres.map_or(&[], |postgres| &postgres.tablespaces),
+        wal: manifest.online().map_or(&[], |online| &online.wal_ranges),
+        plan: &manifest.plan,
+        corrupt_page_examples: &manifest.corruption.examples,
+        warnings: &manifest.warnings,
+    };
+    if report.is_json() {
+        report.json(&details);
+    } else {
+        rows(&manifest, &details).iter().for_each(|(name, value)| report.text(format_args!("{name:<12}{value}")));
+    }
+    Ok(0)
+}
+
+fn rows(manifest: &Manifest, details: &Details) -> Vec<(&'static str, String)> {
+    let totals = manifest.data.totals;
+    let mut rows = vec![
+        ("id", manifest.id.to_string()),
+        ("type", "full".into()),
+        ("cluster", manifest.cluster.to_string()),
+        ("source", format!("{} ({})", details.source_path, details.source)),
+        ("started", format!("{:.0}", manifest.started_at)),
+        ("finished", format!("{:.0}", manifest.finished_at)),
+        ("size", format!("{} in {} files", size::format(totals.bytes), totals.files)),
+        ("stored", size::format(manifest.stored_bytes)),
+    ];
+    let checksums = if details.page_checksums { "on" } else { "off" };
+    rows.extend(details.postgres_version.map(|major| ("postgresql", format!("{major}, page checksums {checksums}"))));
+    rows.extend(
+        details.wal.iter().map(|wal| ("wal", format!("{} to {} on timeline {}", wal.start, wal.end, wal.timeline.0))),
+    );
+    rows.extend(details.tablespaces.iter().map(|t| ("tablespace", format!("{} (OID {})", t.location, t.oid))));
+    rows.extend(details.plan.reasons.iter().map(|reason| ("plan", reason.clone())));
+    rows.extend(
+        details.corrupt_page_examples.iter().map(|page| ("corrupt", format!("{} block {}", page.path, page.block))),
+    );
+    rows.extend(details.warnings.iter().map(|warning| ("warning", warning.message.clone())));
+    rows
+}

@@ -1,0 +1,97 @@
+//! The options that feed the sizing rules, and making a plan from them and the machine.
+
+use tiptoe_api::event::Warning;
+use tiptoe_api::plan::{self, IoMode, Machine, Plan, Settings};
+use tiptoe_api::{instance, size};
+
+use crate::disk::dir::Dir;
+use crate::disk::machine;
+use crate::error::{Result, invalid_settings, unreadable};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Tuning")]
+pub struct TuningArgs {
+    /// auto, direct or buffered; where O_DIRECT does not work, reads fall back with a warning
+    #[arg(long, value_name = "MODE", default_value = "auto")]
+    io_mode: IoMode,
+
+    /// Buffered reads and one reader, whatever else is set
+    #[arg(long)]
+    no_tuning: bool,
+
+    /// Such as 4MiB [default: 1 MiB a drive, in whole stripes]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    read_size: Option<u64>,
+
+    /// [default: all or half of the CPUs]
+    #[arg(long, value_name = "N")]
+    readers: Option<u32>,
+
+    /// The largest object to upload, 5MiB to 64MiB [default: by memory]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    part_size: Option<u64>,
+
+    /// Shrink the plan to fit, as a cgroup's limit does
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    memory_limit: Option<u64>,
+
+    /// Such as i8ge.12xlarge
+    #[arg(long, value_name = "TYPE")]
+    pub instance_type: Option<String>,
+
+    /// Local drives, for when the device cannot be seen [default: by instance type]
+    #[arg(long, value_name = "N")]
+    nvme_count: Option<u32>,
+}
+
+pub struct Tuned {
+    pub plan: Plan,
+    pub warnings: Vec<Warning>,
+    /// O_DIRECT was wanted, and does not work.
+    pub fell_back: bool,
+}
+
+pub fn make_plan(machine: &Machine, settings: &Settings) -> Result<Plan> {
+    plan::plan(machine, settings).map_err(|error| invalid_settings(error.problem, error.hint))
+}
+
+impl TuningArgs {
+    pub fn for_this_machine(&self, dir: Option<&Dir>) -> Result<Tuned> {
+        let mut machine = machine::detect();
+        if let Some(dir) = dir {
+            machine::examine(&mut machine, dir).map_err(|error| unreadable(dir.path(), error))?;
+        }
+        self.for_machine(machine)
+    }
+
+    pub fn for_machine(&self, mut machine: Machine) -> Result<Tuned> {
+        let instance_type = self.instance_type.as_deref().map(|name| name.trim().to_ascii_lowercase());
+        let instance = instance_type.as_deref().and_then(instance::lookup);
+        machine.family = instance_type.as_deref().map(|name| instance::family(name).to_owned()).or(machine.family);
+        machine.nvme_count = self.nvme_count.or(instance.map(|instance| instance.nvme_count));
+        machine.memory_limit_bytes = machine.memory_limit_bytes.into_iter().chain(self.memory_limit).min();
+        let settings = Settings {
+            io_mode: self.io_mode,
+            tuning_off: self.no_tuning,
+            read_size_bytes: self.read_size,
+            readers: self.readers,
+            part_size_bytes: self.part_size,
+            downloads: None,
+        };
+
+        let mut warnings = Vec::new();
+        let obstacle =
+            machine.direct_io_obstacle.as_ref().filter(|_| self.io_mode != IoMode::Buffered && !self.no_tuning);
+        if let Some(obstacle) = obstacle {
+            warnings.push(Warning::new("DirectIoUnavailable", format!("falling back to buffered reads: {obstacle}")));
+        }
+        if let (Some(labelled), Some(device)) = (machine.nvme_count, &machine.device)
+            && labelled.max(1) != device.drives
+        {
+            let (name, drives) = (&device.description, device.drives);
+            let message = format!("labels give {labelled} NVMe drives, but {name} spans {drives}; going by the device");
+            warnings.push(Warning::new("TopologyMismatch", message));
+        }
+        Ok(Tuned { plan: make_plan(&machine, &settings)?, warnings, fell_back: obstacle.is_some() })
+    }
+}

@@ -1,0 +1,89 @@
+//! Page-aligned buffers, and a fixed pool that lends them out.
+
+use std::ops::{Deref, DerefMut};
+
+use bytes::Bytes;
+use crossbeam_channel::{Receiver, Sender, bounded};
+use memmap2::{Advice, MmapMut};
+
+use super::ALIGN_BYTES;
+
+/// Starts on a memory page and holds a whole number of [`ALIGN_BYTES`]. Untouched parts cost no memory.
+pub struct AlignedBuf(MmapMut);
+
+impl AlignedBuf {
+    pub fn new(min_bytes: usize) -> Self {
+        let map = MmapMut::map_anon(min_bytes.next_multiple_of(ALIGN_BYTES)).expect("address space for a buffer");
+        // Huge pages make faults and the kernel's pinning for direct I/O cheaper, where they are on offer.
+        map.advise(Advice::HugePage).ok();
+        Self(map)
+    }
+}
+
+impl Deref for AlignedBuf {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl DerefMut for AlignedBuf {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
+/// Waiting for a buffer here is what slows the readers to the store's pace.
+pub struct Pool {
+    free: Receiver<AlignedBuf>,
+    give_back: Sender<AlignedBuf>,
+}
+
+impl Pool {
+    pub fn new(buffers: usize, buffer_bytes: usize) -> Self {
+        let (give_back, free) = bounded(buffers);
+        for _ in 0..buffers {
+            give_back.send(AlignedBuf::new(buffer_bytes)).expect("the pool has room for its own buffers");
+        }
+        Self { free, give_back }
+    }
+
+    pub fn take(&self) -> Loan {
+        let buffer = self.free.recv().expect("the pool holds a sender");
+        Loan { buffer: Some(buffer), give_back: self.give_back.clone() }
+    }
+}
+
+/// A buffer that goes back to its pool when dropped.
+pub struct Loan {
+    buffer: Option<AlignedBuf>,
+    give_back: Sender<AlignedBuf>,
+}
+
+impl Loan {
+    /// Shares the first `len` bytes without copying. The buffer returns when the last clone is dropped.
+    pub fn freeze(self, len: usize) -> Bytes {
+        Bytes::from_owner(self).slice(..len)
+    }
+}
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        self.buffer.as_ref().expect("held until dropped")
+    }
+}
+
+impl AsMut<[u8]> for Loan {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self.buffer.as_mut().expect("held until dropped")
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if let Some(buffer) = self.buffer.take() {
+            self.give_back.send(buffer).ok();
+        }
+    }
+}

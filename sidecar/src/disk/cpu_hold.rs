@@ -1,0 +1,126 @@
+//! Keeping a CPU ratio in user space, where the cgroup hierarchy cannot.
+//!
+//! Idle CPU is free to use. On a busy machine this process gets its weight's share of what everyone
+//! else uses. `/proc/stat` describes the whole machine even inside an unprivileged container.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+
+const TICK: Duration = Duration::from_millis(10);
+/// `/proc/stat` counts in hundredths of a second, so a shorter window would be mostly noise.
+const WINDOW: Duration = Duration::from_millis(250);
+/// Left idle, as a fraction of the others' use, so that their wish for more shows up in the next window.
+const HEADROOM: f64 = 0.1;
+/// So that a backup always ends.
+const MIN_CPUS: f64 = 0.05;
+
+#[derive(Clone, Default)]
+pub struct CpuHold {
+    paused: Arc<AtomicBool>,
+}
+
+impl CpuHold {
+    /// Watches the machine until the last clone is dropped. A default `CpuHold` never pauses.
+    pub fn start(weight: u32) -> Self {
+        let hold = Self::default();
+        let paused = Arc::downgrade(&hold.paused);
+        thread::spawn(move || watch(&paused, f64::from(weight) / 100.0));
+        hold
+    }
+
+    /// Call between reads, holding nothing that the database could be waiting for.
+    pub fn wait(&self) {
+        while self.paused.load(Relaxed) {
+            thread::sleep(TICK / 2);
+        }
+    }
+}
+
+/// The CPUs that this process may use next, given how many it, the others and nobody just used.
+fn allowance(own: f64, others: f64, idle: f64, ratio: f64) -> f64 {
+    (others * ratio).max(own + idle - others * HEADROOM).max(MIN_CPUS)
+}
+
+fn watch(paused: &Weak<AtomicBool>, ratio: f64) {
+    let Some(mut window) = Sample::now() else { return };
+    let (mut allowed, mut debt_seconds) = (None::<f64>, 0.0_f64);
+    let (mut last_tick, mut last_own) = (window.at, window.own_seconds);
+    while let Some(paused) = paused.upgrade() {
+        thread::sleep(TICK);
+        let (now, own_seconds) = (Instant::now(), own_cpu_seconds());
+        if let Some(cpus) = allowed {
+            let earned = cpus * (now - last_tick).as_secs_f64();
+            debt_seconds = (debt_seconds + own_seconds - last_own - earned).max(-earned);
+            paused.store(debt_seconds > earned / 2.0, Relaxed);
+        }
+        (last_tick, last_own) = (now, own_seconds);
+        if now - window.at >= WINDOW
+            && let Some(next) = Sample::now()
+        {
+            let seconds = (next.at - window.at).as_secs_f64();
+            let own = (next.own_seconds - window.own_seconds) / seconds;
+            let others = ((next.busy_seconds - window.busy_seconds) / seconds - own).max(0.0);
+            allowed = Some(allowance(own, others, (next.idle_seconds - window.idle_seconds) / seconds, ratio));
+            window = next;
+        }
+    }
+}
+
+struct Sample {
+    at: Instant,
+    own_seconds: f64,
+    busy_seconds: f64,
+    idle_seconds: f64,
+}
+
+impl Sample {
+    fn now() -> Option<Self> {
+        let stat = std::fs::read_to_string("/proc/stat").ok()?;
+        let ticks: Vec<f64> = stat.lines().next()?.split_whitespace().filter_map(|n| n.parse().ok()).collect();
+        let [user, nice, system, idle, iowait, irq, softirq, ..] = ticks[..] else { return None };
+        let per_second = rustix::param::clock_ticks_per_second() as f64;
+        Some(Self {
+            at: Instant::now(),
+            own_seconds: own_cpu_seconds(),
+            busy_seconds: (user + nice + system + irq + softirq) / per_second,
+            idle_seconds: (idle + iowait) / per_second,
+        })
+    }
+}
+
+fn own_cpu_seconds() -> f64 {
+    let time = clock_gettime(ClockId::ProcessCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The worst case: the scheduler gives the backup all that it asks for, and the database the rest.
+    fn settle(cpus: f64, database_wants: f64) -> (f64, f64) {
+        let mut own = cpus * 0.9;
+        for _ in 0..60 {
+            let database = database_wants.min(cpus - own);
+            own = allowance(own, database, cpus - own - database, 0.25).min(cpus);
+        }
+        (own, database_wants.min(cpus - own))
+    }
+
+    #[test]
+    fn a_saturating_database_gets_four_times_the_backups_cpu() {
+        let (own, database) = settle(48.0, 48.0);
+        assert!((own / database - 0.25).abs() < 0.01, "{own} against {database}");
+    }
+
+    #[test]
+    fn idle_cpu_is_free_to_use() {
+        assert_eq!(settle(48.0, 0.0), (48.0, 0.0));
+        let (own, database) = settle(48.0, 16.0);
+        assert!(own > 30.0 && database == 16.0, "{own} beside {database}");
+    }
+}

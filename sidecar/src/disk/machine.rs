@@ -1,0 +1,44 @@
+//! The facts about this machine that the sizing rules need.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::Path;
+
+use rustix::fs::FileType;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tiptoe_api::instance;
+use tiptoe_api::plan::Machine;
+
+use super::dir::Dir;
+use super::{cgroup, reader, topology};
+
+/// CPUs, memory and limits, and the instance family where the firmware names it, as EC2's does.
+pub fn detect() -> Machine {
+    let memory = rustix::system::sysinfo();
+    let product = std::fs::read_to_string("/sys/devices/virtual/dmi/id/product_name").unwrap_or_default();
+    Machine {
+        vcpus: rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count()),
+        memory_bytes: memory.totalram * u64::from(memory.mem_unit),
+        family: instance::lookup(product.trim()).map(|_| instance::family(product.trim()).to_owned()),
+        cpu_limit: cgroup::cpu_limit(),
+        memory_limit_bytes: cgroup::memory_limit_bytes(),
+        ..Machine::default()
+    }
+}
+
+/// Adds the device under `dir`, and whether O_DIRECT works there.
+pub fn examine(machine: &mut Machine, dir: &Dir) -> io::Result<()> {
+    let names = dir.list()?;
+    let is_sample = |name: &&OsStr| {
+        dir.stat_child(name).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file() && stat.st_size > 0)
+    };
+    machine.device = topology::device(Path::new("/sys"), dir.stat()?.st_dev);
+    machine.direct_io_obstacle = reader::direct_io_obstacle(dir, names.iter().find(is_sample))?;
+    Ok(())
+}
+
+/// Hundreds of readers with their files and sockets outgrow the usual soft limit of 1,024.
+pub fn raise_open_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+}

@@ -1,0 +1,29 @@
+//! The data path of tiptoe and its command line. It knows nothing of Kubernetes.
+//!
+//! The modules are floors, and none imports from one above it:
+//!
+//! 1. `commands`
+//! 2. `backup`, `restore`
+//! 3. `repository`, then `postgres`
+//! 4. `store`, then `disk`
+//!
+//! The command line and its JSON are the stable interface; these modules are public for tests alone.
+
+mod backup;
+pub mod commands;
+mod restore;
+
+mod postgres;
+mod repository;
+
+#[doc(hidden)]
+pub mod disk;
+#[doc(hidden)]
+pub mod store;
+
+mod error;
+mod observer;
+mod pem;
+mod pipeline;
+mod random;
+mod runtime;

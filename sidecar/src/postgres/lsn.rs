@@ -1,0 +1,74 @@
+//! Positions in WAL, and the names of the files that hold them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Lsn(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Timeline(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WalRange {
+    pub timeline: Timeline,
+    pub start: Lsn,
+    pub end: Lsn,
+}
+
+impl Lsn {
+    pub fn segment_start(self, segment_bytes: u64) -> Self {
+        Self(self.0 - self.0 % segment_bytes)
+    }
+
+    /// The file in `pg_wal` that holds this position.
+    pub fn segment_name(self, timeline: Timeline, segment_bytes: u64) -> String {
+        format!("{:08X}{:08X}{:08X}", timeline.0, self.0 >> 32, (self.0 & 0xFFFF_FFFF) / segment_bytes)
+    }
+}
+
+impl fmt::Display for Lsn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:X}/{:X}", self.0 >> 32, self.0 as u32)
+    }
+}
+
+impl FromStr for Lsn {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let half = |half| u32::from_str_radix(half, 16).ok().map(u64::from);
+        let lsn = text.split_once('/').and_then(|(high, low)| Some(Self(half(high)? << 32 | half(low)?)));
+        lsn.ok_or_else(|| format!("{text:?} is not an LSN such as 16/B374D848"))
+    }
+}
+
+impl TryFrom<String> for Lsn {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Lsn> for String {
+    fn from(lsn: Lsn) -> Self {
+        lsn.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn segment_names_depend_on_the_segment_size() {
+        let lsn: Lsn = "16/B374D848".parse().unwrap();
+        assert_eq!(lsn.to_string(), "16/B374D848");
+        assert_eq!(lsn.segment_name(Timeline(10), 16 << 20), "0000000A00000016000000B3");
+        assert_eq!(lsn.segment_name(Timeline(1), 1 << 30), "000000010000001600000002");
+    }
+}

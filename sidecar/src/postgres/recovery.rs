@@ -1,0 +1,74 @@
+//! The settings that make a stock PostgreSQL recover a restored backup and promote by itself.
+//!
+//! They live in a file that recovery deletes when it ends, so none lingers to surprise a later
+//! standby or backup of the restored cluster.
+
+use super::lsn::{Lsn, WalRange};
+
+pub const SETTINGS_PATH: &str = "pg_wal/tiptoe.conf";
+pub const AUTO_CONF_PATH: &str = "postgresql.auto.conf";
+pub const SIGNAL_PATH: &str = "recovery.signal";
+
+/// Stored with a backup but not restored. The restore makes the tablespace links itself, which the
+/// map would put back to their old targets.
+pub const NOT_RESTORED: &[&str] = &[SIGNAL_PATH, "standby.signal", "tablespace_map"];
+
+const INHERITED_SETTINGS: &[&str] = &["archive_mode", "primary_conninfo", "primary_slot_name", "restore_command"];
+
+/// `last_record` is where the last record to replay starts.
+pub fn settings(wal: &[WalRange], last_record: Option<Lsn>) -> String {
+    let timeline = match wal {
+        [_, .., last] => last.timeline.0.to_string(),
+        _ => "current".to_owned(),
+    };
+    // With a target, missing WAL is fatal instead of a silent early promotion. The other targets are
+    // cleared first, since PostgreSQL refuses to clear one after another is set.
+    let target = last_record.map_or(String::new(), |lsn| lsn.to_string());
+    format!(
+        "# Written by tiptoe restore, and deleted when recovery ends.
+restore_command = 'false'
+archive_cleanup_command = ''
+recovery_min_apply_delay = 0
+hot_standby = off
+recovery_target = ''
+recovery_target_name = ''
+recovery_target_time = ''
+recovery_target_xid = ''
+recovery_target_lsn = '{target}'
+recovery_target_inclusive = on
+recovery_target_timeline = '{timeline}'
+recovery_target_action = 'promote'
+recovery_end_command = 'rm -f {SETTINGS_PATH}'
+"
+    )
+}
+
+/// The source's `postgresql.auto.conf` without its ties to the source's primary and archive.
+pub fn auto_conf(inherited: &[u8]) -> Vec<u8> {
+    let include = format!("include_if_exists = '{SETTINGS_PATH}'");
+    let is_kept = |line: &&[u8]| {
+        let line = String::from_utf8_lossy(line).trim().to_ascii_lowercase();
+        let name = line.split(['=', ' ', '\t']).next().unwrap_or_default();
+        !line.is_empty()
+            && line != include
+            && !INHERITED_SETTINGS.contains(&name)
+            && !name.starts_with("recovery_target")
+    };
+    let ours = format!("archive_mode = 'off'\n{include}\n");
+    let kept: Vec<&[u8]> = inherited.split(|byte| *byte == b'\n').filter(is_kept).chain([ours.as_bytes()]).collect();
+    kept.join(&b'\n')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ties_to_the_source_are_cut_once_however_often_a_cluster_is_restored() {
+        let inherited =
+            b"work_mem = '8MB'\r\nPrimary_Conninfo='password=x'\nrecovery_target_time = 'now'\narchive_mode on";
+        let expected = b"work_mem = '8MB'\r\narchive_mode = 'off'\ninclude_if_exists = 'pg_wal/tiptoe.conf'\n";
+        assert_eq!(auto_conf(inherited), expected);
+        assert_eq!(auto_conf(expected), expected);
+    }
+}

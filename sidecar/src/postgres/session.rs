@@ -1,0 +1,205 @@
+//! The one connection that holds a backup and its WAL.
+//!
+//! Any SQL error drops a temporary slot, while stopping the backup would still succeed. So every
+//! error here is final, and nothing optional runs on this connection. Closing it releases everything.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::ToSql;
+use tokio_postgres::{Client, Row};
+
+use super::login::Login;
+use super::lsn::{Lsn, Timeline};
+use crate::error::{Failure, Reason, Result, chain};
+use crate::{random, runtime};
+
+const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
+/// `checkpoint_timeout` is a day at most, and one checkpoint may have to wait for another.
+const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(2 * 86_400);
+
+/// The idle timeout stays on, and long: a backup queries every second, so only a frozen one meets it,
+/// and then the server frees the WAL that it holds.
+const SETTINGS: &str = "
+    SELECT pg_catalog.set_config(name, value, false)
+    FROM (VALUES ('search_path', 'pg_catalog'), ('statement_timeout', '0'), ('transaction_timeout', '0'),
+                 ('lock_timeout', '0'), ('idle_session_timeout', '10min'), ('client_connection_check_interval', '10s'))
+         AS wanted (name, value)
+    WHERE pg_catalog.current_setting(name, true) IS NOT NULL";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Checkpoint {
+    /// Wait for a checkpoint at the server's usual pace.
+    Spread,
+    /// Ask for one at once, with a burst of writes.
+    Fast,
+}
+
+pub struct Server {
+    pub address: String,
+    pub major_version: u32,
+    pub system_id: u64,
+    pub standby: bool,
+    pub started_at: Timestamp,
+    pub data_directory: PathBuf,
+    /// The configuration files that lie outside the data directory.
+    pub outside_configuration: Vec<PathBuf>,
+}
+
+pub struct Stopped {
+    pub lsn: Lsn,
+    pub label: String,
+    pub tablespace_map: String,
+}
+
+pub struct Session {
+    client: Client,
+    pub server: Server,
+    slot: String,
+}
+
+impl Session {
+    /// Logs in, and checks the version and that the role has every grant that a backup needs.
+    pub fn open(login: &Login) -> Result<Self> {
+        let client = login.connect()?;
+        query(&client, "set up the session", SETTINGS, &[], QUERY_TIMEOUT)?;
+        let one = |sql| query_one(&client, "ask the server about itself", sql, &[], QUERY_TIMEOUT);
+        let major_version = one("SELECT current_setting('server_version_num')::int / 10000")?.get::<_, i32>(0) as u32;
+        super::check_version(major_version)?;
+        check_grants(&client, major_version)?;
+        let row = one("SELECT system_identifier, pg_is_in_recovery(), pg_postmaster_start_time(),
+                              current_setting('data_directory'),
+                              ARRAY[current_setting('config_file'), current_setting('hba_file')]
+                       FROM pg_control_system()")?;
+        let data_directory = PathBuf::from(row.get::<_, String>(3));
+        let configuration = row.get::<_, Vec<String>>(4).into_iter().map(PathBuf::from);
+        let server = Server {
+            address: login.address(),
+            major_version,
+            system_id: row.get::<_, i64>(0) as u64,
+            standby: row.get(1),
+            started_at: row.get::<_, std::time::SystemTime>(2).try_into().unwrap_or_default(),
+            outside_configuration: configuration.filter(|file| !file.starts_with(&data_directory)).collect(),
+            data_directory,
+        };
+        Ok(Self { client, server, slot: format!("tiptoe_{}", random::hex::<8>()) })
+    }
+
+    /// Keeps WAL from the last checkpoint on, and returns the name of the slot that does it.
+    pub fn hold_wal(&self) -> Result<&str> {
+        let sql = "SELECT FROM pg_create_physical_replication_slot($1, true, true)";
+        query(&self.client, "create a temporary replication slot", sql, &[&self.slot], QUERY_TIMEOUT)?;
+        Ok(&self.slot)
+    }
+
+    pub fn release_wal_before(&self, lsn: Lsn) -> Result<()> {
+        let sql = "SELECT pg_replication_slot_advance(slot_name, $2::text::pg_lsn) IS NULL FROM pg_replication_slots
+                   WHERE slot_name = $1 AND restart_lsn < $2::text::pg_lsn";
+        query(&self.client, "advance the replication slot", sql, &[&self.slot, &lsn.to_string()], QUERY_TIMEOUT)
+            .map(drop)
+    }
+
+    /// How far the files in `pg_wal` are known to be good.
+    pub fn wal_position(&self) -> Result<Lsn> {
+        let sql = "SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                           ELSE pg_current_wal_flush_lsn() END)::text";
+        query_one(&self.client, "keep the backup's session", sql, &[], QUERY_TIMEOUT).and_then(|row| lsn(&row))
+    }
+
+    pub fn start_backup(&self, label: &str, checkpoint: Checkpoint) -> Result<Lsn> {
+        let sql = match self.server.major_version {
+            14 => "SELECT pg_start_backup($1, $2, false)::text",
+            _ => "SELECT pg_backup_start($1, $2)::text",
+        };
+        let fast = checkpoint == Checkpoint::Fast;
+        lsn(&query_one(&self.client, "start the backup", sql, &[&label, &fast], CHECKPOINT_TIMEOUT)?)
+    }
+
+    /// Does not wait for the server's own archiver: the backup carries its WAL.
+    pub fn stop_backup(&self) -> Result<Stopped> {
+        let sql = match self.server.major_version {
+            14 => "SELECT lsn::text, labelfile, coalesce(spcmapfile, '') FROM pg_stop_backup(false, false)",
+            _ => "SELECT lsn::text, labelfile, coalesce(spcmapfile, '') FROM pg_backup_stop(false)",
+        };
+        let row = query_one(&self.client, "stop the backup", sql, &[], QUERY_TIMEOUT)?;
+        Ok(Stopped { lsn: lsn(&row)?, label: row.get(1), tablespace_map: row.get(2) })
+    }
+}
+
+impl Stopped {
+    fn label_field(&self, name: &str) -> Option<&str> {
+        self.label.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+
+    pub fn start_timeline(&self) -> Option<Timeline> {
+        self.label_field("START TIMELINE")?.parse().ok().map(Timeline)
+    }
+}
+
+fn check_grants(client: &Client, major_version: u32) -> Result<()> {
+    let functions = match major_version {
+        14 => ["pg_start_backup(text, boolean, boolean)", "pg_stop_backup(boolean, boolean)"],
+        _ => ["pg_backup_start(text, boolean)", "pg_backup_stop(boolean)"],
+    };
+    let sql = "SELECT quote_ident(rolname), quote_ident(current_database()), rolsuper OR rolreplication,
+                      pg_has_role('pg_read_all_settings', 'USAGE'),
+                      has_function_privilege($1::text, 'EXECUTE'), has_function_privilege($2::text, 'EXECUTE')
+               FROM pg_roles WHERE rolname = current_user";
+    let row = query_one(client, "check the role's grants", sql, &[&functions[0], &functions[1]], QUERY_TIMEOUT)?;
+    let (role, database): (String, String) = (row.get(0), row.get(1));
+    let execute =
+        |function| (format!("EXECUTE on {function}"), format!("GRANT EXECUTE ON FUNCTION {function} TO {role};"));
+    let needs = [
+        ("REPLICATION".to_owned(), format!("ALTER ROLE {role} REPLICATION;")),
+        ("pg_read_all_settings".to_owned(), format!("GRANT pg_read_all_settings TO {role};")),
+        execute(functions[0]),
+        execute(functions[1]),
+    ];
+    let (missing, remedies): (Vec<_>, Vec<_>) =
+        needs.into_iter().zip(2..).filter(|(_, column)| !row.get::<usize, bool>(*column)).map(|(need, _)| need).unzip();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::new(
+        Reason::MissingPrivilege,
+        format!("role {role} cannot take a backup: it lacks {}", missing.join(", ")),
+        format!("as a superuser in database {database}, run: {}", remedies.join(" ")),
+    ))
+}
+
+type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
+
+fn interrupted(action: &str, cause: &str) -> Failure {
+    let hint = "check the server's log for a restart, a promotion or a terminated session, and back up again";
+    Failure::new(Reason::BackupInterrupted, format!("cannot {action}: {cause}"), hint)
+}
+
+fn query(client: &Client, action: &str, sql: &str, parameters: Parameters, limit: Duration) -> Result<Vec<Row>> {
+    let answer = runtime::block_on(async { tokio::time::timeout(limit, client.query(sql, parameters)).await });
+    answer.map_err(|_| interrupted(action, &format!("no answer in {limit:?}")))?.map_err(|error| {
+        let cause = error.as_db_error().map_or_else(|| chain(&error), |error| error.message().to_owned());
+        let permanent = |reason, hint| Failure::new(reason, format!("cannot {action}: {cause}"), hint);
+        match error.code() {
+            Some(&SqlState::INSUFFICIENT_PRIVILEGE) => permanent(Reason::MissingPrivilege, "grant it to the role"),
+            Some(&SqlState::CONFIGURATION_LIMIT_EXCEEDED) => {
+                permanent(Reason::DatabaseUnsupported, "drop an unused slot, or raise max_replication_slots")
+            }
+            Some(&SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE) if !cause.contains("promoted") => permanent(
+                Reason::DatabaseUnsupported,
+                "a backup needs wal_level=replica or higher, max_replication_slots above 0, and on a standby a \
+                 primary with full_page_writes=on",
+            ),
+            _ => interrupted(action, &cause),
+        }
+    })
+}
+
+fn query_one(client: &Client, action: &str, sql: &str, parameters: Parameters, limit: Duration) -> Result<Row> {
+    query(client, action, sql, parameters, limit)?.pop().ok_or_else(|| interrupted(action, "the server gave no row"))
+}
+
+fn lsn(row: &Row) -> Result<Lsn> {
+    row.get::<_, Option<&str>>(0).unwrap_or("").parse().map_err(|cause: String| interrupted("read an LSN", &cause))
+}

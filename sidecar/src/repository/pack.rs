@@ -1,0 +1,102 @@
+//! Writing packs: frames back to back, then a trailer that lists them, then a footer.
+//!
+//! Each reader fills a pack of its own and compresses straight into it, so no lock and no copy
+//! lies between a read and its upload.
+
+use bytes::BufMut;
+use tiptoe_api::plan::INDEX_SEGMENT_BYTES;
+
+use super::codec::Codec;
+use super::fingerprint::PAGE_BYTES;
+use super::names::pack_key;
+use super::record::{Entry, Frame, MAX_RECORD_PAIR_BYTES, RecordList};
+use super::run::Uploads;
+use crate::disk::buffer::{Loan, Pool};
+use crate::error::Result;
+use crate::store::Class;
+
+/// What writers put in a frame. Small frames keep partial restores cheap, and stay in the CPU's cache
+/// from checksum to compression.
+pub const FRAME_BYTES: usize = 128 * 1024;
+pub(super) const FOOTER_BYTES: usize = 25;
+pub(super) const MAGIC: &[u8; 8] = b"TIPTOEP1";
+
+pub struct PackWriter<'a> {
+    uploads: &'a Uploads<'a>,
+    pool: &'a Pool,
+    open: Option<OpenPack>,
+    trailer: RecordList,
+    stored_bytes: u64,
+}
+
+struct OpenPack {
+    number: u32,
+    buffer: Loan,
+    len: usize,
+}
+
+impl<'a> PackWriter<'a> {
+    pub fn new(uploads: &'a Uploads<'a>, pool: &'a Pool) -> Self {
+        Self { uploads, pool, open: None, trailer: RecordList::default(), stored_bytes: 0 }
+    }
+
+    /// Stores `raw`, which lies at the page-aligned `offset` of `entry`, and appends its frame records.
+    pub fn append(&mut self, entry: &Entry, offset: u64, raw: &[u8], records: &mut Vec<u8>) -> Result<()> {
+        let run = self.uploads.run;
+        for (raw, offset) in raw.chunks(FRAME_BYTES).zip((offset..).step_by(FRAME_BYTES)) {
+            if !self.has_room_for(raw.len()) {
+                self.seal()?;
+            }
+            let pack = self.open.get_or_insert_with(|| OpenPack {
+                buffer: self.pool.take(),
+                number: run.next_number(),
+                len: 0,
+            });
+            let fingerprints = run.fingerprinter.of_pages(raw).collect();
+            let (codec, stored_bytes) = run.codec.encode(raw, &mut pack.buffer.as_mut()[pack.len..]);
+            let frame = Frame {
+                run: 0,
+                pack: pack.number,
+                pack_offset: pack.len as u32,
+                stored_bytes: stored_bytes as u32,
+                codec,
+                first_page: (offset / PAGE_BYTES as u64).try_into().expect("the walk refuses larger files"),
+                raw_bytes: raw.len() as u32,
+                fingerprints,
+            };
+            pack.len += stored_bytes;
+            let start = records.len();
+            frame.encode(records);
+            self.trailer.push(entry, &records[start..]);
+        }
+        Ok(())
+    }
+
+    fn has_room_for(&self, raw_bytes: usize) -> bool {
+        let trailer_bytes = self.trailer.as_bytes().len() + MAX_RECORD_PAIR_BYTES;
+        let needed = Codec::max_encoded_bytes(raw_bytes) + Codec::max_encoded_bytes(trailer_bytes) + FOOTER_BYTES;
+        trailer_bytes <= INDEX_SEGMENT_BYTES as usize
+            && self.open.as_ref().is_none_or(|pack| pack.len + needed <= pack.buffer.as_ref().len())
+    }
+
+    fn seal(&mut self) -> Result<()> {
+        let Some(OpenPack { number, mut buffer, len }) = self.open.take() else { return Ok(()) };
+        let (run, trailer) = (self.uploads.run, self.trailer.as_bytes());
+        let (codec, stored_bytes) = Codec::Lz4.encode(trailer, &mut buffer.as_mut()[len..]);
+        let mut footer = &mut buffer.as_mut()[len + stored_bytes..];
+        footer.put_u32_le(stored_bytes as u32);
+        footer.put_u32_le(trailer.len() as u32);
+        footer.put_u8(codec as u8);
+        footer.put_u64_le(run.fingerprinter.of(trailer));
+        footer.put_slice(MAGIC);
+        self.trailer.clear();
+        let body = buffer.freeze(len + stored_bytes + FOOTER_BYTES);
+        self.stored_bytes += body.len() as u64;
+        self.uploads.send(pack_key(&run.cluster, &run.id, number), body, Class::Data)
+    }
+
+    /// Queues the last pack, and returns the bytes of all that this writer made.
+    pub fn finish(mut self) -> Result<u64> {
+        self.seal().map(|()| self.stored_bytes)
+    }
+}

@@ -1,0 +1,83 @@
+//! One attempt at a backup: it numbers objects and uploads them in the background.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::thread;
+
+use bytes::Bytes;
+use crossbeam_channel::{Sender, unbounded};
+
+use super::Repository;
+use super::codec::Codec;
+use super::fingerprint::{FingerprintKey, Fingerprinter};
+use super::names::{ClusterId, RunId};
+use crate::error::Result;
+use crate::pipeline::{self, Abort};
+use crate::store::Class;
+
+pub struct Run {
+    pub cluster: ClusterId,
+    pub id: RunId,
+    pub codec: Codec,
+    pub fingerprint_key: FingerprintKey,
+    pub(super) fingerprinter: Fingerprinter,
+    pub abort: Abort,
+    next_number: AtomicU32,
+    stored_bytes: AtomicU64,
+}
+
+/// A run while its upload threads are alive.
+pub struct Uploads<'a> {
+    pub run: &'a Run,
+    /// Bounded by the pools that the bodies are borrowed from.
+    queue: Sender<(String, Bytes, Class)>,
+}
+
+impl Run {
+    pub fn new(cluster: ClusterId, codec: Codec) -> Self {
+        let fingerprint_key = FingerprintKey::generate();
+        Self {
+            cluster,
+            id: RunId::generate(),
+            codec,
+            fingerprinter: Fingerprinter::new(&fingerprint_key),
+            fingerprint_key,
+            abort: Abort::default(),
+            next_number: AtomicU32::new(0),
+            stored_bytes: AtomicU64::new(0),
+        }
+    }
+
+    /// Packs and index objects share one sequence, so a number names one object of the run.
+    pub(super) fn next_number(&self) -> u32 {
+        self.next_number.fetch_add(1, Relaxed)
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.stored_bytes.load(Relaxed)
+    }
+
+    /// Succeeds only when `write` has, and all that it queued is durable in the store.
+    pub fn upload<T>(&self, to: &Repository, threads: u32, write: impl FnOnce(&Uploads) -> Result<T>) -> Result<T> {
+        let (queue, pending) = unbounded::<(String, Bytes, Class)>();
+        let written = thread::scope(|scope| {
+            for pending in std::iter::repeat_n(pending, threads as usize) {
+                pipeline::spawn(scope, "uploader", move || {
+                    // After a failure the bodies are still taken and dropped, which frees waiting readers.
+                    for (key, body, class) in pending {
+                        self.stored_bytes.fetch_add(body.len() as u64, Relaxed);
+                        self.abort.on_failure(self.abort.check().and_then(|()| to.store.put(&key, body, class)));
+                    }
+                });
+            }
+            self.abort.on_failure(write(&Uploads { run: self, queue }))
+        });
+        self.abort.check().map(|()| written.expect("a failed write aborts the run"))
+    }
+}
+
+impl Uploads<'_> {
+    pub(super) fn send(&self, key: String, body: Bytes, class: Class) -> Result<()> {
+        self.queue.send((key, body, class)).expect("the upload threads outlive their queue");
+        self.run.abort.check()
+    }
+}

@@ -1,0 +1,63 @@
+//! Deciding where each tablespace goes.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use crate::error::{Result, damaged, invalid_settings};
+use crate::repository::manifest::Tablespace;
+
+/// `OLD=NEW`, where `OLD` is a tablespace's original location or its OID.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping(String);
+
+impl FromStr for Mapping {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let sound = text.contains('=') && !text.starts_with('=') && !text.ends_with('=');
+        sound.then(|| Self(text.to_owned())).ok_or("write OLD=NEW, such as /mnt/fast=/mnt/restored-fast")
+    }
+}
+
+impl Mapping {
+    /// Either path may itself hold `=`, so each one is tried as the divider.
+    fn new_location(&self, tablespace: &Tablespace) -> Option<&Path> {
+        let is_it = |old: &str| Path::new(old) == Path::new(&tablespace.location) || old == tablespace.oid.to_string();
+        let (at, _) = self.0.match_indices('=').find(|(at, _)| is_it(&self.0[..*at]))?;
+        Some(Path::new(&self.0[at + 1..]))
+    }
+}
+
+/// Absolute, with links resolved as far as the path exists.
+pub fn real(path: &Path) -> Result<PathBuf> {
+    let refuse = |error| invalid_settings(format!("cannot restore into {path:?}: {error}"), "name a directory");
+    let path: PathBuf = std::path::absolute(path).map_err(refuse)?.components().collect();
+    let resolve = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
+    Ok(path.ancestors().find_map(resolve).unwrap_or_else(|| path.clone()).components().collect())
+}
+
+/// Each tablespace's OID and directory.
+pub fn place(tablespaces: &[Tablespace], mappings: &[Mapping], target: &Path) -> Result<Vec<(u32, PathBuf)>> {
+    if let Some(unused) = mappings.iter().find(|m| tablespaces.iter().all(|t| m.new_location(t).is_none())) {
+        let known: Vec<_> = tablespaces.iter().map(|t| format!("{} (OID {})", t.location, t.oid)).collect();
+        let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+        let message = format!("--tablespace {} matches no tablespace of the backup", unused.0);
+        return Err(invalid_settings(message, format!("it has: {known}")));
+    }
+    let mut placed: Vec<(u32, PathBuf)> = Vec::new();
+    for tablespace in tablespaces {
+        if !tablespace.location.starts_with('/') {
+            return Err(damaged(format_args!("tablespace {} has no absolute location", tablespace.oid)));
+        }
+        let mapped = mappings.iter().rev().find_map(|mapping| mapping.new_location(tablespace));
+        let dir = real(mapped.unwrap_or(Path::new(&tablespace.location)))?;
+        if target.starts_with(&dir) || placed.iter().any(|(_, other)| other.starts_with(&dir) || dir.starts_with(other))
+        {
+            let message =
+                format!("tablespace {} cannot go to {}: that overlaps another", tablespace.oid, dir.display());
+            return Err(invalid_settings(message, "give each tablespace a directory of its own with --tablespace"));
+        }
+        placed.push((tablespace.oid, dir));
+    }
+    Ok(placed)
+}

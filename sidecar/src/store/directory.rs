@@ -1,0 +1,115 @@
+//! A directory as a store. Objects are files, written under a temporary name and then renamed.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use rustix::fs::{Mode, OFlags};
+
+use super::{Class, Location, Object, Store, missing, too_long, too_short};
+use crate::disk::ALIGN_BYTES;
+use crate::disk::buffer::AlignedBuf;
+use crate::disk::reader::{FileReader, ReadMethod};
+use crate::disk::writer::{FileWriter, create_dirs_durably, sync_dir};
+use crate::error::{Result, unreadable, unwritable};
+use crate::random;
+
+const PARTIAL_SUFFIX: &str = ".partial";
+/// A backup is the whole database, so others get no access.
+const DIR_MODE: u32 = 0o750;
+const FILE_MODE: u32 = 0o640;
+
+pub struct Directory {
+    root: PathBuf,
+    location: Location,
+}
+
+impl Directory {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.to_owned(), location: Location::Directory(root.to_owned()) }
+    }
+
+    fn collect(&self, prefix: &str, objects: &mut Vec<Object>) -> io::Result<()> {
+        let Some(entries) = if_present(fs::read_dir(self.root.join(prefix)))? else { return Ok(()) };
+        for entry in entries {
+            let entry = entry?;
+            let key = format!("{prefix}{}", entry.file_name().to_string_lossy());
+            match if_present(fs::metadata(entry.path()))? {
+                Some(metadata) if metadata.is_dir() => self.collect(&format!("{key}/"), objects)?,
+                Some(metadata) if !key.ends_with(PARTIAL_SUFFIX) => objects.push(Object { key, bytes: metadata.len() }),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn write_and_rename(partial: &Path, path: &Path, body: &[u8]) -> io::Result<()> {
+    let parent = path.parent().expect("a key lies under the root");
+    create_dirs_durably(parent, DIR_MODE)?;
+    let writer = FileWriter::create(partial, FILE_MODE)?;
+    writer.write_at(body, 0)?;
+    writer.finish()?;
+    fs::rename(partial, path)?;
+    sync_dir(parent)
+}
+
+impl Store for Directory {
+    fn location(&self) -> &Location {
+        &self.location
+    }
+
+    fn put(&self, key: &str, body: Bytes, _: Class) -> Result<()> {
+        let path = self.root.join(key);
+        let partial = self.root.join(format!("{key}.{}{PARTIAL_SUFFIX}", random::hex::<4>()));
+        write_and_rename(&partial, &path, &body).map_err(|error| {
+            fs::remove_file(&partial).ok();
+            unwritable(&path, error)
+        })
+    }
+
+    fn get(&self, key: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
+        let path = self.root.join(key);
+        let mut body = Vec::new();
+        let read = File::open(&path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut body));
+        match if_present(read).map_err(|error| unreadable(&path, error))? {
+            Some(count) if count as u64 > max_bytes => Err(too_long(&self.location, key, max_bytes)),
+            found => Ok(found.map(|_| body)),
+        }
+    }
+
+    fn get_range<'b>(&self, key: &str, offset: u64, len: usize, buffer: &'b mut AlignedBuf) -> Result<&'b [u8]> {
+        let path = self.root.join(key);
+        let skip = (offset % ALIGN_BYTES as u64) as usize;
+        let open = |flags| Ok(rustix::fs::open(&path, flags | OFlags::CLOEXEC, Mode::empty())?.into());
+        let read = FileReader::open_with(ReadMethod::Direct, open)
+            .and_then(|reader| reader.read_at(buffer, offset - skip as u64, skip + len));
+        match if_present(read).map_err(|error| unreadable(&path, error))? {
+            None => Err(missing(&self.location, key)),
+            Some(count) if count < skip + len => Err(too_short(&self.location, key)),
+            Some(count) => Ok(&buffer[skip..count]),
+        }
+    }
+
+    fn list(&self, prefix: &str) -> Result<Vec<Object>> {
+        let mut objects = Vec::new();
+        self.collect(prefix, &mut objects).map_err(|error| unreadable(&self.root.join(prefix), error))?;
+        objects.sort();
+        Ok(objects)
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        let path = self.root.join(key);
+        let parent = path.parent().expect("a key lies under the root");
+        let removed = if_present(fs::remove_file(&path).and_then(|()| sync_dir(parent)));
+        removed.map(drop).map_err(|error| unwritable(&path, error))
+    }
+}
