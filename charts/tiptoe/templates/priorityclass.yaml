@@ -1,0 +1,8 @@
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: {{ include "tiptoe.name" . }}-backup
+  labels: {{- include "tiptoe.labels" . | nindent 4 }}
+description: Backups never preempt a pod, and give way to any ordinary one.
+value: -1
+preemptionPolicy: Never

@@ -1,0 +1,121 @@
+//! `BackupPolicy`: what to back up, where to, and when.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::plan::Plan;
+use crate::source::{Postgres, Source};
+use crate::storage::Storage;
+use crate::tuning::Tuning;
+
+/// Backs up PostgreSQL to S3 on a schedule. Deleting it deletes no stored backup.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
+#[kube(group = "tiptoe.dev", version = "v1alpha1", kind = "BackupPolicy", namespaced, status = "PolicyStatus")]
+#[kube(category = "tiptoe", doc = "Backs up PostgreSQL to S3 on a schedule. Deleting it deletes no stored backup.")]
+#[kube(printcolumn(name = "Schedule", type_ = "string", json_path = ".spec.schedule"))]
+#[kube(printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"))]
+#[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"))]
+#[kube(printcolumn(name = "Last success", type_ = "date", json_path = ".status.lastSuccessTime"))]
+#[kube(printcolumn(name = "Next", type_ = "string", json_path = ".status.nextScheduleTime"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[serde(rename_all = "camelCase")]
+pub struct PolicySpec {
+    /// Five cron fields (minute, hour, day of month, month, day of week), or a name such as @daily.
+    /// A new policy also takes its first backup at once.
+    #[schemars(length(max = 200))]
+    #[x_kube(validation = Rule::new("self.matches('^ *(@[a-z]+|[^ ]+( +[^ ]+){4}) *$')")
+        .message("write five cron fields (minute hour day month weekday), such as '0 3 * * *'"))]
+    pub schedule: String,
+
+    /// The schedule's time zone, such as Europe/Berlin. Default: UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
+
+    /// Stops scheduled backups. Running ones finish, and a Backup made by hand still runs.
+    #[serde(default)]
+    pub suspend: bool,
+
+    pub source: Source,
+    pub postgres: Postgres,
+    pub storage: Storage,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<Tuning>,
+
+    /// Default: true wherever the namespace's Pod Security level allows it. Otherwise the sidecar runs
+    /// as the database's UID, and cannot set its cgroup's CPU weight.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub privileged: Option<bool>,
+
+    /// For IRSA or Pod Identity. It must carry the annotation tiptoe.dev/allow-backups: "true".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub service_account_name: Option<String>,
+
+    /// Labels for the sidecar's pod, such as those that a NetworkPolicy selects.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pod_labels: BTreeMap<String, String>,
+
+    /// How long a backup may wait for its database, its place on the node and its mounts. Default: 10m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 20), pattern(r"^([0-9]+h)?([0-9]+m)?([0-9]+s)?$"))]
+    pub start_timeout: Option<String>,
+
+    /// How long one attempt at a backup may take, such as 1h30m. Default: 24h.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 20), pattern(r"^([0-9]+h)?([0-9]+m)?([0-9]+s)?$"))]
+    pub timeout: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+
+    /// Ready, and while it is false, Reconciling or Stalled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+
+    /// The databases that the source matches.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub targets: Vec<TargetStatus>,
+
+    /// When the policy last started a backup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_schedule_time: Option<Time>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_schedule_time: Option<Time>,
+
+    /// When a backup last succeeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_success_time: Option<Time>,
+
+    /// That backup's ID in the repository, where it covered a single database.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_backup_id: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TargetStatus {
+    /// The pod's name, or the node's.
+    pub name: String,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+
+    /// From the node's labels. It fixes the pod's memory limit; a Backup shows the plan in effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
+
+    /// Why it cannot be backed up now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}

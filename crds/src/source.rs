@@ -1,0 +1,89 @@
+//! Where the database is, and how to log in to it.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::KubeSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::NameRef;
+
+/// Either pods (podSelector), or PostgreSQL on the nodes themselves (nodeSelector and hostPath).
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("has(self.podSelector) != has(self.nodeSelector)")
+    .message("set exactly one of podSelector and nodeSelector"))]
+#[x_kube(validation = Rule::new("has(self.nodeSelector) == has(self.hostPath)")
+    .message("nodeSelector and hostPath go together"))]
+#[x_kube(validation = Rule::new("has(self.podSelector) || !(has(self.container) || has(self.dataDirectory))")
+    .message("container and dataDirectory need podSelector"))]
+#[x_kube(validation = Rule::new("has(self.nodeSelector) || !has(self.extraHostPaths)")
+    .message("extraHostPaths needs nodeSelector"))]
+#[serde(rename_all = "camelCase")]
+pub struct Source {
+    /// The database's pods, in the policy's namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_selector: Option<LabelSelector>,
+
+    /// The container that runs PostgreSQL. Default: found by its name, PGDATA or port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+
+    /// The data directory as that container sees it. Default: what the server reports.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024), pattern("^/"))]
+    pub data_directory: Option<String>,
+
+    /// The nodes that PostgreSQL runs on. The chart's hostPathNamespaces must list this namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<LabelSelector>,
+
+    /// The data directory on those nodes, under one of the chart's allowedHostPaths.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024), pattern("^/"))]
+    pub host_path: Option<String>,
+
+    /// Where pg_wal or tablespaces lead, if that is under another of the allowedHostPaths.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16), inner(length(max = 1024), pattern("^/")))]
+    pub extra_host_paths: Option<Vec<String>>,
+
+    /// The matches are one cluster's primary and standbys, so backing up one of them will do.
+    /// Default: every match is backed up.
+    #[serde(default)]
+    pub one_cluster: bool,
+}
+
+/// The login that starts and stops the backup.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Postgres {
+    /// A Secret with the keys username and password.
+    pub secret_ref: NameRef,
+
+    /// It must lead to the very server whose files are read. Default: the pod's IP, or 127.0.0.1 on a node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern("^[-A-Za-z0-9.:]+$"))]
+    pub host: Option<String>,
+
+    /// Default: the container's PGPORT or PostgreSQL port, else 5432.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: Option<i32>,
+
+    /// The database in which the role has its grants. Default: postgres.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
+
+    /// As in libpq. Default: prefer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["disable", "prefer", "require", "verify-ca", "verify-full"]))]
+    pub ssl_mode: Option<String>,
+
+    /// A Secret whose key ca.crt holds the CA of the server's certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_secret_ref: Option<NameRef>,
+
+    /// spread waits for a checkpoint at the server's own pace; fast forces one. Default: spread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["spread", "fast"]))]
+    pub checkpoint: Option<String>,
+}

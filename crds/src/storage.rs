@@ -1,0 +1,75 @@
+//! Where backups go.
+
+use kube::KubeSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::NameRef;
+
+/// The repository.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Storage {
+    pub s3: S3,
+}
+
+/// A bucket on AWS or a compatible store.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("!has(self.kmsKeyId) || !has(self.serverSideEncryption) || self.serverSideEncryption != 'AES256'")
+    .message("kmsKeyId needs serverSideEncryption aws:kms"))]
+#[serde(rename_all = "camelCase")]
+pub struct S3 {
+    /// The bucket's name alone. It must exist.
+    #[schemars(length(max = 255))]
+    #[x_kube(validation = Rule::new("self.matches('^[-A-Za-z0-9._]+$')")
+        .message("give the bucket's name alone, without s3:// or a path"))]
+    pub bucket: String,
+
+    /// Default: the top of the bucket.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub prefix: Option<String>,
+
+    /// Such as https://s3.example.com. Omit it on AWS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    #[x_kube(validation = Rule::new("!self.contains('@')").message("credentials go in secretRef, not in the endpoint"))]
+    pub endpoint: Option<String>,
+
+    /// Default: us-east-1, or what the bucket answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
+
+    /// Puts the bucket in the path, not the host name. Default: true with an endpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path_style: Option<bool>,
+
+    /// A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and optionally AWS_SESSION_TOKEN.
+    /// Omit it with IRSA or Pod Identity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<NameRef>,
+
+    /// A Secret whose key ca.crt holds the CA of the store's certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_secret_ref: Option<NameRef>,
+
+    /// For data, such as STANDARD_IA. Manifests and indexes stay in the default class.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    #[x_kube(validation = Rule::new("!(self in ['GLACIER', 'DEEP_ARCHIVE'])")
+        .message("a restore cannot read this class without thawing it; choose GLACIER_IR or STANDARD_IA"))]
+    pub storage_class: Option<String>,
+
+    /// Default: the bucket's own setting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["AES256", "aws:kms", "aws:kms:dsse"]))]
+    pub server_side_encryption: Option<String>,
+
+    /// The key for server-side encryption. It implies aws:kms.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kms_key_id: Option<String>,
+
+    /// WhenRequired suits a store that rejects checksum headers. Default: WhenSupported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["WhenSupported", "WhenRequired"]))]
+    pub checksums: Option<String>,
+}

@@ -1,0 +1,69 @@
+//! Overrides of the sizing rules.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+/// Overrides of what the node's labels and the device decide. None is needed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Tuning {
+    /// false means buffered reads and one reader, whatever else is set. Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enabled: Option<bool>,
+
+    /// buffered reads through the page cache with half the vCPUs. Default: auto.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["auto", "direct", "buffered"]))]
+    pub io_mode: Option<String>,
+
+    /// A multiple of 8Ki, such as 4Mi. Default: 1Mi a drive, in whole stripes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_size: Option<Size>,
+
+    /// Default: all or half of the node's vCPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 512))]
+    pub readers: Option<i32>,
+
+    /// The largest object to upload, 5Mi to 64Mi. Default: by the node's memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part_size: Option<Size>,
+
+    /// Shrinks the plan to fit, such as 256Mi. Default: what the plan needs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit: Option<Size>,
+
+    /// Bytes a second, such as 200Mi. Default: no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_read_rate: Option<Size>,
+}
+
+/// `4194304`, `4Mi` or `4MiB`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Size {
+    Bytes(i64),
+    Text(String),
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bytes(bytes) => bytes.fmt(f),
+            Self::Text(text) => text.fmt(f),
+        }
+    }
+}
+
+impl JsonSchema for Size {
+    fn schema_name() -> Cow<'static, str> {
+        "Size".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-int-or-string": true, "pattern": r"^[0-9]+(\.[0-9]+)? ?([KkMmGgTt]i?)?[Bb]?$"})
+    }
+}

@@ -1,0 +1,239 @@
+//! A Backup's next status, and what to create for it. Nothing here talks to the cluster.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::batch::v1::Job;
+use kube::ResourceExt;
+use tiptoe_api::event::{BackupSummary, Event};
+use tiptoe_api::size;
+use tiptoe_crds::backup::{Backup, BackupSpec, BackupStatus, Member, Phase, Progress, Warning};
+use tiptoe_crds::policy::BackupPolicy;
+
+use super::attempt::{Attempt, Verdict, gave_up_waiting};
+use crate::config::Config;
+use crate::job::{self, Recipe};
+use crate::problem::Problem;
+use crate::status::{self, Health};
+use crate::target::{Target, Targets};
+use crate::{clock, names};
+
+const MAX_ATTEMPTS: i32 = 4;
+const FIRST_RETRY_DELAY: SignedDuration = SignedDuration::from_secs(10);
+const MAX_WARNINGS: usize = 20;
+
+pub struct Decision {
+    pub status: BackupStatus,
+    pub health: Health,
+    pub job: Option<Job>,
+    pub members: Vec<Backup>,
+}
+
+/// One Backup at one moment.
+#[derive(Clone, Copy)]
+pub struct Case<'a> {
+    pub backup: &'a Backup,
+    pub start_timeout: SignedDuration,
+    pub now: Timestamp,
+}
+
+pub fn job_name(backup: &Backup, attempt: i32) -> String {
+    names::child(backup, &attempt.to_string())
+}
+
+/// It follows from the object, so that every attempt has the same one.
+fn backup_id(backup: &Backup) -> String {
+    let uid = backup.uid().unwrap_or_default();
+    format!("{}-{}", clock::created(backup).strftime("%Y%m%dT%H%M%SZ"), names::short_hash(&uid))
+}
+
+impl Case<'_> {
+    fn status(&self) -> BackupStatus {
+        self.backup.status.clone().unwrap_or_default()
+    }
+
+    fn conclude(&self, mut status: BackupStatus, phase: Phase, health: Health) -> Decision {
+        status.phase = phase;
+        status.observed_generation = self.backup.metadata.generation;
+        status.conditions = health.conditions(&status.conditions, status.observed_generation, self.now);
+        if phase.is_final() {
+            (status.job_name, status.retry_time, status.completion_time) = (None, None, Some(clock::to_api(self.now)));
+        }
+        Decision { status, health, job: None, members: Vec::new() }
+    }
+
+    pub fn fail(&self, status: BackupStatus, problem: Problem) -> Decision {
+        let health = Health::Troubled(Problem { transient: false, ..problem });
+        self.conclude(BackupStatus { backup_id: None, ..status }, Phase::Failed, health)
+    }
+
+    /// Waits for a transient problem to pass, until the start timeout.
+    pub fn blocked(&self, status: BackupStatus, problem: Problem) -> Decision {
+        let since = status.retry_time.as_ref().map_or(clock::created(self.backup), clock::from_api);
+        match problem.transient {
+            false => self.fail(status, problem),
+            true if self.now.duration_since(since) >= self.start_timeout => {
+                self.fail(status, gave_up_waiting(problem, self.start_timeout))
+            }
+            true => self.conclude(status.clone(), status.phase, Health::Troubled(problem)),
+        }
+    }
+
+    /// No attempt is under way.
+    pub fn start(&self, policy: &BackupPolicy, targets: Result<Targets, Problem>, config: &Config) -> Decision {
+        let mut status = BackupStatus { policy_generation: policy.metadata.generation, ..self.status() };
+        let targets = match targets {
+            Ok(targets) => targets,
+            Err(problem) => return self.blocked(status, problem),
+        };
+        let chosen: Vec<&Target> = match &self.backup.spec.target {
+            Some(name) => targets.all.iter().filter(|target| target.name == *name).collect(),
+            None => targets.chosen(),
+        };
+        let (placement, layout) = match chosen[..] {
+            [Target { placement: Some(placement), layout: Ok(layout), .. }] => (placement, layout),
+            [Target { layout: Err(problem), .. }] => return self.blocked(status, problem.clone()),
+            [_, _, ..] => return self.fan_out(status, &chosen),
+            _ => {
+                let cause =
+                    format!("the policy matches nothing named {}", self.backup.spec.target.clone().unwrap_or_default());
+                return self.blocked(
+                    status,
+                    Problem::transient("NoMatch", cause, "name one of the targets in the policy's status"),
+                );
+            }
+        };
+        status.attempts += 1;
+        let (name, backup_id) = (job_name(self.backup, status.attempts), backup_id(self.backup));
+        let (backup, spec, settings) = (self.backup, &policy.spec, &targets.settings);
+        let job = job::build(
+            name.clone(),
+            &Recipe { backup, backup_id: &backup_id, spec, settings, placement, layout, config },
+        );
+        status.start_time.get_or_insert(clock::to_api(self.now));
+        (status.job_name, status.backup_id, status.node) = (Some(name), Some(backup_id), Some(placement.node.clone()));
+        (status.retry_time, status.progress, status.plan) = (None, None, None);
+        let (phase, health) = (status.phase, starting(&status));
+        Decision { job: Some(job), ..self.conclude(status, phase, health) }
+    }
+
+    fn fan_out(&self, mut status: BackupStatus, targets: &[&Target]) -> Decision {
+        let member = |target: &&Target| Member {
+            target: target.name.clone(),
+            backup: names::child(self.backup, &names::short_hash(&target.name)),
+            phase: Phase::Pending,
+        };
+        let object = |member: &Member| Backup {
+            metadata: names::child_meta(self.backup, member.backup.clone()),
+            spec: BackupSpec { target: Some(member.target.clone()), ..self.backup.spec.clone() },
+            status: None,
+        };
+        status.members = targets.iter().map(member).collect();
+        (status.backup_id, status.start_time) = (None, Some(clock::to_api(self.now)));
+        let (members, health) = (status.members.iter().map(object).collect(), members_running(&status));
+        Decision { members, ..self.conclude(status, Phase::Running, health) }
+    }
+
+    /// `found` holds those of the members that still exist.
+    pub fn gather(&self, found: &[Backup]) -> Decision {
+        let (mut status, mut first_failure) = (self.status(), None);
+        for member in &mut status.members {
+            let backup = found.iter().find(|backup| backup.name_any() == member.backup);
+            let unless_done = if member.phase.is_final() { member.phase } else { Phase::Failed };
+            member.phase = backup.map_or(unless_done, Backup::phase);
+            if member.phase == Phase::Failed && first_failure.is_none() {
+                let ready = backup.and_then(|backup| status::ready(&backup.status.as_ref()?.conditions));
+                let (reason, why) =
+                    ready.map_or(("MemberDeleted", "its Backup was deleted"), |c| (&c.reason, &c.message));
+                first_failure = Some(Problem {
+                    reason: reason.into(),
+                    message: format!("{}: {why}", member.target),
+                    transient: false,
+                });
+            }
+        }
+        if !status.members.iter().all(|member| member.phase.is_final()) {
+            return self.conclude(status.clone(), Phase::Running, members_running(&status));
+        }
+        let total = |field: fn(&BackupStatus) -> Option<i64>| {
+            Some(found.iter().filter_map(|b| field(b.status.as_ref()?)).sum())
+        };
+        (status.read_bytes, status.stored_bytes) = (total(|s| s.read_bytes), total(|s| s.stored_bytes));
+        status.corrupt_pages = total(|s| s.corrupt_pages).filter(|pages| *pages > 0);
+        let done = Health::Ready("Succeeded", format!("backed up {} databases", status.members.len()));
+        match first_failure {
+            Some(problem) => self.fail(status, problem),
+            None => self.conclude(status, Phase::Succeeded, done),
+        }
+    }
+
+    pub fn follow(&self, attempt: &Attempt) -> Decision {
+        let mut status = self.status();
+        attempt.log.iter().for_each(|event| absorb(&mut status, event));
+        match attempt.judge(self.start_timeout, self.now) {
+            Verdict::Starting(obstacle) => {
+                let (phase, health) = (status.phase, obstacle.map_or_else(|| starting(&status), Health::Troubled));
+                self.conclude(status, phase, health)
+            }
+            Verdict::Running => {
+                let health = Health::Working(
+                    "Running",
+                    format!("backing up on node {}", status.node.as_deref().unwrap_or_default()),
+                );
+                self.conclude(status, Phase::Running, health)
+            }
+            Verdict::Succeeded(summary) => self.succeed(status, summary),
+            Verdict::Failed(problem) if problem.transient && status.attempts < MAX_ATTEMPTS => {
+                let delay = FIRST_RETRY_DELAY * (1 << (status.attempts - 1).max(0));
+                let message = format!("attempt {} of {MAX_ATTEMPTS} failed: {}", status.attempts, problem.message);
+                (status.job_name, status.retry_time) = (None, Some(clock::to_api(self.now + delay)));
+                self.conclude(status, Phase::Running, Health::Troubled(Problem { message, ..problem }))
+            }
+            Verdict::Failed(problem) => self.fail(status, problem),
+        }
+    }
+
+    fn succeed(&self, mut status: BackupStatus, summary: BackupSummary) -> Decision {
+        let (read, stored) = (size::format(summary.read_bytes), size::format(summary.stored_bytes));
+        let seconds = summary.finished_at.duration_since(summary.started_at).as_secs_f64();
+        let health =
+            Health::Ready("Succeeded", format!("backup {}: read {read}, stored {stored}, {seconds:.1} s", summary.id));
+        let done_bytes = summary.read_bytes as i64;
+        let last = status.progress.take().unwrap_or_default();
+        status.progress =
+            Some(Progress { stage: "Done".into(), percent: 100, done_bytes, total_bytes: done_bytes, ..last });
+        (status.read_bytes, status.stored_bytes) = (Some(done_bytes), Some(summary.stored_bytes as i64));
+        status.corrupt_pages = Some(summary.corrupt_pages as i64).filter(|pages| *pages > 0);
+        (status.backup_id, status.system_id) = (Some(summary.id), Some(summary.cluster));
+        self.conclude(status, Phase::Succeeded, health)
+    }
+}
+
+fn starting(status: &BackupStatus) -> Health {
+    Health::Working("Starting", format!("waiting for Job {} to start", status.job_name.as_deref().unwrap_or_default()))
+}
+
+fn members_running(status: &BackupStatus) -> Health {
+    Health::Working("Running", format!("backing up {} databases, each with a Backup of its own", status.members.len()))
+}
+
+fn absorb(status: &mut BackupStatus, event: &Event) {
+    match event {
+        Event::Plan(plan) => status.plan = Some(status::plan(plan)),
+        Event::Progress(progress) => {
+            status.progress = Some(Progress {
+                stage: format!("{:?}", progress.stage),
+                // 100 is for a backup that is listed.
+                percent: (progress.done_bytes / (progress.total_bytes / 100).max(1)).min(99) as i64,
+                done_bytes: progress.done_bytes as i64,
+                total_bytes: progress.total_bytes as i64,
+                bytes_per_second: progress.bytes_per_second as i64,
+            });
+        }
+        Event::Warning(warning) => {
+            let warning = Warning { reason: warning.reason.clone(), message: warning.message.clone() };
+            if status.warnings.len() < MAX_WARNINGS && !status.warnings.contains(&warning) {
+                status.warnings.push(warning);
+            }
+        }
+        Event::Backup(_) | Event::Restore(_) | Event::Error(_) => {}
+    }
+}

@@ -1,0 +1,42 @@
+//! A policy's cron schedule in its time zone.
+
+use croner::Cron;
+use croner::parser::{CronParser, Seconds, Year};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use tiptoe_crds::policy::PolicySpec;
+
+use crate::problem::Problem;
+
+pub struct Schedule {
+    cron: Cron,
+    zone: TimeZone,
+}
+
+impl Schedule {
+    pub fn parse(spec: &PolicySpec) -> Result<Self, Problem> {
+        let parser =
+            CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true).build();
+        let cron = parser.parse(spec.schedule.trim()).map_err(|error| invalid(&spec.schedule, error))?;
+        let zone = spec.time_zone.as_deref().map_or(Ok(TimeZone::UTC), |name| {
+            let hint = "use a name from the tz database, such as Europe/Berlin";
+            TimeZone::get(name.trim())
+                .map_err(|_| Problem::invalid_spec(format!("timeZone {name:?} is not known"), hint))
+        })?;
+        Ok(Self { cron, zone })
+    }
+
+    pub fn next_after(&self, time: Timestamp) -> Result<Timestamp, Problem> {
+        let next = self.cron.find_next_occurrence(&self.zoned(time), false);
+        next.map(|next| next.timestamp()).map_err(|_| invalid(self.cron.as_str(), "that time never comes"))
+    }
+
+    fn zoned(&self, time: Timestamp) -> jiff::ZonedDateTime {
+        Timestamp::from_second(time.as_second()).unwrap_or(time).to_zoned_datetime(self.zone.clone())
+    }
+}
+
+fn invalid(schedule: &str, cause: impl std::fmt::Display) -> Problem {
+    let hint = "write five cron fields (minute hour day month weekday), such as '0 3 * * *'";
+    Problem::invalid_spec(format!("schedule {schedule:?} cannot be used: {cause}"), hint)
+}

@@ -1,0 +1,83 @@
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use tiptoe_crds::backup::Backup;
+
+use super::decide::{Decision, decide};
+use crate::status::Health;
+use crate::target;
+use crate::testing::{backup, config, observed, pod, policy, time};
+
+fn decided(patch: Value, backups: &[Backup], now: &str) -> Decision {
+    let policy = policy(patch);
+    let targets = target::resolve(&policy, &observed(vec![pod("db", json!({}))]), &config(&[]));
+    decide(&policy, &targets, &backups.iter().collect::<Vec<_>>(), time(now))
+}
+
+fn finished(name: &str, phase: &str, day: u32) -> Backup {
+    let at = format!("2026-03-{day:02}T03:10:00Z");
+    let ready = json!({"type": "Ready", "status": "False", "reason": "LoginFailed", "message": "why", "lastTransitionTime": at});
+    let owner = json!({"apiVersion": "v", "kind": "BackupPolicy", "name": "orders", "uid": "uid-orders"});
+    let status =
+        json!({"phase": phase, "completionTime": at, "policyGeneration": 1, "backupId": name, "conditions": [ready]});
+    backup(name, json!({"metadata": {"ownerReferences": [owner]}, "status": status}))
+}
+
+#[test]
+fn backups_start_when_due_and_only_then() {
+    let ran = json!({"lastScheduleTime": "2026-03-01T12:00:00Z"});
+    let running = || vec![backup("busy", json!({"status": {"phase": "Running"}}))];
+    let failed = || vec![finished("bad", "Failed", 1)];
+    for (patch, backups, now, expected) in [
+        (json!({}), vec![], "2026-03-01T12:00:01Z", Some("orders-first")),
+        (json!({"status": ran}), vec![], "2026-03-02T02:59:59Z", None),
+        (json!({"status": ran}), vec![], "2026-03-02T03:00:00Z", Some("orders-20260302-0300")),
+        (json!({"status": ran}), running(), "2026-03-02T03:00:00Z", None),
+        (json!({"status": ran, "spec": {"suspend": true}}), vec![], "2026-03-02T03:00:00Z", None),
+        (
+            json!({"status": ran, "spec": {"timeZone": "Europe/Berlin"}}),
+            vec![],
+            "2026-03-02T02:00:00Z",
+            Some("orders-20260302-0200"),
+        ),
+        (json!({"status": ran}), failed(), "2026-03-01T13:00:00Z", None),
+        (json!({"status": ran, "metadata": {"generation": 2}}), failed(), "2026-03-01T13:00:00Z", Some("orders-edit2")),
+    ] {
+        let name = decided(patch.clone(), &backups, now).create.map(|backup| backup.name_any());
+        assert_eq!(name.as_deref().map(|name| name.rsplit_once('-').unwrap().0), expected, "{patch} at {now}");
+    }
+}
+
+#[test]
+fn three_hundred_missed_runs_become_one() {
+    let now = "2026-12-26T12:00:00Z";
+    let first = decided(json!({"status": {"lastScheduleTime": "2026-03-01T12:00:00Z"}}), &[], now);
+    assert!(first.create.is_some());
+    let second = decided(json!({"status": first.status}), &[], "2026-12-26T12:00:09Z");
+    assert!(second.create.is_none());
+    assert_eq!(second.status, first.status, "at rest nothing is written");
+}
+
+#[test]
+fn a_bad_schedule_stalls_the_policy() {
+    for (spec, cause) in [
+        (json!({"schedule": "0 0 3 * * *"}), "five cron fields"),
+        (json!({"schedule": "0 3 31 2 *"}), "never comes"),
+        (json!({"timeZone": "Mars/Olympus"}), "tz database"),
+    ] {
+        let decision = decided(json!({"spec": spec}), &[], "2026-03-01T12:00:00Z");
+        assert!(decision.create.is_none());
+        assert!(matches!(&decision.health, Health::Troubled(p) if p.message.contains(cause)), "{:?}", decision.health);
+    }
+}
+
+#[test]
+fn the_last_outcome_shows_and_history_is_bounded() {
+    let mut backups: Vec<_> = (1..=7).map(|day| finished(&format!("good-{day}"), "Succeeded", day)).collect();
+    backups.push(finished("bad", "Failed", 8));
+    let decision = decided(json!({}), &backups, "2026-03-08T12:00:00Z");
+    assert_eq!(decision.delete, ["good-2", "good-1"]);
+    assert_eq!(decision.status.last_backup_id.as_deref(), Some("good-7"));
+    assert!(
+        matches!(decision.health, Health::Troubled(p) if p.reason == "LoginFailed" && p.message == "Backup bad failed: why")
+    );
+}

@@ -1,0 +1,55 @@
+//! A policy's text fields, parsed once and combined with the fleet's ways back.
+
+use jiff::SignedDuration;
+use tiptoe_api::plan::{self, IoMode};
+use tiptoe_api::size;
+use tiptoe_crds::policy::PolicySpec;
+use tiptoe_crds::tuning::Size;
+
+use crate::config::Config;
+use crate::problem::Problem;
+
+pub const DEFAULT_START_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
+const DEFAULT_TIMEOUT: SignedDuration = SignedDuration::from_hours(24);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub plan: plan::Settings,
+    pub memory_limit_bytes: Option<u64>,
+    pub max_read_bytes_per_second: Option<u64>,
+    pub start_timeout: SignedDuration,
+    pub timeout: SignedDuration,
+}
+
+impl Settings {
+    pub fn resolve(spec: &PolicySpec, config: &Config) -> Result<Self, Problem> {
+        let tuning = spec.tuning.clone().unwrap_or_default();
+        let asked = tuning.io_mode.as_deref().map(str::parse).transpose();
+        let asked = asked.map_err(|hint| Problem::invalid_spec("tuning.ioMode is not known", hint))?;
+        Ok(Self {
+            plan: plan::Settings {
+                io_mode: if config.buffered { IoMode::Buffered } else { asked.unwrap_or_default() },
+                tuning_off: config.no_tuning || tuning.enabled == Some(false),
+                read_size_bytes: bytes("tuning.readSize", &tuning.read_size)?,
+                readers: tuning.readers.map(i32::unsigned_abs),
+                part_size_bytes: bytes("tuning.partSize", &tuning.part_size)?,
+                downloads: None,
+            },
+            memory_limit_bytes: bytes("tuning.memoryLimit", &tuning.memory_limit)?,
+            max_read_bytes_per_second: bytes("tuning.maxReadRate", &tuning.max_read_rate)?,
+            start_timeout: duration("startTimeout", &spec.start_timeout)?.unwrap_or(DEFAULT_START_TIMEOUT),
+            timeout: duration("timeout", &spec.timeout)?.unwrap_or(DEFAULT_TIMEOUT),
+        })
+    }
+}
+
+fn bytes(field: &str, value: &Option<Size>) -> Result<Option<u64>, Problem> {
+    let parsed = value.as_ref().map(|value| size::parse(&value.to_string())).transpose();
+    parsed.map_err(|error| Problem::invalid_spec(format!("{field} cannot be used"), &error.to_string()))
+}
+
+fn duration(field: &str, value: &Option<String>) -> Result<Option<SignedDuration>, Problem> {
+    let sensible = |duration: &SignedDuration| duration.is_positive() && duration.as_hours() <= 8760;
+    let refuse = || Problem::invalid_spec(format!("{field} cannot be used"), "write 1s to 8760h, such as 90s or 1h30m");
+    value.as_ref().map(|text| text.parse().ok().filter(sensible).ok_or_else(refuse)).transpose()
+}
