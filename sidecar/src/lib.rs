@@ -21,6 +21,7 @@ pub mod disk;
 #[doc(hidden)]
 pub mod store;
 
+mod environment;
 mod error;
 mod observer;
 mod pem;

@@ -57,9 +57,8 @@ pub struct RepositoryArgs {
     s3_attempts: u32,
 }
 
-/// A variable that is set to nothing counts as unset.
 fn given(value: &Option<String>) -> Option<String> {
-    value.as_deref().map(str::trim).filter(|value| !value.is_empty()).map(str::to_owned)
+    value.as_deref().and_then(crate::environment::trimmed)
 }
 
 impl RepositoryArgs {
@@ -80,6 +79,7 @@ impl RepositoryArgs {
         let options = s3::Options {
             endpoint: given(&self.s3_endpoint),
             region: given(&self.s3_region),
+            keys: None,
             path_style: self.s3_path_style,
             ca_file: given(&self.s3_ca_file).map(PathBuf::from),
             storage_class: given(&self.s3_storage_class).map(|class| class.to_ascii_uppercase()),

@@ -10,6 +10,7 @@ use tokio_postgres::{Client, Config};
 
 use super::passfile;
 use super::tls::{self, SslMode};
+use crate::environment::variable;
 use crate::error::{Failure, Reason, Result, chain, invalid_settings};
 use crate::runtime;
 
@@ -23,10 +24,6 @@ pub struct Login {
     password: Option<String>,
     timeout: Duration,
     tls: tls::Settings,
-}
-
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 fn number<T: std::str::FromStr>(name: &str) -> Result<Option<T>> {

@@ -11,6 +11,7 @@ use aws_sdk_s3::config::{Credentials, SharedHttpClient, StalledStreamProtectionC
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
 
+use crate::environment::variable;
 use crate::error::{Result, invalid_settings};
 use crate::{pem, runtime};
 
@@ -18,6 +19,8 @@ use crate::{pem, runtime};
 pub struct Options {
     pub endpoint: Option<String>,
     pub region: Option<String>,
+    /// `None` leaves it to the AWS credentials chain.
+    pub keys: Option<Credentials>,
     /// By default, whether there is an endpoint.
     pub path_style: Option<bool>,
     /// Trusted beside the system's certificates.
@@ -35,6 +38,7 @@ impl Default for Options {
         Self {
             endpoint: None,
             region: None,
+            keys: None,
             path_style: None,
             ca_file: None,
             storage_class: None,
@@ -44,10 +48,6 @@ impl Default for Options {
             attempts: 8,
         }
     }
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 pub fn build(options: &Options) -> Result<Client> {
@@ -65,10 +65,8 @@ pub fn build(options: &Options) -> Result<Client> {
         .or_else(aws_config::profile::ProfileFileRegionProvider::new())
         .or_else(Region::from_static("us-east-1"));
     let mut loader = aws_config::defaults(BehaviorVersion::v2026_12_14()).region(region).http_client(http(options)?);
-    // The chain would find these too, but with the newline that a Secret made from a file carries.
-    if let (Some(id), Some(secret)) = (variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY")) {
-        let token = variable("AWS_SESSION_TOKEN");
-        loader = loader.credentials_provider(Credentials::new(id, secret, token, None, "environment"));
+    if let Some(keys) = options.keys.clone().or_else(keys_from_environment) {
+        loader = loader.credentials_provider(keys);
     }
     let shared = runtime::block_on(loader.load());
 
@@ -81,6 +79,12 @@ pub fn build(options: &Options) -> Result<Client> {
         config = config.endpoint_url(endpoint);
     }
     Ok(Client::from_conf(config.build()))
+}
+
+/// The chain would find these too, but with the newline that a Secret made from a file carries.
+fn keys_from_environment() -> Option<Credentials> {
+    let (id, secret) = (variable("AWS_ACCESS_KEY_ID")?, variable("AWS_SECRET_ACCESS_KEY")?);
+    Some(Credentials::new(id, secret, variable("AWS_SESSION_TOKEN"), None, "environment"))
 }
 
 fn http(options: &Options) -> Result<SharedHttpClient> {

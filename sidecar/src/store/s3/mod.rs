@@ -19,6 +19,7 @@ use super::{Class, Location, Object, Store, missing, too_long, too_short};
 use crate::disk::buffer::AlignedBuf;
 use crate::error::{Result, chain};
 use crate::{random, runtime};
+pub use aws_sdk_s3::config::Credentials as Keys;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);

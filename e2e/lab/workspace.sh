@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# What e2e/test and e2e/demo share: the build, a work directory, the cluster, and cleaning up.
+# Source it from the top of the repository.
+
+# shellcheck source-path=SCRIPTDIR
+source e2e/lab/env.sh
+
+step() {
+  printf '\n== %s\n' "$*"
+}
+
+require_cargo() {
+  command -v cargo >/dev/null || die "cargo is missing: install Rust 1.95 or later, with rustfmt and clippy"
+}
+
+# On disk, since /tmp is often in memory, where O_DIRECT does nothing.
+make_workspace() {
+  WORK=$(mktemp -d "$TIPTOE_CACHE/work.XXXXXX")
+  chmod 755 "$WORK"
+  trap remove_workspace EXIT
+  trap 'exit 130' INT TERM
+  export TIPTOE_BIN=$WORK/bin TIPTOE_SCRATCH=$WORK/scratch TIPTOE_LAB=$WORK/lab
+  mkdir -m 755 "$TIPTOE_BIN" "$TIPTOE_SCRATCH"
+}
+
+remove_workspace() {
+  local pid_file
+  if [[ -d $TIPTOE_LAB ]]; then
+    e2e/lab/cluster down
+  fi
+  # Servers that an interrupted run left. A copied pid file names a process that runs elsewhere.
+  while IFS= read -r -d '' pid_file; do
+    if [[ /proc/$(head -n 1 "$pid_file")/cwd -ef ${pid_file%/*} ]]; then
+      kill -QUIT "$(head -n 1 "$pid_file")" || true
+    fi
+  done < <(find "$TIPTOE_SCRATCH" -name postmaster.pid -print0)
+  rm -rf --one-file-system "$WORK"
+}
+
+# Always the whole workspace, so that every caller shares one set of compiled dependencies.
+build_binaries() {
+  cargo build --release --locked --workspace
+  cp "$CARGO_TARGET_DIR"/release/{tiptoe,tiptoe-operator} "$TIPTOE_BIN"
+}
+
+in_cluster() {
+  e2e/lab/cluster run "$@"
+}
+
+# Takes further arguments for helm.
+install_chart() {
+  in_cluster helm install tiptoe charts/tiptoe --namespace tiptoe --create-namespace --wait \
+    --set image.repository=localhost/tiptoe,image.tag=dev,image.pullPolicy=Never "$@"
+}

@@ -1,0 +1,89 @@
+//! A small HTTP server on loopback: a faulty hop in front of the real S3 server, or a credential service.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread;
+
+#[derive(Clone)]
+pub struct Request {
+    /// The request line and the headers, without the blank line.
+    pub head: String,
+    pub body: Vec<u8>,
+}
+
+impl Request {
+    /// Such as `is("PUT", ".pack")`.
+    pub fn is(&self, method: &str, in_path: &str) -> bool {
+        self.head.starts_with(method) && self.head.lines().next().is_some_and(|line| line.contains(in_path))
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let mut headers = self.head.lines().filter_map(|line| line.split_once(": "));
+        headers.find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
+    /// The whole answer of the server at `port`. The signature holds, since `Host` is passed on unchanged.
+    pub fn forward(&self, port: u16) -> Vec<u8> {
+        let exchange = || -> io::Result<Vec<u8>> {
+            let mut upstream = TcpStream::connect(("127.0.0.1", port))?;
+            upstream.write_all(&[self.head.as_bytes(), b"Connection: close\r\n\r\n", &self.body].concat())?;
+            let mut answer = Vec::new();
+            upstream.read_to_end(&mut answer).map(|_| answer)
+        };
+        exchange().unwrap_or_default()
+    }
+}
+
+pub enum Reply {
+    /// These bytes, then close.
+    Bytes(Vec<u8>),
+    /// Nothing, until the client gives up.
+    Hang,
+}
+
+impl Reply {
+    /// Each of `headers` ends in CRLF.
+    pub fn new(status: u16, headers: &str, body: &str) -> Self {
+        Self::Bytes(
+            format!(
+                "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n{body}",
+                body.len()
+            )
+            .into(),
+        )
+    }
+
+    pub fn s3_error(status: u16, code: &str, message: &str) -> Self {
+        Self::new(status, "", &format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>"))
+    }
+}
+
+/// Serves until the test program ends, and returns its URL.
+pub fn serve(handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").expect("loopback");
+    let (url, handler) = (format!("http://{}", listener.local_addr().expect("bound")), Arc::new(handler));
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let handler = handler.clone();
+            thread::spawn(move || answer(&stream, &*handler));
+        }
+    });
+    url
+}
+
+fn answer(mut stream: &TcpStream, handler: &dyn Fn(&Request) -> Reply) -> io::Result<()> {
+    let (mut reader, mut request) = (BufReader::new(stream), Request { head: String::new(), body: Vec::new() });
+    while !request.head.ends_with("\r\n\r\n") {
+        if reader.read_line(&mut request.head)? == 0 {
+            return Ok(());
+        }
+    }
+    request.head.truncate(request.head.len() - 2);
+    request.body = vec![0; request.header("content-length").and_then(|len| len.parse().ok()).unwrap_or(0)];
+    reader.read_exact(&mut request.body)?;
+    match handler(&request) {
+        Reply::Bytes(bytes) => stream.write_all(&bytes),
+        Reply::Hang => io::copy(&mut reader, &mut io::sink()).map(drop),
+    }
+}

@@ -1,0 +1,78 @@
+//! Each mistake shows its cause and remedy in `kubectl describe`, and no backup is listed.
+
+use serde_json::{Value, json};
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::kube::Namespace;
+
+fn assert_fails_with(namespace: &Namespace, policy: &str, patch: Value, words: &[&str]) {
+    namespace.policy(policy, patch).ok();
+    let backup = namespace.back_up_now(&format!("{policy}-now"), policy);
+    let status = namespace.ended(&backup, "Failed");
+    assert!(status["backupId"].is_null() && status["conditions"].to_string().contains("Stalled"), "{status:#}");
+    namespace.describes(&backup, words);
+    namespace.describes(&format!("backuppolicy/{policy}"), words);
+    assert_eq!(namespace.repository().list().len(), 0);
+}
+
+#[test]
+fn a_wrong_password_bucket_directory_or_secret() {
+    let namespace = Namespace::new("mistakes");
+    namespace.database("orders-db", |_| {});
+    let login =
+        ["create", "secret", "generic", "wrong", "--from-literal=username=tiptoe", "--from-literal=password=hunter2"];
+    namespace.kubectl(&login).text();
+
+    let password = json!({"postgres": {"secretRef": {"name": "wrong"}}});
+    assert_fails_with(
+        &namespace,
+        "password",
+        password,
+        &["LoginFailed", "password authentication failed", "postgres.secretRef"],
+    );
+    let bucket = json!({"storage": {"s3": {"bucket": "absent"}}});
+    assert_fails_with(&namespace, "bucket", bucket, &["BucketNotFound", "s3://absent", "create the bucket"]);
+    let directory = json!({"source": {"dataDirectory": "/var/lib/postgresql"}});
+    assert_fails_with(
+        &namespace,
+        "directory",
+        directory,
+        &["WrongDataDirectory", "/var/lib/postgresql/data", "source.dataDirectory"],
+    );
+    let secret = json!({"postgres": {"secretRef": {"name": "absent"}}, "startTimeout": "15s"});
+    assert_fails_with(&namespace, "secret", secret, &["SecretMissing", "\"absent\" not found", "create the Secret"]);
+    assert!(!namespace.kubectl(&["get", "backuppolicies,backups,events", "--output=json"]).text().contains("hunter2"));
+
+    // Mending the policy is enough to see it work.
+    namespace.policy("bucket", json!({})).ok();
+    namespace.ended(&namespace.backup_named("bucket-edit2"), "Succeeded");
+    namespace.kubectl(&["wait", "--for=condition=Ready", "--timeout=60s", "backuppolicy/bucket"]).text();
+}
+
+#[test]
+fn a_forbidden_host_path() {
+    let on_node = |path| json!({"source": {"podSelector": null, "nodeSelector": {"matchLabels": {"kubernetes.io/hostname": "n1"}}, "hostPath": path}});
+    let listed = Namespace::new("forbidden-path");
+    assert_fails_with(
+        &listed,
+        "outside",
+        on_node("/etc"),
+        &["ForbiddenHostPath", "/etc is not under", "allowedHostPaths"],
+    );
+    assert_fails_with(&listed, "climbing", on_node("/data/../etc"), &["ForbiddenHostPath", "holds `..`"]);
+    assert_eq!(listed.list("jobs").len(), 0);
+
+    tiptoe_e2e::kube::lab(&["node", "n1", "ln", "-sfn", "/etc", "/data/way-out"]).text();
+    assert_fails_with(&listed, "linked", on_node("/data/way-out"), &["WrongDataDirectory", "No such file"]);
+
+    let unlisted = Namespace::new("unlisted");
+    assert_fails_with(&unlisted, "orders", on_node("/data/pg"), &["ForbiddenHostPath", "hostPathNamespaces"]);
+}
+
+#[test]
+fn a_namespace_whose_pod_security_refuses_the_pod() {
+    let namespace = Namespace::new("baseline");
+    namespace.database("orders-db", |_| {});
+    namespace.kubectl(&["label", "namespace", "baseline", "pod-security.kubernetes.io/enforce=baseline"]).text();
+    let words = ["PodSecurityRefused", "level baseline", "pod-security.kubernetes.io/enforce=privileged"];
+    assert_fails_with(&namespace, "orders", json!({}), &words);
+}

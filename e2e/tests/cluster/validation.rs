@@ -1,0 +1,69 @@
+//! What the API server refuses, and what the chart grants.
+
+use std::process::Command;
+
+use serde_json::json;
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::kube::Namespace;
+use tiptoe_e2e::project;
+
+#[test]
+fn malformed_objects_are_refused_with_a_remedy() {
+    let namespace = Namespace::new("validation");
+    let s3 = |fields| json!({"storage": {"s3": fields}});
+    for (patch, remedy) in [
+        (json!({"schedule": "0 0 3 * * *"}), "write five cron fields"),
+        (json!({"source": {"nodeSelector": {}, "hostPath": "/data"}}), "exactly one of podSelector and nodeSelector"),
+        (json!({"source": {"hostPath": "/data"}}), "nodeSelector and hostPath go together"),
+        (s3(json!({"bucket": "s3://backups"})), "the bucket's name alone"),
+        (s3(json!({"endpoint": "https://key:secret@s3"})), "credentials go in secretRef"),
+        (s3(json!({"storageClass": "GLACIER"})), "GLACIER_IR"),
+        (json!({"tuning": {"ioMode": "fast"}}), "supported values"),
+        (json!({"image": "mine"}), "unknown field \"spec.image\""),
+    ] {
+        namespace.policy("bad", patch).fails(1, &[remedy]);
+    }
+    for size in [json!(4194304), json!("4Mi"), json!("4MiB")] {
+        namespace.policy("sizes", json!({"tuning": {"readSize": size, "memoryLimit": 8u64 << 30}})).ok();
+        let is_current =
+            |policy: &serde_json::Value| policy["status"]["observedGeneration"] == policy["metadata"]["generation"];
+        assert_eq!(
+            namespace.wait_for("backuppolicy/sizes", is_current)["status"]["conditions"][0]["reason"],
+            "NoMatch"
+        );
+    }
+
+    let backup = namespace.back_up_now("orphan", "absent");
+    namespace.describes(&backup, &["PolicyNotFound"]);
+    let change = ["patch", &backup, "--type=merge", r#"--patch={"spec":{"policyRef":{"name":"other"}}}"#];
+    namespace.kubectl(&change).outcome().fails(1, &["cannot be changed"]);
+}
+
+#[test]
+fn the_operator_can_read_no_secret_and_change_no_spec() {
+    let may = |what: &str| {
+        let ask = ["auth", "can-i", "--all-namespaces", "--as=system:serviceaccount:tiptoe:tiptoe"];
+        Command::new("kubectl").args(ask).args(what.split(' ')).outcome().stdout.trim().to_owned()
+    };
+    assert_eq!(may("create jobs"), "yes");
+    for what in [
+        "get secrets",
+        "list secrets",
+        "create pods",
+        "create pods --subresource=exec",
+        "patch backuppolicies",
+        "patch nodes",
+    ] {
+        assert_eq!(may(what), "no", "{what}");
+    }
+}
+
+#[test]
+fn the_charts_ways_back_reach_the_operator() {
+    let render =
+        |values| Command::new("helm").arg("template").arg(project("charts/tiptoe")).args(["--set", values]).outcome();
+    for (values, flag) in [("tuning.ioMode=buffered", "- --buffered"), ("tuning.enabled=false", "- --no-tuning")] {
+        assert!(render(values).ok().stdout.contains(flag) && !render("logLevel=info").ok().stdout.contains(flag));
+    }
+    render("tuning.ioMode=slow").fails(1, &["ioMode"]);
+}

@@ -1,0 +1,78 @@
+//! Page checksums: corruption is reported, and a page caught half written is not.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use serde_json::json;
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::Scratch;
+use tiptoe_e2e::postgres::Server;
+use tiptoe_e2e::tiptoe::Tiptoe;
+use tiptoe_e2e::wait;
+
+fn overwrite(file: &Path, offset: u64, bytes: &[u8]) {
+    File::options().write(true).open(file).unwrap().write_all_at(bytes, offset).unwrap();
+}
+
+#[test]
+fn a_corrupt_page_is_named_and_the_backup_is_kept_but_marked() {
+    for major in [14, 17, 18] {
+        let scratch = Scratch::default();
+        let server = Server::create(major, &scratch.path("data"), &[]);
+        server.sql("CREATE TABLE t WITH (autovacuum_enabled = off) AS SELECT generate_series(1, 5000); CHECKPOINT");
+        let file = server.file_of("t");
+        overwrite(&file, 3 * 8192 + 5000, b"rot");
+        // Rot in the header makes the page look newer than the backup.
+        overwrite(&file, 9 * 8192, &[0x7f; 4]);
+
+        let tiptoe = Tiptoe::new(scratch.path("repo"));
+        let path = file.strip_prefix(&server.dir).unwrap().to_str().unwrap();
+        let outcome = tiptoe.login(&server).backup(&server.dir).outcome().fails(3, &[&format!("{path} block 3")]);
+        assert_eq!(outcome.last_json()["corruptPages"], 2);
+        assert_eq!(
+            tiptoe.show()["corruptPageExamples"],
+            json!([{"path": path, "block": 3}, {"path": path, "block": 9}])
+        );
+        assert!(tiptoe.command(&["list"]).text().contains("corrupt pages"));
+        assert!(tiptoe.restore(&scratch.path("restored")).outcome().ok().stderr.contains("block 3"));
+    }
+}
+
+#[test]
+fn a_page_whose_write_finishes_late_is_not_corrupt() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    server.sql("CREATE TABLE t WITH (autovacuum_enabled = off) AS SELECT 1 AS n; SELECT * FROM t; CHECKPOINT");
+    // Read after the table, so the backup outlasts its first sight of the torn page.
+    fs::write(server.dir.join("zzz"), vec![1; 40 << 20]).unwrap();
+    overwrite(&server.file_of("t"), 4096, &[0xAA; 4096]);
+
+    let tiptoe = Tiptoe::new(scratch.path("repo"));
+    let mut backup = tiptoe.login(&server).backup(&server.dir).args(["--readers=1", "--max-read-rate=12MiB"]).start();
+    let descriptors = format!("/proc/{}/io", backup.child().id());
+    wait::until("the reader to pass the table", || {
+        let io = fs::read_to_string(&descriptors).unwrap();
+        io.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() > 30 << 20
+    });
+    server.sql("UPDATE t SET n = 2; CHECKPOINT");
+    assert_eq!(backup.finish().ok().last_json()["corruptPages"], 0);
+    assert_eq!(tiptoe.restore_and_judge(18, &scratch.path("restored")).sql("TABLE t"), "2");
+}
+
+#[test]
+fn block_numbers_run_on_across_a_tables_segments() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    server.sql("CREATE TABLE t AS SELECT generate_series(1, 5000)");
+    let file = server.file_of("t");
+    server.stop();
+    // As the second gigabyte these pages have other numbers, and pg_checksums gives them checksums to match.
+    fs::rename(&file, file.with_extension("1")).unwrap();
+    let tiptoe = Tiptoe::new(scratch.path("repo"));
+    tiptoe.backup(&server.dir).outcome().fails(3, &["block 131072"]);
+    for action in ["--disable", "--enable"] {
+        server.tool("pg_checksums").args([action, "--no-sync"]).text();
+    }
+    tiptoe.backup(&server.dir).text();
+}

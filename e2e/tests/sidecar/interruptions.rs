@@ -1,0 +1,125 @@
+//! A backup or restore that is cut short harms nothing and is never mistaken for a whole one.
+
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rustix::process::Signal;
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::{Scratch, assert_same_tree};
+use tiptoe_e2e::http::{self, Reply};
+use tiptoe_e2e::minio::Minio;
+use tiptoe_e2e::postgres::Server;
+use tiptoe_e2e::tiptoe::Tiptoe;
+use tiptoe_e2e::wait;
+
+const COPYING: &str = "count(*) = 1 FROM pg_stat_activity WHERE usename = 'tiptoe' AND query LIKE '%slot_advance%'";
+
+#[test]
+fn an_interrupted_backup_is_not_listed_and_holds_no_wal() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    let tiptoe = Tiptoe::new(scratch.path("repo")).login(&server);
+    let slow_backup = |rate: &str| {
+        server.wait_for("count(*) = 0 FROM pg_replication_slots");
+        let backup = tiptoe.backup(&server.dir).args(["--max-read-rate", rate]).start();
+        server.wait_for(COPYING);
+        backup
+    };
+
+    drop(slow_backup("1MiB"));
+    let mut backup = slow_backup("1MiB");
+    backup.signal(Signal::TERM);
+    assert_eq!(backup.finish().fails(75, &["SIGTERM"]).last_json()["reason"], "Terminated");
+
+    let backup = slow_backup("1MiB");
+    server.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'tiptoe'");
+    backup.finish().fails(75, &["back up again"]);
+
+    let backup = slow_backup("6MiB");
+    tiptoe_e2e::postgres::as_owner("mkdir").arg(scratch.path("late")).text();
+    server.sql(&format!("CREATE TABLESPACE late LOCATION '{}'", scratch.path("late").display()));
+    backup.finish().fails(75, &["a tablespace was created or dropped"]);
+
+    server.wait_for("count(*) = 0 FROM pg_replication_slots");
+    assert_eq!(tiptoe.list().len(), 0);
+}
+
+#[test]
+fn wal_that_the_server_removed_fails_the_backup() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &["--wal-segsize=1"]);
+    server.configure("max_slot_wal_keep_size = 1MB\nmax_wal_size = 4MB\nmin_wal_size = 2MB");
+    server.restart();
+    let tiptoe = Tiptoe::new(scratch.path("repo")).login(&server);
+    let mut backup = tiptoe.backup(&server.dir).arg("--max-read-rate=6MiB").start();
+    server.wait_for(COPYING);
+    backup.signal(Signal::STOP);
+    server.sql("CREATE TABLE t AS SELECT generate_series(1, 200000); CHECKPOINT; CHECKPOINT");
+    backup.signal(Signal::CONT);
+    backup.finish().fails(75, &["back up again"]);
+    assert_eq!(tiptoe.list().len(), 0);
+}
+
+#[test]
+fn a_retry_under_the_same_id_reports_the_stored_backup() {
+    let scratch = Scratch::default();
+    let (source, tiptoe) = (scratch.dir_with_noise("source", 1000), Tiptoe::new(scratch.path("repo")));
+    let first = tiptoe.backup(&source).arg("--id=nightly").outcome().ok().last_json();
+    fs::remove_dir_all(&source).unwrap();
+    assert_eq!(tiptoe.backup(&source).arg("--id=nightly").outcome().ok().last_json(), first);
+}
+
+#[test]
+fn postgresql_refuses_a_killed_restore_and_running_it_again_finishes_it() {
+    let (scratch, minio) = (Scratch::default(), Minio::start(None));
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    server.sql("CREATE TABLE t AS SELECT 42");
+    let tiptoe = Tiptoe::on_s3(&minio.endpoint, "backups");
+    tiptoe.login(&server).backup(&server.dir).text();
+
+    // The last pack holds pg_control, so all else gets written.
+    let last_pack = minio.keys().into_iter().rfind(|key| key.ends_with(".pack")).unwrap();
+    let (hung, port) = (Arc::new(AtomicBool::new(false)), minio.port);
+    let hangs = hung.clone();
+    let stalling = http::serve(move |request| match request.is("GET", &last_pack) {
+        true => {
+            hangs.store(true, Relaxed);
+            Reply::Hang
+        }
+        false => Reply::Bytes(request.forward(port)),
+    });
+    let target = scratch.path("target");
+    let restore = tiptoe.env("AWS_ENDPOINT_URL", stalling).restore(&target).start();
+    wait::until("the restore to stall", || hung.load(Relaxed) && target.join("postgresql.conf").exists());
+    tiptoe.restore(&target).outcome().fails(1, &["another restore is writing to it"]);
+    drop(restore);
+
+    tiptoe_e2e::postgres::hand_to_owner(&target);
+    std::process::Command::new("chmod").arg("700").arg(&target).text();
+    let unfinished = Server::on(18, &target);
+    unfinished.pg_ctl_start().outcome().fails(1, &[]);
+    assert!(fs::read_to_string(unfinished.log()).unwrap().contains("pg_control"));
+    assert_eq!(tiptoe.restore_and_judge(18, &target).sql("TABLE t"), "42");
+}
+
+#[test]
+fn every_file_is_synced_before_pg_control_appears() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    let tiptoe = Tiptoe::new(scratch.path("repo"));
+    tiptoe.login(&server).backup(&server.dir).text();
+    let (log, target) = (scratch.path("strace"), scratch.path("target"));
+    let strace = ["strace", "-f", "-y", "-s4096", "-e", "trace=fsync,/^rename", "-o", log.to_str().unwrap()];
+    tiptoe.under(&strace, &["restore"]).arg(&target).text();
+
+    let log = fs::read_to_string(log).unwrap();
+    let (before, after) = log.split_once("global/pg_control\"").expect("pg_control is renamed into place");
+    let everything = std::process::Command::new("find").arg(&target).text();
+    for path in everything.lines().map(|path| path.replace("global/pg_control", "global/pg_control.restoring")) {
+        assert!(before.contains(&format!("<{path}>")), "{path} was not synced in time");
+    }
+    assert!(after.contains("target/global>"), "the rename itself is synced");
+    tiptoe.restore(&scratch.path("again")).text();
+    assert_same_tree(&target.join("base"), &scratch.path("again/base"));
+}

@@ -1,0 +1,75 @@
+//! The ways that people log in.
+
+use std::fs;
+
+use tiptoe_e2e::certificates::Authority;
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::Scratch;
+use tiptoe_e2e::postgres::{PASSWORD, Server, hand_to_owner};
+use tiptoe_e2e::tiptoe::Tiptoe;
+
+#[test]
+fn passwords_and_tls_work_as_in_libpq() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    let tiptoe = Tiptoe::new(scratch.path("repo")).login(&server);
+    let check = |tiptoe: Tiptoe| tiptoe.command(&["check"]).outcome();
+
+    check(tiptoe.env("PGUSER", "tiptoe\n").env("PGPASSWORD", format!("{PASSWORD}\r\n"))).ok();
+    fs::write(scratch.path("pgpass"), format!("*:*:*:tiptoe:{}\r\n", PASSWORD.replace(':', "\\:"))).unwrap();
+    check(tiptoe.without(&["PGPASSWORD"]).env("PGPASSFILE", scratch.path("pgpass"))).ok();
+    check(tiptoe.env("PGSSLMODE", "require")).fails(1, &["does not support TLS", "PGSSLMODE"]);
+
+    let (authority, stranger) = (Authority::new(&scratch.path("ca")), Authority::new(&scratch.path("other")));
+    authority.issue("db", &server.dir.join("server.crt"), &server.dir.join("server.key"));
+    hand_to_owner(&server.dir);
+    server.configure(&format!("ssl = on\nssl_ca_file = '{}'", authority.certificate.display()));
+    server.set_hba("hostssl postgres tiptoe 127.0.0.1/32 scram-sha-256");
+    server.restart();
+    let verifying =
+        |mode, authority: &Authority| tiptoe.env("PGSSLMODE", mode).env("PGSSLROOTCERT", &authority.certificate);
+    check(tiptoe.clone()).ok();
+    check(tiptoe.env("PGSSLMODE", "disable")).fails(1, &["no pg_hba.conf entry", "add a line"]);
+    check(verifying("verify-ca", &authority).env("PGHOST", "localhost")).ok();
+    check(verifying("verify-full", &authority).env("PGHOST", "localhost"))
+        .fails(1, &["not valid for name", "subjectAltName"]);
+    check(verifying("verify-ca", &stranger)).fails(1, &["invalid peer certificate", "PGSSLROOTCERT"]);
+
+    server.set_hba("hostnossl postgres tiptoe 127.0.0.1/32 scram-sha-256");
+    server.restart();
+    check(tiptoe.clone()).ok();
+
+    server.set_hba("hostssl postgres tiptoe 127.0.0.1/32 cert");
+    server.restart();
+    authority.issue("tiptoe", &scratch.path("me.crt"), &scratch.path("me.key"));
+    check(
+        tiptoe
+            .without(&["PGPASSWORD"])
+            .env("PGSSLCERT", scratch.path("me.crt"))
+            .env("PGSSLKEY", scratch.path("me.key")),
+    )
+    .ok();
+}
+
+#[test]
+fn the_sql_that_check_suggests_is_all_that_a_role_needs() {
+    for major in [14, 18] {
+        let scratch = Scratch::default();
+        let server = Server::create(major, &scratch.path("data"), &[]);
+        server.sql("CREATE ROLE \"Odd role\" LOGIN");
+        server.set_hba("host all all 127.0.0.1/32 trust");
+        server.restart();
+        let tiptoe = Tiptoe::new(scratch.path("repo")).login(&server).env("PGUSER", "Odd role");
+
+        let refused = tiptoe
+            .command(&["check", "--json"])
+            .outcome()
+            .fails(1, &["lacks REPLICATION, pg_read_all_settings, EXECUTE"]);
+        server.sql(refused.last_json()["hint"].as_str().unwrap().split_once("run: ").unwrap().1);
+        let lines = tiptoe.command(&["check", "--json"]).outcome().ok().json_lines();
+        let passed: Vec<_> = lines.iter().filter(|line| line["status"] == "ok").map(|line| &line["name"]).collect();
+        assert_eq!(passed, ["database", "directory", "reads", "store"]);
+        assert_eq!(fs::read_dir(scratch.path("repo")).unwrap().count(), 0, "check leaves nothing behind");
+        tiptoe.backup(&server.dir).text();
+    }
+}

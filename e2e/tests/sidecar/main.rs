@@ -1,0 +1,14 @@
+//! The sidecar alone, against real PostgreSQL and a real S3 server on loopback.
+
+mod bad_input;
+mod bad_store;
+mod corrupt_pages;
+mod damage;
+mod interruptions;
+mod logins;
+mod offline;
+mod page_cache;
+mod s3_options;
+mod standbys;
+mod stores;
+mod versions;

@@ -1,0 +1,70 @@
+//! A direct backup leaves the page cache as it found it.
+
+use std::fs;
+use std::path::Path;
+
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::{Scratch, assert_same_tree, beneath, cached_bytes, evict};
+use tiptoe_e2e::postgres::Server;
+use tiptoe_e2e::tiptoe::Tiptoe;
+
+#[test]
+fn direct_reads_add_and_evict_nothing_where_buffered_reads_fill_the_cache() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    server.configure("autovacuum = off");
+    server.load_pgbench(5);
+    server.sql("CREATE TABLE warm AS SELECT generate_series(1, 300000); VACUUM warm");
+    server.restart();
+    let (warm, cold) = (server.file_of("warm"), [server.file_of("pgbench_accounts")]);
+    let tiptoe = Tiptoe::new(scratch.path("repo")).login(&server);
+    // The server itself caches what the login touches, so that is done once beforehand.
+    tiptoe.backup(&server.dir).text();
+    let data = [beneath(&server.dir.join("base")), beneath(&server.dir.join("global"))].concat();
+    let control = scratch.path("control");
+    fs::copy(&warm, &control).unwrap();
+
+    let back_up = |mode: &str| {
+        evict(&[&data[..], std::slice::from_ref(&control)].concat());
+        server.sql("SELECT count(*) FROM pg_roles");
+        fs::read(&warm).and_then(|_| fs::read(&control)).unwrap();
+        let before = cached_bytes(&data);
+        tiptoe.backup(&server.dir).args(["--io-mode", mode]).text();
+        cached_bytes(&data).saturating_sub(before)
+    };
+    for mode in ["auto", "direct"] {
+        // The allowance is for the backup's own session, whose backend reads catalogs.
+        assert!(back_up(mode) < 512 << 10);
+        assert_eq!(cached_bytes(&cold), 0);
+        // Some kernels drop idle pages by themselves, so the table is held against a file that nobody read.
+        let [table, control] = [&warm, &control].map(|file| cached_bytes(std::slice::from_ref(file)));
+        assert!(table > 0 && table >= control, "{table} bytes of the table are cached, and {control} of the control");
+    }
+    assert_eq!(cached_bytes(&beneath(&scratch.path("repo/data"))), 0, "nor does the repository fill it");
+
+    let cold_bytes = cold[0].metadata().unwrap().len();
+    assert!(back_up("buffered") > cold_bytes * 9 / 10);
+}
+
+#[test]
+fn reads_are_direct_and_of_the_planned_size() {
+    let scratch = Scratch::default();
+    let source = scratch.dir_with_noise("source", 12 << 20);
+    let log = scratch.path("strace");
+    let strace = ["strace", "-f", "-y", "-s0", "-e", "trace=openat,pread64", "-o", log.to_str().unwrap()];
+    Tiptoe::new(scratch.path("repo")).under(&strace, &["backup", "--read-size=4MiB"]).arg(&source).text();
+    let log = fs::read_to_string(log).unwrap();
+    assert!(log.lines().filter(|line| line.contains("\"noise\"")).all(|line| line.contains("O_DIRECT|")), "{log}");
+    assert_eq!(log.lines().filter(|line| line.ends_with("= 4194304")).count(), 3, "{log}");
+}
+
+#[test]
+fn where_o_direct_does_nothing_the_backup_falls_back_and_says_so() {
+    let memory = Scratch::inside(Path::new("/dev/shm"));
+    let (source, tiptoe) = (memory.dir_with_noise("source", 3 << 20), Tiptoe::new(memory.path("repo")));
+    let outcome = tiptoe.backup(&source).arg("--io-mode=direct").outcome().ok();
+    assert!(outcome.stderr.contains("falling back to buffered reads: the directory is in memory"), "{outcome:?}");
+    assert_eq!(tiptoe.show()["plan"]["ioMode"], "buffered");
+    tiptoe.restore(&memory.path("target")).text();
+    assert_same_tree(&source, &memory.path("target"));
+}

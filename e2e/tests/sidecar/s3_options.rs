@@ -1,0 +1,81 @@
+//! S3 as people have it: private CAs, storage classes, encryption, and credentials without keys.
+
+use std::fs;
+
+use serde_json::json;
+use tiptoe_e2e::certificates::Authority;
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::{Scratch, assert_same_tree};
+use tiptoe_e2e::http::{self, Reply};
+use tiptoe_e2e::minio::{ACCESS_KEY, KMS_KEY, Minio, SECRET_KEY};
+use tiptoe_e2e::tiptoe::Tiptoe;
+
+#[test]
+fn a_private_ca_a_storage_class_and_server_side_encryption() {
+    let scratch = Scratch::default();
+    let (authority, source) = (Authority::new(&scratch.path("ca")), scratch.dir_with_noise("source", 1 << 20));
+    let minio = Minio::start(Some(&authority));
+    let untrusting = Tiptoe::on_s3(&format!("127.0.0.1:{}/", minio.port), "backups");
+    untrusting.backup(&source).outcome().fails(1, &["invalid peer certificate", "AWS_CA_BUNDLE"]);
+    untrusting.env("AWS_CA_BUNDLE", source.join("noise")).backup(&source).outcome().fails(1, &["it holds none", "PEM"]);
+
+    let tiptoe =
+        untrusting.env("AWS_CA_BUNDLE", &authority.certificate).env("AWS_SECRET_ACCESS_KEY", format!("{SECRET_KEY}\n"));
+    tiptoe.backup(&source).arg("--s3-storage-class=GLACIER").outcome().fails(1, &["thawing", "GLACIER_IR"]);
+    for (prefix, option, encryption) in
+        [("aes", ["--s3-sse", "AES256"], "AES256"), ("kms", ["--s3-kms-key-id", KMS_KEY], "aws:kms")]
+    {
+        let tiptoe = tiptoe.env("TIPTOE_REPO", format!("s3://backups/{prefix}/"));
+        tiptoe.backup(&source).args(option).arg("--s3-storage-class=reduced_redundancy").text();
+        for key in minio.keys().iter().filter(|key| key.starts_with(prefix)) {
+            let headers = minio.curl(&format!("backups/{key}")).arg("--head").text();
+            assert!(headers.contains(encryption), "{key}: {headers}");
+            assert_eq!(headers.contains("REDUCED_REDUNDANCY"), key.ends_with(".pack"), "{key}: {headers}");
+        }
+        tiptoe.restore(&scratch.path(prefix)).text();
+        assert_same_tree(&source, &scratch.path(prefix));
+    }
+}
+
+#[test]
+fn irsa_pod_identity_and_profiles_all_give_credentials() {
+    let (scratch, minio) = (Scratch::default(), Minio::start(None));
+    // Real temporary credentials from MinIO, so that the session token is checked too.
+    let assume =
+        ["--aws-sigv4", "aws:amz:us-east-1:sts", "--data", "Action=AssumeRole&Version=2011-06-15&DurationSeconds=3600"];
+    let xml = minio.curl("").args(assume).text();
+    let field = |name: &str| xml.split(&format!("<{name}>")).nth(1).unwrap().split('<').next().unwrap().to_owned();
+    let for_pod_identity = json!({
+        "AccessKeyId": field("AccessKeyId"), "SecretAccessKey": field("SecretAccessKey"),
+        "Token": field("SessionToken"), "Expiration": field("Expiration"),
+    });
+    let for_irsa = xml
+        .replace("AssumeRoleRes", "AssumeRoleWithWebIdentityRes")
+        .replace("<Arn>", "<Arn>arn:aws:sts::123456789012:assumed-role/backup/x");
+    let service = http::serve(move |request| match () {
+        () if request.header("authorization") == Some("projected") => {
+            Reply::new(200, "", &for_pod_identity.to_string())
+        }
+        () if String::from_utf8_lossy(&request.body).contains("WebIdentityToken=projected") => {
+            Reply::new(200, "", &for_irsa)
+        }
+        () => Reply::new(403, "", ""),
+    });
+    let (token, profile) = (scratch.path("token"), scratch.path("credentials"));
+    fs::write(&token, "projected").unwrap();
+    fs::write(&profile, format!("[default]\naws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = {SECRET_KEY}\n"))
+        .unwrap();
+
+    let keyless = Tiptoe::on_s3(&minio.endpoint, "backups").without(&["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]);
+    let irsa =
+        keyless.env("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/backup").env("AWS_ENDPOINT_URL_STS", &service);
+    let pod_identity = keyless.env("AWS_CONTAINER_CREDENTIALS_FULL_URI", format!("{service}/v1/credentials"));
+    let source = scratch.dir_with_noise("source", 10);
+    for (tiptoe, variable) in
+        [(irsa, "AWS_WEB_IDENTITY_TOKEN_FILE"), (pod_identity, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE")]
+    {
+        tiptoe.env(variable, &token).backup(&source).text();
+        tiptoe.env(variable, "/dev/null").backup(&source).arg("--s3-attempts=1").outcome().fails(1, &["credentials"]);
+    }
+    assert_eq!(keyless.env("AWS_SHARED_CREDENTIALS_FILE", &profile).list().len(), 2);
+}

@@ -1,0 +1,15 @@
+apiVersion: tiptoe.dev/v1alpha1
+kind: BackupPolicy
+metadata: {name: orders, namespace: db}
+spec:
+  schedule: "0 3 * * *"
+  source:
+    podSelector: {matchLabels: {app: orders-db}}
+  postgres:
+    secretRef: {name: orders-login}        # keys: username, password
+  storage:
+    s3:
+      bucket: backups
+      prefix: orders
+      endpoint: https://s3.example.com     # omit on AWS
+      secretRef: {name: s3-keys}           # AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY; omit with IRSA or Pod Identity
