@@ -14,4 +14,5 @@ declare -rA PINS=(
   [kubernetes]="kubernetes-server==1.34.3 kubernetes-node==1.34.3 kubernetes-client==1.34.3"
   [etcd]="etcd==3.4.16"
   [runc]="runc==1.4.1"
+  [fio]="fio==3.41"
 )

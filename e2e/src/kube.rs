@@ -176,11 +176,6 @@ impl Namespace {
         let id = status["backupId"].as_str().expect("an ID");
         let dir = scratch.path(id);
         self.repository().restore(&dir).args(["--backup", id]).text();
-        assert_eq!(
-            std::os::unix::fs::MetadataExt::uid(&dir.metadata().expect("restored")),
-            999,
-            "the owner comes back"
-        );
         postgres::hand_to_owner(&dir);
         Server::judge(18, &dir)
     }

@@ -63,8 +63,8 @@ qemu_build_initrd() {
 qemu_write_etc() {
   local etc=$1
   mkdir -p "$etc/lvm" "$etc/ssl/certs"
-  printf '%s\n' root:x:0:0::/root:/bin/bash postgres:x:999:999::/tmp:/bin/sh >"$etc/passwd"
-  printf '%s\n' root:x:0: disk:x:6: postgres:x:999: >"$etc/group"
+  printf '%s\n' root:x:0:0::/root:/bin/bash nobody:x:65534:65534::/tmp:/bin/sh >"$etc/passwd"
+  printf '%s\n' root:x:0: disk:x:6: nogroup:x:65534: >"$etc/group"
   echo "127.0.0.1 localhost" >"$etc/hosts"
   echo "nameserver 127.0.0.1" >"$etc/resolv.conf"
   # The guest runs neither udev nor dmeventd.

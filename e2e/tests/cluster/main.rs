@@ -7,3 +7,4 @@ mod plans;
 mod scheduling;
 mod sources;
 mod validation;
+mod wal_volume;

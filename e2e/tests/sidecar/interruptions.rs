@@ -123,3 +123,21 @@ fn every_file_is_synced_before_pg_control_appears() {
     tiptoe.restore(&scratch.path("again")).text();
     assert_same_tree(&target.join("base"), &scratch.path("again/base"));
 }
+
+#[test]
+fn damaged_wal_fails_the_backup_and_not_the_restore() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    let tiptoe = Tiptoe::new(scratch.path("repo")).login(&server);
+    let backup = tiptoe.backup(&server.dir).arg("--max-read-rate=6MiB").start();
+    server.wait_for(COPYING);
+    let position = server.sql(
+        "SELECT file_name || ' ' || file_offset FROM pg_walfile_name_offset(pg_current_wal_insert_lsn());
+         CREATE TABLE t AS SELECT generate_series(1, 10000);",
+    );
+    let (segment, offset) = position.split_once(' ').unwrap();
+    let segment = fs::File::options().write(true).open(server.dir.join("pg_wal").join(segment)).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&segment, b"rot", offset.parse::<u64>().unwrap() + 100).unwrap();
+    backup.finish().fails(75, &["cannot store the backup's WAL", "record at"]);
+    assert_eq!(tiptoe.list().len(), 0);
+}

@@ -18,8 +18,8 @@ use crate::store::Class;
 /// What writers put in a frame. Small frames keep partial restores cheap, and stay in the CPU's cache
 /// from checksum to compression.
 pub const FRAME_BYTES: usize = 128 * 1024;
-pub(super) const FOOTER_BYTES: usize = 25;
-pub(super) const MAGIC: &[u8; 8] = b"TIPTOEP1";
+const FOOTER_BYTES: usize = 25;
+const MAGIC: &[u8; 8] = b"TIPTOEP1";
 
 pub struct PackWriter<'a> {
     uploads: &'a Uploads<'a>,
@@ -98,5 +98,50 @@ impl<'a> PackWriter<'a> {
     /// Queues the last pack, and returns the bytes of all that this writer made.
     pub fn finish(mut self) -> Result<u64> {
         self.seal().map(|()| self.stored_bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Buf;
+
+    use super::*;
+    use crate::repository::Repository;
+    use crate::repository::names::ClusterId;
+    use crate::repository::path::RelPath;
+    use crate::repository::record::{Attributes, Kind, Record};
+    use crate::repository::run::Run;
+    use crate::store::{self, Location};
+
+    #[test]
+    fn packs_alone_give_back_a_file_through_their_trailers() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = store::open(&Location::Directory(dir.path().into()), &Default::default()).unwrap();
+        let content: Vec<u8> = (0..5_000_001u32).map(|n| (n / 7) as u8).collect();
+        let kind = Kind::File { bytes: content.len() as u64 };
+        let entry = Entry { path: RelPath::known("base/1"), kind, attributes: Attributes::default() };
+        let (run, pool) = (Run::new(ClusterId::of(None), Codec::None), Pool::new(2, 2 << 20));
+        let write = |uploads: &Uploads| {
+            let mut pack = PackWriter::new(uploads, &pool);
+            pack.append(&entry, 0, &content, &mut Vec::new()).and_then(|()| pack.finish())
+        };
+        run.upload(&Repository::open(store.clone()).unwrap(), 1, write).unwrap();
+
+        let (objects, mut recovered) = (store.list("data/").unwrap(), Vec::new());
+        assert_eq!(objects.len(), 3);
+        for object in objects {
+            let pack = store.get(&object.key, 2 << 20).unwrap().unwrap();
+            let (body, mut footer) = pack.split_at(pack.len() - FOOTER_BYTES);
+            let (stored, mut trailer) = (footer.get_u32_le() as usize, vec![0; footer.get_u32_le() as usize]);
+            assert!(Codec::from_byte(footer.get_u8()).unwrap().decode(&body[body.len() - stored..], &mut trailer));
+            assert_eq!((footer.get_u64_le(), footer), (run.fingerprinter.of(&trailer), &MAGIC[..]));
+            let mut records = trailer.as_slice();
+            assert_eq!(Record::decode(&mut records), Some(Record::Entry(entry.clone())));
+            while let Some(Record::Frame(frame)) = Record::decode(&mut records) {
+                assert_eq!(frame.file_offset(), recovered.len() as u64);
+                recovered.extend_from_slice(&body[frame.pack_offset as usize..][..frame.stored_bytes as usize]);
+            }
+        }
+        assert!(recovered == content);
     }
 }

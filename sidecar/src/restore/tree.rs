@@ -88,3 +88,21 @@ fn make_link(target: &OsStr, path: &Path, entry: &Entry) -> io::Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crafted_index_cannot_write_through_its_own_link() {
+        let (target, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let entry = |path, kind| Entry { path: RelPath::known(path), kind, attributes: Attributes::default() };
+        let mut tree = Tree::new(target.path(), &[]);
+        tree.add(&entry("way", Kind::Symlink { target: outside.path().as_os_str().as_bytes().into() })).unwrap();
+
+        assert!(tree.add(&entry("way", Kind::Directory)).unwrap_err().message.contains("exists"));
+        assert!(tree.add(&entry("way/out", Kind::Directory)).unwrap_err().message.contains("lies in no directory"));
+        assert!(tree.add(&entry("space", Kind::Tablespace)).unwrap_err().message.contains("not in the manifest"));
+        assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 0);
+    }
+}
