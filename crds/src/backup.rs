@@ -141,10 +141,13 @@ pub struct Warning {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Member {
     pub target: String,
     pub backup: String,
     pub phase: Phase,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system_id: Option<String>,
 }
 
 impl Backup {

@@ -86,6 +86,10 @@ pub struct PolicyStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub targets: Vec<TargetStatus>,
 
+    /// The clusters that were last backed up. Another in the place of one stalls the policy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<KnownCluster>,
+
     /// When the policy last started a backup.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_schedule_time: Option<Time>,
@@ -118,4 +122,13 @@ pub struct TargetStatus {
     /// Why it cannot be backed up now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KnownCluster {
+    /// The pod or node, where the policy backs up several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    pub system_id: String,
 }

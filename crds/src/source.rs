@@ -50,6 +50,12 @@ pub struct Source {
     /// Default: every match is backed up.
     #[serde(default)]
     pub one_cluster: bool,
+
+    /// System identifiers, in quotes, that may take the place of the one backed up before. Any other new
+    /// one stalls the policy, since it is most often an empty database on a replaced disk.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(pattern("^[0-9]{1,20}$")))]
+    pub accept_system_ids: Vec<String>,
 }
 
 /// The login that starts and stops the backup.

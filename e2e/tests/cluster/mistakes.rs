@@ -76,3 +76,20 @@ fn a_namespace_whose_pod_security_refuses_the_pod() {
     let words = ["PodSecurityRefused", "level baseline", "pod-security.kubernetes.io/enforce=privileged"];
     assert_fails_with(&namespace, "orders", json!({}), &words);
 }
+
+#[test]
+fn an_empty_database_in_the_place_of_a_lost_one_stalls_the_policy_until_accepted() {
+    let namespace = Namespace::new("replaced");
+    namespace.database("old", |_| {});
+    namespace.policy("orders", json!({})).ok();
+    namespace.wait_for("backuppolicy/orders", |policy| policy["status"]["clusters"][0].is_object());
+    namespace.kubectl(&["delete", "pod", "old"]).text();
+    namespace.database("new", |_| {});
+
+    namespace.ended(&namespace.back_up_now("next", "orders"), "Failed");
+    let new_id = namespace.sql("new", "SELECT system_identifier FROM pg_control_system()");
+    namespace.describes("backuppolicy/orders", &["SystemIdChanged", &new_id, "acceptSystemIds"]);
+    assert_eq!(namespace.repository().list().len(), 1);
+    namespace.policy("orders", json!({"source": {"acceptSystemIds": [new_id]}})).ok();
+    namespace.wait_for("backuppolicy/orders", |policy| policy["status"]["clusters"][0]["systemId"] == new_id);
+}

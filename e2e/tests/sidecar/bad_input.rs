@@ -17,6 +17,7 @@ fn a_backup_that_cannot_work_says_why() {
     let tiptoe = Tiptoe::on_s3(&minio.endpoint, "backups").login(&server);
     let no_login = tiptoe.without(&["PGUSER", "PGPASSWORD"]);
     fs::create_dir(scratch.path("empty")).unwrap();
+    scratch.dir_with_noise("plain", 10);
 
     for (tiptoe, dir, code, words) in [
         (tiptoe.env("PGPASSWORD", "hunter2"), "parent/data", 1, ["password authentication failed", "PGPASSWORD"]),
@@ -33,6 +34,7 @@ fn a_backup_that_cannot_work_says_why() {
         ),
         (tiptoe.clone(), "other", 1, ["its system identifier is", "SHOW data_directory"]),
         (tiptoe.clone(), "parent", 1, ["not a PostgreSQL data directory", "parent/data"]),
+        (tiptoe.env("PGPASSWORD", "hunter2"), "plain", 1, ["password authentication failed", "--mode offline"]),
         (tiptoe.clone(), "absent", 1, ["No such file", "SHOW data_directory"]),
         (tiptoe.clone(), "empty", 1, ["it is empty", "SHOW data_directory"]),
     ] {
@@ -44,6 +46,9 @@ fn a_backup_that_cannot_work_says_why() {
     let offline = |dir| tiptoe.backup(&scratch.path(dir)).arg("--mode=offline").outcome();
     offline("parent/data").fails(1, &["the cluster is running", "stop it cleanly"]);
     offline("parent").fails(1, &["PostgreSQL is running on it", "with a login"]);
+
+    let unmounted = format!("--unmounted={}/base", server.dir.display());
+    tiptoe.backup(&server.dir).arg(unmounted).outcome().fails(1, &["base lies on a volume that cannot be shared"]);
 
     fs::rename(other.dir.join("pg_xact"), scratch.path("xact")).unwrap();
     symlink(scratch.path("xact"), other.dir.join("pg_xact")).unwrap();
@@ -72,6 +77,11 @@ fn a_restore_that_cannot_work_touches_nothing() {
     let plain = scratch.dir_with_noise("plain", 10);
     tiptoe.backup(&plain).text();
     tiptoe.restore(&plain).args(["--cluster", "files"]).outcome().fails(1, &["it is not empty"]);
+    tiptoe
+        .restore(&scratch.path("absent/../plain"))
+        .args(["--cluster", "files"])
+        .outcome()
+        .fails(1, &["it is not empty"]);
     tiptoe.restore(&target).outcome().fails(1, &["holds several clusters", "--cluster"]);
     assert!(!target.exists());
     tiptoe.restore(&target).args(["--backup", id.as_str().unwrap()]).text();

@@ -39,7 +39,7 @@ fn an_interrupted_backup_is_not_listed_and_holds_no_wal() {
     let backup = slow_backup("6MiB");
     tiptoe_e2e::postgres::as_owner("mkdir").arg(scratch.path("late")).text();
     server.sql(&format!("CREATE TABLESPACE late LOCATION '{}'", scratch.path("late").display()));
-    backup.finish().fails(75, &["a tablespace was created or dropped"]);
+    backup.finish().fails(75, &["a tablespace was created"]);
 
     server.wait_for("count(*) = 0 FROM pg_replication_slots");
     assert_eq!(tiptoe.list().len(), 0);
@@ -66,6 +66,7 @@ fn a_retry_under_the_same_id_reports_the_stored_backup() {
     let scratch = Scratch::default();
     let (source, tiptoe) = (scratch.dir_with_noise("source", 1000), Tiptoe::new(scratch.path("repo")));
     let first = tiptoe.backup(&source).arg("--id=nightly").outcome().ok().last_json();
+    tiptoe.backup(&scratch.dir_with_noise("other", 1)).arg("--id=nightly").outcome().fails(1, &["choose another ID"]);
     fs::remove_dir_all(&source).unwrap();
     assert_eq!(tiptoe.backup(&source).arg("--id=nightly").outcome().ok().last_json(), first);
 }

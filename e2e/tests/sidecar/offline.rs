@@ -29,6 +29,21 @@ fn a_stopped_cluster_keeps_even_its_unlogged_tables() {
 }
 
 #[test]
+fn a_copy_is_cut_loose_from_its_sources_directory_and_archive() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    server.stop();
+    server.configure(&format!(
+        "data_directory = '{}'\narchive_mode = on\narchive_command = 'true'",
+        server.dir.display()
+    ));
+    let (tiptoe, target) = (Tiptoe::new(scratch.path("repo")), scratch.path("restored"));
+    tiptoe.backup(&server.dir).text();
+    let copy = tiptoe.restore_and_judge(18, &target);
+    assert_eq!(copy.sql("SHOW data_directory; SHOW archive_mode"), format!("{}\noff", target.display()));
+}
+
+#[test]
 fn odd_names_links_modes_and_many_files() {
     let scratch = Scratch::default();
     let source = scratch.dir_with_noise("my data", (70 << 20) + 123);

@@ -37,6 +37,7 @@ fn a_standby_whose_primary_has_shut_down() {
     standby.wait_for("pg_last_wal_replay_lsn() = pg_last_wal_receive_lsn() AND to_regclass('t') IS NOT NULL");
 
     let tiptoe = Tiptoe::new(scratch.path("repo"));
+    standby.wait_for("count(*) = 0 FROM pg_stat_wal_receiver");
     tiptoe.login(&standby).backup(&standby.dir).text();
     assert_eq!(tiptoe.restore_and_judge(18, &scratch.path("restored")).sql("TABLE t"), "42");
 }
@@ -58,4 +59,21 @@ fn a_standby_that_follows_a_failover_during_the_backup() {
 
     assert_eq!(tiptoe.show()["wal"][1]["timeline"], 2);
     assert_eq!(tiptoe.restore_and_judge(18, &scratch.path("restored")).sql("TABLE after_failover"), "42");
+}
+
+#[test]
+fn a_standby_whose_wal_creates_a_tablespace_or_that_has_stopped_streaming() {
+    let scratch = Scratch::default();
+    let primary = Server::create(18, &scratch.path("primary"), &[]);
+    let standby = primary.standby(&scratch.path("standby"));
+    primary.sql("SET allow_in_place_tablespaces = on; CREATE TABLESPACE fresh LOCATION ''; CREATE TABLE t ()");
+    standby.wait_for("to_regclass('t') IS NOT NULL");
+    let tiptoe = Tiptoe::new(scratch.path("repo")).login(&standby);
+    tiptoe.backup(&standby.dir).outcome().fails(75, &["a tablespace was created", "CHECKPOINT on the primary"]);
+
+    primary.sql("CHECKPOINT; DROP TABLE t");
+    standby.wait_for("to_regclass('t') IS NULL");
+    standby.sql("ALTER SYSTEM RESET primary_conninfo; SELECT pg_reload_conf()");
+    standby.wait_for("count(*) = 0 FROM pg_stat_wal_receiver");
+    assert!(tiptoe.backup(&standby.dir).outcome().ok().stderr.contains("this standby is not streaming"));
 }

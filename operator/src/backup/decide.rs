@@ -104,9 +104,11 @@ impl Case<'_> {
         status.attempts += 1;
         let (name, backup_id) = (job_name(self.backup, status.attempts), backup_id(self.backup));
         let (backup, spec, settings) = (self.backup, &policy.spec, &targets.settings);
+        let mut known = policy.status.iter().flat_map(|status| &status.clusters);
+        let known_system_id = known.find(|known| known.target == backup.spec.target).map(|known| &known.system_id);
         let job = job::build(
             name.clone(),
-            &Recipe { backup, backup_id: &backup_id, spec, settings, placement, layout, config },
+            &Recipe { backup, backup_id: &backup_id, known_system_id, spec, settings, placement, layout, config },
         );
         status.start_time.get_or_insert(clock::to_api(self.now));
         (status.job_name, status.backup_id, status.node) = (Some(name), Some(backup_id), Some(placement.node.clone()));
@@ -120,6 +122,7 @@ impl Case<'_> {
             target: target.name.clone(),
             backup: names::child(self.backup, &names::short_hash(&target.name)),
             phase: Phase::Pending,
+            system_id: None,
         };
         let object = |member: &Member| Backup {
             metadata: names::child_meta(self.backup, member.backup.clone()),
@@ -139,6 +142,7 @@ impl Case<'_> {
             let backup = found.iter().find(|backup| backup.name_any() == member.backup);
             let unless_done = if member.phase.is_final() { member.phase } else { Phase::Failed };
             member.phase = backup.map_or(unless_done, Backup::phase);
+            member.system_id = backup.and_then(|backup| backup.status.clone()?.system_id).or(member.system_id.take());
             if member.phase == Phase::Failed && first_failure.is_none() {
                 let ready = backup.and_then(|backup| status::ready(&backup.status.as_ref()?.conditions));
                 let (reason, why) =

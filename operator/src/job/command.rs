@@ -47,8 +47,13 @@ pub fn arguments(recipe: &Recipe) -> Vec<String> {
         flag("part-size", plan.part_size_bytes),
         flag("max-read-rate", settings.max_read_bytes_per_second),
     ];
+    let accepted =
+        recipe.known_system_id.into_iter().flat_map(|known| [known].into_iter().chain(&spec.source.accept_system_ids));
+    let lists = accepted
+        .map(|id| flag("expect-cluster", Some(id)))
+        .chain(layout.unmounted.iter().map(|path| flag("unmounted", Some(path))));
     let directory = layout.data_directory.iter().flat_map(|path| ["--".to_owned(), literal(path)]);
-    fixed.into_iter().map(str::to_owned).chain(flags.into_iter().flatten()).chain(directory).collect()
+    fixed.into_iter().map(str::to_owned).chain(flags.into_iter().chain(lists).flatten()).chain(directory).collect()
 }
 
 fn plain(name: &str, value: Option<impl ToString>) -> Option<EnvVar> {

@@ -34,6 +34,8 @@ const MEMORY_REQUEST_MIB: u64 = 64;
 pub struct Recipe<'a> {
     pub backup: &'a Backup,
     pub backup_id: &'a str,
+    /// The cluster that the policy last found here.
+    pub known_system_id: Option<&'a String>,
     pub spec: &'a PolicySpec,
     pub settings: &'a Settings,
     pub placement: &'a Placement,

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use tiptoe_crds::NameRef;
 use tiptoe_crds::backup::{Backup, BackupSpec, BackupStatus, Phase};
-use tiptoe_crds::policy::{BackupPolicy, PolicyStatus, TargetStatus};
+use tiptoe_crds::policy::{BackupPolicy, KnownCluster, PolicyStatus, TargetStatus};
 
 use super::schedule::Schedule;
 use crate::problem::Problem;
@@ -44,6 +44,8 @@ pub fn decide(
         (status.last_success_time, status.last_backup_id) =
             (success.completion_time.clone(), success.backup_id.clone());
     }
+
+    finished.iter().for_each(|(backup, outcome)| remember_clusters(&mut status, backup, outcome));
 
     let schedule = Schedule::parse(&policy.spec);
     let next = schedule.as_ref().map_err(Clone::clone).and_then(|schedule| schedule.next_after(now));
@@ -97,6 +99,17 @@ fn due(policy: &BackupPolicy, schedule: &Schedule, last: Option<&BackupStatus>, 
         last.is_some_and(|last| last.phase == Phase::Failed && last.policy_generation < policy.metadata.generation);
     let generation = policy.metadata.generation.unwrap_or_default();
     scheduled.map(|time| time.strftime("%Y%m%d-%H%M").to_string()).or(mended.then(|| format!("edit{generation}")))
+}
+
+fn remember_clusters(status: &mut PolicyStatus, backup: &Backup, outcome: &BackupStatus) {
+    let members = outcome.members.iter().map(|member| (Some(member.target.clone()), &member.system_id));
+    for (target, system_id) in members.chain([(backup.spec.target.clone(), &outcome.system_id)]) {
+        if let Some(system_id) = system_id.clone() {
+            status.clusters.retain(|known| known.target != target);
+            status.clusters.push(KnownCluster { target, system_id });
+        }
+    }
+    status.clusters.sort_by(|a, b| a.target.cmp(&b.target));
 }
 
 fn trouble_with(backup: &Backup, status: &BackupStatus) -> Option<Problem> {

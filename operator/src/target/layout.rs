@@ -14,6 +14,8 @@ pub const DEFAULT_PORT: i32 = 5432;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
     pub mounts: Vec<Mount>,
+    /// Where the database has volumes that cannot be shared.
+    pub unmounted: Vec<String>,
     /// `None` leaves it to the server to say.
     pub data_directory: Option<String>,
     pub host: String,

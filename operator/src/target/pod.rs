@@ -20,8 +20,11 @@ pub fn layout(pod: &Pod, source: &Source, config: &Config) -> Result<Layout, Pro
     let mounts = database.mounts(source, config)?;
     let (outer, inner) =
         (spec.security_context.clone().unwrap_or_default(), container.security_context.clone().unwrap_or_default());
+    let paths = container.volume_mounts.iter().flatten().map(|mount| mount.mount_path.clone());
+    let unmounted = paths.filter(|path| mounts.iter().all(|mount| mount.path != Path::new(path))).collect();
     Ok(Layout {
         mounts,
+        unmounted,
         data_directory: source.data_directory.clone(),
         host: database.address()?,
         port: database.port(),

@@ -47,6 +47,7 @@ fn a_pod_gives_its_port_sub_path_and_shareable_volumes() {
     let database = pod("db", json!({"spec": {"containers": [{"name": "exporter"}, container], "volumes": volumes}}));
     let layout = only(json!({}), &observed(vec![database])).unwrap().layout.unwrap();
     assert_eq!((layout.host.as_str(), layout.port), ("10.0.0.5", 6000));
+    assert_eq!(layout.unmounted, ["/etc/localtime"]);
     let mounts: Vec<_> = layout.mounts.iter().map(|m| (json!(m.volume), m.sub_path.as_deref())).collect();
     assert_eq!(
         mounts,

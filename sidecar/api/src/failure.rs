@@ -26,6 +26,7 @@ pub enum Reason {
     DatabaseUnsupported,
     BackupInterrupted,
     WrongDataDirectory,
+    SystemIdChanged,
     SourceUnreadable,
     WalUnavailable,
     BucketNotFound,

@@ -24,7 +24,7 @@ use crate::postgres::control::Control;
 use crate::postgres::session::{Checkpoint, Session};
 use crate::repository::codec::Codec;
 use crate::repository::manifest::{Corruption, Manifest, Postgres};
-use crate::repository::names::{BackupId, ClusterId};
+use crate::repository::names::BackupId;
 use crate::repository::record::Attributes;
 use crate::repository::run::{Run, Uploads};
 use crate::repository::{FORMAT, Repository};
@@ -71,7 +71,7 @@ pub fn take(
     let (started_at, observer) = (Timestamp::now(), Recorder::new(observer));
     refuse_repository_inside(source, repository.location())?;
     observer.plan(&plan);
-    let about_server = session.as_ref().and_then(outside_configuration);
+    let about_server = session.iter().flat_map(|session| session.server.warnings.clone());
     warnings.into_iter().chain(about_server).for_each(|warning| observer.warn(warning));
     observer.total(walk::measure(source)?);
     repository.create_if_absent()?;
@@ -83,7 +83,7 @@ pub fn take(
         IoMode::Buffered => ReadMethod::Buffered,
         IoMode::Auto | IoMode::Direct => ReadMethod::Direct,
     };
-    let run = Run::new(ClusterId::of(source.cluster.as_ref().map(|cluster| cluster.control.system_id)), codec);
+    let run = Run::new(source.cluster_id(), codec);
     let (data, corruption, online) =
         run.upload(repository, plan.pack_buffers() + plan.wal_pack_buffers(), |uploads| {
             let new_file_attributes = Attributes::from(&top).for_file_inside();
@@ -99,7 +99,7 @@ pub fn take(
             }
         })?;
 
-    // Replay would create a new tablespace at its original path, which on this machine is the live one.
+    // The manifest must list exactly the tablespaces that the walk saw.
     if source.tablespaces()? != tablespaces {
         return Err(online::changed_meanwhile("a tablespace was created or dropped while it ran"));
     }
@@ -147,12 +147,6 @@ pub fn refuse_repository_inside(source: &Source, location: &Location) -> Result<
         return Err(invalid_settings(message, "keep the repository outside the directory that is backed up"));
     }
     Ok(())
-}
-
-pub fn outside_configuration(session: &Session) -> Option<Warning> {
-    let files: Vec<_> = session.server.outside_configuration.iter().map(|file| file.to_string_lossy()).collect();
-    let message = format!("the backup does not hold {}, outside the data directory; keep a copy", files.join(" or "));
-    (!files.is_empty()).then(|| Warning::new("ConfigurationOutside", message))
 }
 
 pub fn corruption_warning(corruption: &Corruption) -> Option<Warning> {

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use tiptoe_api::event::Warning;
+
 use crate::disk::dir::{Dir, Root};
 use crate::error::{Failure, Reason, Result, unreadable};
 use crate::postgres::control::Control;
@@ -9,6 +11,7 @@ use crate::postgres::login::{self, Login};
 use crate::postgres::session::Session;
 use crate::postgres::{self, files};
 use crate::repository::manifest::Tablespace;
+use crate::repository::names::ClusterId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mode {
@@ -71,11 +74,11 @@ impl Source {
             Mode::Offline => Ok((source, None)),
             // With a live server at hand, copying some other directory is a mistake that looks like a backup.
             Mode::Auto if !running => match login::is_configured().then(log_in) {
-                Some(Ok(session)) => source.attach(session).map_err(|failure| Failure {
+                None | Some(Err(Failure { reason: Reason::DatabaseUnreachable, .. })) => Ok((source, None)),
+                Some(session) => session.and_then(|session| source.attach(session)).map_err(|failure| Failure {
                     hint: format!("{}; to copy this directory as it is, pass --mode offline", failure.hint),
                     ..failure
                 }),
-                _ => Ok((source, None)),
             },
             Mode::Auto | Mode::Online => source.attach(log_in()?),
         }
@@ -122,6 +125,40 @@ impl Source {
         Ok((self, Some(session)))
     }
 
+    pub fn cluster_id(&self) -> ClusterId {
+        ClusterId::of(self.cluster.as_ref().map(|cluster| cluster.control.system_id))
+    }
+
+    /// A new identifier where another used to be is most often an empty database on a replaced disk.
+    pub fn expect_cluster(&self, expected: &[ClusterId]) -> Result<()> {
+        let found = self.cluster_id();
+        let Some(first) = expected.first().filter(|_| !expected.contains(&found)) else { return Ok(()) };
+        Err(Failure::new(
+            Reason::SystemIdChanged,
+            format!("{} holds a new cluster, {found}, where {first} used to be", self.dir.path().display()),
+            format!(
+                "if its data was lost, restore it; if this is intended, add \"{found}\" to the policy's source.acceptSystemIds"
+            ),
+        ))
+    }
+
+    /// `paths` are where the server sees volumes that are not mounted here.
+    pub fn account_for_unmounted(&self, paths: &[PathBuf]) -> Result<Vec<Warning>> {
+        let inside = paths.iter().filter_map(|path| Some((path, path.strip_prefix(self.dir.path()).ok()?)));
+        let judge = |(path, relative): (&PathBuf, &Path)| {
+            let cause = format!("{} lies on a volume that cannot be shared with the backup", path.display());
+            if relative.starts_with("pg_wal") || files::is_essential(relative.as_os_str().as_encoded_bytes()) {
+                return Err(Failure::new(
+                    Reason::SourceUnreadable,
+                    cause,
+                    "use a PVC, or a host path under allowedHostPaths",
+                ));
+            }
+            Ok(Warning::new("FileSkipped", format!("{cause}, and is left out")))
+        };
+        inside.map(judge).collect()
+    }
+
     pub fn wal_dir(&self) -> Result<Dir> {
         follow(&self.dir, "pg_wal")
     }
@@ -134,7 +171,9 @@ impl Source {
         let links = follow(&self.dir, "pg_tblspc")?;
         let names = links.list().map_err(|error| unreadable(links.path(), error))?;
         let tablespace = |name| {
-            let location = links.path().join(links.read_link(name).ok()?).to_string_lossy().into_owned();
+            let target = links.read_link(name).ok()?;
+            let location = if target.is_absolute() { target } else { links.follow(name).ok()?.path().to_owned() };
+            let location = location.to_string_lossy().into_owned();
             Some(Tablespace { oid: name.to_str()?.parse().ok()?, location })
         };
         Ok(names.iter().filter_map(tablespace).collect())

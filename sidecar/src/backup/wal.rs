@@ -115,6 +115,12 @@ impl<'a> WalCopier<'a> {
         let timeline = self.open_range().timeline;
         self.store_file(timeline, end, true)?;
         self.next.0 += self.segment_bytes;
+        // Replay would link the tablespace to its original path, which on this machine is the live one.
+        if self.scanner.creates_tablespace() {
+            let message = "cannot finish the backup: a tablespace was created since its checkpoint";
+            let hint = "back up again; for a standby, first run CHECKPOINT on the primary";
+            return Err(Failure::new(Reason::BackupInterrupted, message, hint));
+        }
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! `tiptoe backup`
 
+use std::path::PathBuf;
+
 use jiff::Timestamp;
 use tiptoe_api::event::{Event, Warning};
 use tiptoe_api::failure::exit_code;
@@ -15,12 +17,12 @@ use crate::backup::source::Source;
 use crate::backup::{self, Request};
 use crate::disk::cpu_hold::CpuHold;
 use crate::disk::cpu_share::{self, CgroupNames, CpuShare};
-use crate::error::Result;
+use crate::error::{Result, invalid_settings};
 use crate::observer::Observer;
 use crate::postgres::session::Checkpoint;
 use crate::repository::codec::Codec;
 use crate::repository::manifest::Manifest;
-use crate::repository::names::BackupId;
+use crate::repository::names::{BackupId, ClusterId};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,6 +47,14 @@ pub struct Args {
     /// Choose the ID; if that backup exists already, report it and read nothing
     #[arg(long)]
     id: Option<BackupId>,
+
+    /// Refuse any other system identifier; may be repeated
+    #[arg(long, value_name = "ID")]
+    expect_cluster: Vec<ClusterId>,
+
+    /// A path where the server has a volume that is not mounted here; may be repeated
+    #[arg(long, value_name = "PATH")]
+    unmounted: Vec<PathBuf>,
 
     #[command(flatten)]
     tuning: TuningArgs,
@@ -74,15 +84,27 @@ impl Args {
 
 pub fn run(args: Args, cpu: CpuShare, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
     let repository = repository.open()?;
-    // This is how a retry learns the result of an attempt that finished but could not report it.
+    let opened = Source::open(&args.source.address()?);
+    // This is how a retry learns the result of an attempt that finished but could not report it,
+    // even if the database has gone since. Another source's backup of that name does not count.
+    let cluster = opened.as_ref().ok().map(|(source, _)| source.cluster_id());
     if let Some(id) = &args.id
-        && let Some((cluster, id)) = repository.find(None, Some(id))?.pop()
+        && let Some((cluster, id)) = repository.find(cluster.as_ref(), Some(id))?.pop()
     {
+        let manifest = repository.manifest(&cluster, &id)?;
+        if opened.is_ok_and(|(source, _)| source.dir.path().to_string_lossy() != manifest.source_path) {
+            return Err(invalid_settings(
+                format!("backup {id} exists, and is of {}", manifest.source_path),
+                "choose another ID",
+            ));
+        }
         report.warn(Warning::new("AlreadyStored", format!("backup {id} is already stored, so nothing was read")));
-        return Ok(conclude(&repository.manifest(&cluster, &id)?, report));
+        return Ok(conclude(&manifest, report));
     }
 
-    let (source, session) = Source::open(&args.source.address()?)?;
+    let (source, session) = opened?;
+    source.expect_cluster(&args.expect_cluster)?;
+    let left_out = source.account_for_unmounted(&args.unmounted)?;
     let Tuned { mut plan, warnings, fell_back } = args.tuning.for_this_machine(Some(&source.dir))?;
     plan.reasons.push(cpu.explanation);
     let hold = if cpu.needs_hold { CpuHold::start(plan.cpu_weight) } else { CpuHold::default() };
@@ -93,7 +115,7 @@ pub fn run(args: Args, cpu: CpuShare, repository: &RepositoryArgs, report: &Repo
         plan,
         spare_the_cache: fell_back,
         pace: Pace::new(hold, args.max_read_rate),
-        warnings,
+        warnings: [warnings, left_out].concat(),
     };
     Ok(conclude(&backup::take(&source, session, &repository, request, report)?, report))
 }

@@ -6,6 +6,7 @@
 use super::lsn::{Lsn, WalRange};
 
 pub const SETTINGS_PATH: &str = "pg_wal/tiptoe.conf";
+pub const CONF_PATH: &str = "postgresql.conf";
 pub const AUTO_CONF_PATH: &str = "postgresql.auto.conf";
 pub const SIGNAL_PATH: &str = "recovery.signal";
 
@@ -43,19 +44,38 @@ recovery_end_command = 'rm -f {SETTINGS_PATH}'
     )
 }
 
+fn lines(conf: &[u8]) -> impl Iterator<Item = &[u8]> {
+    conf.split(|byte| *byte == b'\n')
+}
+
+fn setting_name(line: &[u8]) -> String {
+    String::from_utf8_lossy(line).trim().split(['=', ' ', '\t']).next().unwrap_or_default().to_ascii_lowercase()
+}
+
+/// Whether this configuration, or a file that it includes, could name an archive or a primary.
+pub fn may_have_ties(conf: &[u8]) -> bool {
+    lines(conf).map(setting_name).any(|name| INHERITED_SETTINGS.contains(&&*name) || name.starts_with("include"))
+}
+
+/// `None` if it is not set. Unlike other settings, `postgresql.auto.conf` cannot override this one.
+pub fn without_data_directory(conf: &[u8]) -> Option<Vec<u8>> {
+    let comment_out =
+        |line: &[u8]| [if setting_name(line) == "data_directory" { &b"#"[..] } else { b"" }, line].concat();
+    Some(lines(conf).map(comment_out).collect::<Vec<_>>().join(&b'\n')).filter(|changed| changed != conf)
+}
+
 /// The source's `postgresql.auto.conf` without its ties to the source's primary and archive.
 pub fn auto_conf(inherited: &[u8]) -> Vec<u8> {
     let include = format!("include_if_exists = '{SETTINGS_PATH}'");
     let is_kept = |line: &&[u8]| {
-        let line = String::from_utf8_lossy(line).trim().to_ascii_lowercase();
-        let name = line.split(['=', ' ', '\t']).next().unwrap_or_default();
-        !line.is_empty()
-            && line != include
-            && !INHERITED_SETTINGS.contains(&name)
+        let (text, name) = (line.trim_ascii(), setting_name(line));
+        !text.is_empty()
+            && text != include.as_bytes()
+            && !INHERITED_SETTINGS.contains(&&*name)
             && !name.starts_with("recovery_target")
     };
     let ours = format!("archive_mode = 'off'\n{include}\n");
-    let kept: Vec<&[u8]> = inherited.split(|byte| *byte == b'\n').filter(is_kept).chain([ours.as_bytes()]).collect();
+    let kept: Vec<&[u8]> = lines(inherited).filter(is_kept).chain([ours.as_bytes()]).collect();
     kept.join(&b'\n')
 }
 

@@ -3,10 +3,11 @@
 //! Any SQL error drops a temporary slot, while stopping the backup would still succeed. So every
 //! error here is final, and nothing optional runs on this connection. Closing it releases everything.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tiptoe_api::event::Warning;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Row};
@@ -44,8 +45,8 @@ pub struct Server {
     pub standby: bool,
     pub started_at: Timestamp,
     pub data_directory: PathBuf,
-    /// The configuration files that lie outside the data directory.
-    pub outside_configuration: Vec<PathBuf>,
+    /// What a backup of this server will lack.
+    pub warnings: Vec<Warning>,
 }
 
 pub struct Stopped {
@@ -71,17 +72,33 @@ impl Session {
         check_grants(&client, major_version)?;
         let row = one("SELECT system_identifier, pg_is_in_recovery(), pg_postmaster_start_time(),
                               current_setting('data_directory'),
-                              ARRAY[current_setting('config_file'), current_setting('hba_file')]
+                              ARRAY[current_setting('config_file'), current_setting('hba_file')],
+                              NOT EXISTS (SELECT FROM pg_stat_wal_receiver) OR
+                                  pg_last_wal_receive_lsn() > pg_last_wal_replay_lsn() AND
+                                  pg_last_xact_replay_timestamp() < now() - interval '10 min',
+                              coalesce(pg_last_xact_replay_timestamp()::text, 'before it started')
                        FROM pg_control_system()")?;
         let data_directory = PathBuf::from(row.get::<_, String>(3));
-        let configuration = row.get::<_, Vec<String>>(4).into_iter().map(PathBuf::from);
+        let (standby, mut outside, mut warnings) = (row.get(1), row.get::<_, Vec<String>>(4), Vec::new());
+        outside.retain(|file| !Path::new(file).starts_with(&data_directory));
+        if !outside.is_empty() {
+            let message =
+                format!("the backup does not hold {}, outside the data directory; keep a copy", outside.join(" or "));
+            warnings.push(Warning::new("ConfigurationOutside", message));
+        }
+        if standby && row.get::<_, Option<bool>>(5) == Some(true) {
+            let last: &str = row.get(6);
+            let message =
+                format!("this standby is not streaming or is far behind; its last transaction is from {last}");
+            warnings.push(Warning::new("StandbyBehind", message));
+        }
         let server = Server {
             address: login.address(),
             major_version,
             system_id: row.get::<_, i64>(0) as u64,
-            standby: row.get(1),
+            standby,
             started_at: row.get::<_, std::time::SystemTime>(2).try_into().unwrap_or_default(),
-            outside_configuration: configuration.filter(|file| !file.starts_with(&data_directory)).collect(),
+            warnings,
             data_directory,
         };
         Ok(Self { client, server, slot: format!("tiptoe_{}", random::hex::<8>()) })

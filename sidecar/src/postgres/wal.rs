@@ -18,6 +18,8 @@ const RECORD_HEADER_BYTES: usize = 24;
 const RECORD_CRC_AT: usize = 20;
 const RM_XLOG_ID: u8 = 0;
 const XLOG_SWITCH: u8 = 0x40;
+const RM_TBLSPC_ID: u8 = 5;
+const XLOG_TBLSPC_CREATE: u8 = 0x00;
 
 pub struct Scanner {
     system_id: u64,
@@ -30,6 +32,7 @@ pub struct Scanner {
     last_record: Option<Lsn>,
     open: Option<OpenRecord>,
     crc: Digest,
+    creates_tablespace: bool,
 }
 
 struct OpenRecord {
@@ -50,6 +53,7 @@ impl Scanner {
             whole_up_to: start.0,
             last_record: None,
             open: None,
+            creates_tablespace: false,
             crc: Digest::new(CrcAlgorithm::Crc32Iscsi),
         }
     }
@@ -65,6 +69,10 @@ impl Scanner {
             }
         }
         Ok(())
+    }
+
+    pub fn creates_tablespace(&self) -> bool {
+        self.creates_tablespace
     }
 
     /// Where the last record starts, provided that all that was fed is whole records.
@@ -122,11 +130,12 @@ impl Scanner {
             if self.crc.finalize() as u32 != u32_at(&record.header, RECORD_CRC_AT) {
                 return Err(format!("the record at {} fails its CRC", record.start));
             }
-            let is_switch = record.header[17] == RM_XLOG_ID && record.header[16] & 0xF0 == XLOG_SWITCH;
+            let kind = (record.header[17], record.header[16] & 0xF0);
+            self.creates_tablespace |= kind == (RM_TBLSPC_ID, XLOG_TBLSPC_CREATE);
             self.last_record = Some(record.start);
             self.whole_up_to = address + at as u64;
             self.open = None;
-            if is_switch {
+            if kind == (RM_XLOG_ID, XLOG_SWITCH) {
                 self.whole_up_to = self.whole_up_to.next_multiple_of(self.segment_bytes);
                 break;
             }

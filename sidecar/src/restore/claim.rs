@@ -45,10 +45,11 @@ pub fn check(dir: &Path, hint: &str) -> Result<()> {
 }
 
 impl Claim {
-    /// Call only after [`check`]: this deletes what an unfinished restore left.
+    /// Deletes what an unfinished restore left, and refuses to delete anything else.
     pub fn take(dir: &Path) -> Result<Self> {
         let failed = |error| unwritable(dir, error);
         create_dirs_durably(dir, 0o755).map_err(failed)?;
+        check(dir, "choose an empty directory")?;
         let marker = dir.join(MARKER);
         let mut options = OpenOptions::new();
         options.write(true).create(true).mode(0o600).custom_flags(OFlags::NOFOLLOW.bits() as i32);

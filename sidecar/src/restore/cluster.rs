@@ -6,16 +6,19 @@ use std::path::{Path, PathBuf};
 
 use crc_fast::{CrcAlgorithm, checksum_combine};
 use rustix::fs::{Mode, OFlags};
+use tiptoe_api::event::Warning;
 
 use super::attributes;
 use super::download::WrittenPiece;
 use super::tree::Tree;
 use crate::disk::writer::FileWriter;
 use crate::error::{Result, damaged, unwritable};
+use crate::observer::Observer;
 use crate::postgres::backup_manifest::{self, BackupManifest};
 use crate::postgres::recovery;
 use crate::repository::manifest::{Manifest, Online, Postgres};
 use crate::repository::path::RelPath;
+use crate::repository::record::Attributes;
 
 pub struct ClusterFiles<'a> {
     online: Option<&'a Online>,
@@ -24,6 +27,8 @@ pub struct ClusterFiles<'a> {
     manifest: BackupManifest<BufWriter<File>>,
     /// The length and CRC of the current file so far.
     partial: (u64, u32),
+    /// `postgresql.conf` is listed last, since it may have to be changed.
+    conf_mtime_seconds: Option<i64>,
 }
 
 impl<'a> ClusterFiles<'a> {
@@ -35,7 +40,7 @@ impl<'a> ClusterFiles<'a> {
         let file = FileWriter::create(&path, 0o600).map_err(failed)?;
         let out = BufWriter::new(file.file().try_clone().map_err(failed)?);
         let manifest = BackupManifest::start(out, postgres.major_version, system_id).map_err(failed)?;
-        Ok(Self { online: postgres.online.as_ref(), path, file, manifest, partial: (0, 0) })
+        Ok(Self { online: postgres.online.as_ref(), path, file, manifest, partial: (0, 0), conf_mtime_seconds: None })
     }
 
     /// Pieces come in the index's order.
@@ -50,6 +55,10 @@ impl<'a> ClusterFiles<'a> {
             return Ok(());
         }
         let ((bytes, crc), path) = (std::mem::take(&mut self.partial), entry.path.as_bytes());
+        if path == recovery::CONF_PATH.as_bytes() {
+            self.conf_mtime_seconds = Some(entry.attributes.mtime_seconds);
+            return Ok(());
+        }
         if path.starts_with(b"pg_wal/") {
             return Ok(());
         }
@@ -58,36 +67,56 @@ impl<'a> ClusterFiles<'a> {
             .map_err(|error| unwritable(&self.path, error))
     }
 
-    pub fn finish(self, tree: &Tree) -> Result<()> {
+    pub fn finish(mut self, tree: &Tree, observer: &dyn Observer) -> Result<()> {
+        let failed = |error| unwritable(&self.path, error);
+        let mut conf = Vec::new();
+        if let Some(mtime_seconds) = self.conf_mtime_seconds {
+            conf = read(tree, recovery::CONF_PATH)?;
+            if let Some(changed) = recovery::without_data_directory(&conf) {
+                let message =
+                    "data_directory is commented out in postgresql.conf: it would start the source's directory";
+                observer.warn(Warning::new("SettingRemoved", message));
+                conf = changed;
+                replace(tree, recovery::CONF_PATH, &conf)?;
+            }
+            let (path, crc) = (recovery::CONF_PATH.as_bytes(), crc_fast::crc32_iscsi(&conf));
+            self.manifest.add(path, conf.len() as u64, mtime_seconds, crc).map_err(failed)?;
+        }
         let finished = self.manifest.finish(self.online.map_or(&[], |online| &online.wal_ranges));
-        finished.and_then(|()| hand_over(self.file, tree)).map_err(|error| unwritable(&self.path, error))?;
+        finished.and_then(|()| hand_over(self.file, tree)).map_err(failed)?;
 
+        let auto_conf = read(tree, recovery::AUTO_CONF_PATH)?;
+        // A stopped cluster that neither archives nor follows a primary comes back byte for byte.
+        if self.online.is_some() || recovery::may_have_ties(&conf) || recovery::may_have_ties(&auto_conf) {
+            replace(tree, recovery::AUTO_CONF_PATH, &recovery::auto_conf(&auto_conf))?;
+        }
         let Some(online) = self.online else { return Ok(()) };
-        let settings = recovery::settings(&online.wal_ranges, online.last_record);
-        rewrite(tree, recovery::SETTINGS_PATH, |_| settings.into_bytes())?;
-        rewrite(tree, recovery::AUTO_CONF_PATH, recovery::auto_conf)?;
-        rewrite(tree, recovery::SIGNAL_PATH, |_| Vec::new())
+        replace(tree, recovery::SETTINGS_PATH, recovery::settings(&online.wal_ranges, online.last_record).as_bytes())?;
+        replace(tree, recovery::SIGNAL_PATH, &[])
     }
 }
 
 fn hand_over(file: FileWriter, tree: &Tree) -> io::Result<()> {
     let mtime_seconds = jiff::Timestamp::now().as_second();
-    let wanted = crate::repository::record::Attributes { mtime_seconds, ..tree.new_file_attributes() };
+    let wanted = Attributes { mtime_seconds, ..tree.new_file_attributes() };
     attributes::apply(file.file(), &wanted, false).and_then(|()| file.finish())
 }
 
-/// Replaces a file, or makes it from nothing, without ever following a link of that name.
-fn rewrite(tree: &Tree, path: &str, change: impl FnOnce(&[u8]) -> Vec<u8>) -> Result<()> {
+/// Empty if there is no such file. A link of that name is never followed.
+fn read(tree: &Tree, path: &str) -> Result<Vec<u8>> {
+    let (path, mut contents) = (tree.real_path(&RelPath::known(path))?, Vec::new());
+    let file = rustix::fs::open(&path, OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).map_err(io::Error::from);
+    match file.and_then(|file| File::from(file).read_to_end(&mut contents)) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(unwritable(&path, error)),
+        _ => Ok(contents),
+    }
+}
+
+fn replace(tree: &Tree, path: &str, contents: &[u8]) -> Result<()> {
     let path = tree.real_path(&RelPath::known(path))?;
-    let replace = || {
-        let mut old = Vec::new();
-        match rustix::fs::open(&path, OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).map_err(io::Error::from) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            file => File::from(file?).read_to_end(&mut old).and_then(|_| std::fs::remove_file(&path))?,
-        }
-        let file = FileWriter::create(&path, 0o600)?;
-        file.write_at(&change(&old), 0)?;
-        hand_over(file, tree)
-    };
-    replace().map_err(|error| unwritable(&path, error))
+    // If it could not be removed, creating it says so.
+    std::fs::remove_file(&path).ok();
+    let file = FileWriter::create(&path, 0o600);
+    file.and_then(|file| file.write_at(contents, 0).and_then(|()| hand_over(file, tree)))
+        .map_err(|e| unwritable(&path, e))
 }

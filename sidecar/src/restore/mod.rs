@@ -68,11 +68,12 @@ pub fn restore(backup: &StoredBackup, request: &Request, observer: &dyn Observer
     )?;
 
     observer.stage(Stage::Finishing);
-    tablespace_claims.into_iter().try_for_each(Claim::release)?;
+
     match cluster {
         Some(cluster) => {
-            cluster.finish(&tree)?;
+            cluster.finish(&tree, observer)?;
             tree.finish()?;
+            tablespace_claims.into_iter().try_for_each(Claim::release)?;
             let real = |path| tree.real_path(&RelPath::known(path));
             claim.release_as(&real(STAGED_CONTROL_PATH)?, &real(control::PATH)?)?;
         }
@@ -100,7 +101,7 @@ fn plan_fetches(backup: &StoredBackup, tree: &mut Tree, submit: impl FnMut(Fetch
     let manifest = backup.manifest;
     let is_left_out = |entry: &Entry| {
         let named = |path: &&str| path.as_bytes() == entry.path.as_bytes();
-        named(&claim::MARKER) || (manifest.online().is_some() && recovery::NOT_RESTORED.iter().any(named))
+        named(&claim::MARKER) || (manifest.postgres.is_some() && recovery::NOT_RESTORED.iter().any(named))
     };
     let mut grouper = Grouper::new(submit);
     for index in manifest.indexes() {

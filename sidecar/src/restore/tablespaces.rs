@@ -1,6 +1,6 @@
 //! Deciding where each tablespace goes.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
 use crate::error::{Result, damaged, invalid_settings};
@@ -28,12 +28,19 @@ impl Mapping {
     }
 }
 
-/// Absolute, with links resolved as far as the path exists.
+/// Absolute and free of links and `..`, so that what is checked is what is later written to.
 pub fn real(path: &Path) -> Result<PathBuf> {
     let refuse = |error| invalid_settings(format!("cannot restore into {path:?}: {error}"), "name a directory");
-    let path: PathBuf = std::path::absolute(path).map_err(refuse)?.components().collect();
-    let resolve = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
-    Ok(path.ancestors().find_map(resolve).unwrap_or_else(|| path.clone()).components().collect())
+    let mut real = PathBuf::new();
+    for part in std::path::absolute(path).map_err(refuse)?.components() {
+        if part == Component::ParentDir {
+            real.pop();
+        } else {
+            real.push(part);
+            real = real.canonicalize().unwrap_or(real);
+        }
+    }
+    Ok(real)
 }
 
 /// Each tablespace's OID and directory.
