@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::NameRef;
+use crate::impact::Impact;
 use crate::plan::Plan;
 
 /// What to back up. It cannot be changed.
@@ -101,6 +102,10 @@ pub struct BackupStatus {
     /// The plan in effect, from the device under the data directory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<Plan>,
+
+    /// What the backup cost the database.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub impact: Option<Impact>,
 
     /// Read from the data directory, WAL aside.
     #[serde(skip_serializing_if = "Option::is_none")]

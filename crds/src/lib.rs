@@ -3,6 +3,7 @@
 #![expect(clippy::duplicated_attributes, reason = "printer columns repeat their types")]
 
 pub mod backup;
+pub mod impact;
 pub mod plan;
 pub mod policy;
 pub mod source;

@@ -14,7 +14,8 @@ pub struct Tuning {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub enabled: Option<bool>,
 
-    /// buffered reads through the page cache with half the vCPUs. Default: auto.
+    /// auto uses O_DIRECT but for files being written, and direct for all. buffered reads through the
+    /// page cache with half the vCPUs. Default: auto.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = ["auto", "direct", "buffered"]))]
     pub io_mode: Option<String>,
@@ -39,6 +40,21 @@ pub struct Tuning {
     /// Bytes a second, such as 200Mi. Default: no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_read_rate: Option<Size>,
+
+    /// Bytes a second after compression, such as 50Mi. Default: no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_upload_rate: Option<Size>,
+
+    /// How much slower the database may get, in percent, before readers are shed. Default: 20.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 10000))]
+    pub latency_budget_percent: Option<i32>,
+
+    /// The share of the readers that is never shed, so that a backup always ends. 100 turns the
+    /// governor off. Default: 10.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 100))]
+    pub floor_percent: Option<i32>,
 }
 
 /// `4194304`, `4Mi` or `4MiB`.

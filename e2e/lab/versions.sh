@@ -16,3 +16,6 @@ declare -rA PINS=(
   [runc]="runc==1.4.1"
   [fio]="fio==3.41"
 )
+
+# shellcheck disable=SC2034
+readonly WAL_RUS=wal-rus@0.4.1

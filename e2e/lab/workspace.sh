@@ -34,6 +34,8 @@ remove_workspace() {
       kill -QUIT "$(head -n 1 "$pid_file")" || true
     fi
   done < <(find "$TIPTOE_SCRATCH" -name postmaster.pid -print0)
+  # A backup that was killed leaves its cgroup, empty.
+  rmdir /sys/fs/cgroup/{,cpu/}tiptoe 2>/dev/null || true
   rm -rf --one-file-system "$WORK"
 }
 

@@ -15,7 +15,7 @@ pub struct Minio {
     pub port: u16,
     pub endpoint: String,
     _server: Running,
-    _scratch: Scratch,
+    scratch: Scratch,
 }
 
 impl Minio {
@@ -32,9 +32,13 @@ impl Minio {
         command.envs([("MINIO_ROOT_USER", ACCESS_KEY), ("MINIO_ROOT_PASSWORD", SECRET_KEY)]);
         command.env("MINIO_KMS_SECRET_KEY", format!("{KMS_KEY}:{}=", "A".repeat(43)));
         let endpoint = format!("{}://127.0.0.1:{port}", if authority.is_some() { "https" } else { "http" });
-        let minio = Self { port, endpoint, _server: command.start(), _scratch: scratch };
+        let minio = Self { port, endpoint, _server: command.start(), scratch };
         wait::until("MinIO to start", || minio.curl("backups").args(["-X", "PUT"]).outcome().code == Some(0));
         minio
+    }
+
+    pub fn bucket_dir(&self) -> std::path::PathBuf {
+        self.scratch.path("data/backups")
     }
 
     /// A signed request that does not go through tiptoe.

@@ -34,6 +34,7 @@ impl Settings {
                 readers: tuning.readers.map(i32::unsigned_abs),
                 part_size_bytes: bytes("tuning.partSize", &tuning.part_size)?,
                 downloads: None,
+                max_upload_bytes_per_second: bytes("tuning.maxUploadRate", &tuning.max_upload_rate)?,
             },
             memory_limit_bytes: bytes("tuning.memoryLimit", &tuning.memory_limit)?,
             max_read_bytes_per_second: bytes("tuning.maxReadRate", &tuning.max_read_rate)?,

@@ -11,7 +11,6 @@ use kube::{Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use tiptoe_api::plan::Plan;
 
 use crate::clock;
 use crate::context::{Context, tolerating};
@@ -81,15 +80,7 @@ where
     tolerating(404, api.patch_status(&object.name_any(), &parameters, &Patch::Apply(patch)).await).map(drop)
 }
 
-pub fn plan(plan: &Plan) -> tiptoe_crds::plan::Plan {
-    tiptoe_crds::plan::Plan {
-        io_mode: plan.io_mode.to_string(),
-        read_size_bytes: plan.read_size_bytes as i64,
-        readers: plan.readers.into(),
-        part_size_bytes: plan.part_size_bytes as i64,
-        downloads: plan.downloads.into(),
-        cpu_weight: plan.cpu_weight.into(),
-        memory_bytes: plan.memory_bytes as i64,
-        reasons: plan.reasons.clone(),
-    }
+/// The sidecar's plan or impact report as the API's type, whose fields have the same names.
+pub fn convert<T: DeserializeOwned>(from_sidecar: &impl Serialize) -> Option<T> {
+    serde_json::from_value(serde_json::to_value(from_sidecar).ok()?).ok()
 }

@@ -27,4 +27,5 @@ mod observer;
 mod pem;
 mod pipeline;
 mod random;
+mod rate;
 mod runtime;

@@ -1,10 +1,11 @@
 //! Random names and keys, from the operating system.
 
-use aws_lc_rs::rand::{SecureRandom, SystemRandom};
+use rustix::rand::{GetRandomFlags, getrandom};
 
 pub fn bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    SystemRandom::new().fill(&mut bytes).expect("the kernel provides random bytes");
+    const { assert!(N <= 256, "the kernel never cuts a request this small short") };
+    getrandom(&mut bytes, GetRandomFlags::empty()).expect("the kernel provides random bytes");
     bytes
 }
 

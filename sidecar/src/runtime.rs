@@ -1,4 +1,4 @@
-//! The one async runtime. It drives sockets and signals; all other work is on plain threads.
+//! The shared async runtime. It drives sockets and signals; all other work is on plain threads.
 
 use std::sync::LazyLock;
 
@@ -11,6 +11,10 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let runtime = Builder::new_multi_thread().worker_threads(workers).thread_name("network").enable_all().build();
     runtime.expect("the network threads start")
 });
+
+pub fn shared() -> &'static Runtime {
+    &RUNTIME
+}
 
 pub fn block_on<F: Future>(future: F) -> F::Output {
     RUNTIME.block_on(future)

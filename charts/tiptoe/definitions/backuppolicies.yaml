@@ -134,6 +134,15 @@ spec:
                   Either pods (podSelector), or PostgreSQL on the nodes themselves (nodeSelector
                   and hostPath).
                 properties:
+                  acceptSystemIds:
+                    description: |-
+                      System identifiers, in quotes, that may take the place of the one backed up before. Any other new
+                      one stalls the policy, since it is most often an empty database on a replaced disk.
+                    items:
+                      pattern: ^[0-9]{1,20}$
+                      type: string
+                    maxItems: 64
+                    type: array
                   container:
                     description: "The container that runs PostgreSQL. Default: found by its name, PGDATA or port."
                     nullable: true
@@ -395,16 +404,39 @@ spec:
                     description: "false means buffered reads and one reader, whatever else is set. Default: true."
                     nullable: true
                     type: boolean
+                  floorPercent:
+                    description: |-
+                      The share of the readers that is never shed, so that a backup always ends. 100 turns the
+                      governor off. Default: 10.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   ioMode:
-                    description: "buffered reads through the page cache with half the vCPUs. Default: auto."
+                    description: |-
+                      auto uses O_DIRECT but for files being written, and direct for all. buffered reads through the
+                      page cache with half the vCPUs. Default: auto.
                     enum:
                     - auto
                     - direct
                     - buffered
                     nullable: true
                     type: string
+                  latencyBudgetPercent:
+                    description: "How much slower the database may get, in percent, before readers are shed. Default: 20."
+                    format: int32
+                    maximum: 10000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   maxReadRate:
                     description: "Bytes a second, such as 200Mi. Default: no limit."
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)? ?([KkMmGgTt]i?)?[Bb]?$
+                    x-kubernetes-int-or-string: true
+                  maxUploadRate:
+                    description: "Bytes a second after compression, such as 50Mi. Default: no limit."
                     nullable: true
                     pattern: ^[0-9]+(\.[0-9]+)? ?([KkMmGgTt]i?)?[Bb]?$
                     x-kubernetes-int-or-string: true
@@ -440,6 +472,22 @@ spec:
           status:
             nullable: true
             properties:
+              clusters:
+                description: >-
+                  The clusters that were last backed up. Another in the place of one stalls the
+                  policy.
+                items:
+                  properties:
+                    systemId:
+                      type: string
+                    target:
+                      description: The pod or node, where the policy backs up several.
+                      nullable: true
+                      type: string
+                  required:
+                  - systemId
+                  type: object
+                type: array
               conditions:
                 description: Ready, and while it is false, Reconciling or Stalled.
                 items:

@@ -146,6 +146,75 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              impact:
+                description: What the backup cost the database.
+                nullable: true
+                properties:
+                  bytesPerSecond:
+                    description: While reading files, so without the wait for a checkpoint.
+                    format: int64
+                    type: integer
+                  cachedBytesAfter:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  cachedBytesBefore:
+                    description: How much of the data directory was in the page cache.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  cpuMillis:
+                    format: int64
+                    type: integer
+                  peakMemoryBytes:
+                    format: int64
+                    type: integer
+                  probeBefore:
+                    description: How long a trivial query waited to run, with no reader at work.
+                    nullable: true
+                    properties:
+                      p50Micros:
+                        format: int64
+                        type: integer
+                      p99Micros:
+                        format: int64
+                        type: integer
+                      samples:
+                        format: int64
+                        type: integer
+                    required:
+                    - p50Micros
+                    - p99Micros
+                    - samples
+                    type: object
+                  probeDuring:
+                    description: The same while the backup was reading.
+                    nullable: true
+                    properties:
+                      p50Micros:
+                        format: int64
+                        type: integer
+                      p99Micros:
+                        format: int64
+                        type: integer
+                      samples:
+                        format: int64
+                        type: integer
+                    required:
+                    - p50Micros
+                    - p99Micros
+                    - samples
+                    type: object
+                  yieldedMillis:
+                    description: How long the average reader held back for the database's sake.
+                    format: int64
+                    type: integer
+                required:
+                - bytesPerSecond
+                - cpuMillis
+                - peakMemoryBytes
+                - yieldedMillis
+                type: object
               jobName:
                 description: The Job of the current attempt. It is deleted once its result is recorded here.
                 nullable: true
@@ -162,6 +231,9 @@ spec:
                       - Running
                       - Succeeded
                       - Failed
+                      type: string
+                    systemId:
+                      nullable: true
                       type: string
                     target:
                       type: string

@@ -206,6 +206,7 @@ impl Case<'_> {
             Some(Progress { stage: "Done".into(), percent: 100, done_bytes, total_bytes: done_bytes, ..last });
         (status.read_bytes, status.stored_bytes) = (Some(done_bytes), Some(summary.stored_bytes as i64));
         status.corrupt_pages = Some(summary.corrupt_pages as i64).filter(|pages| *pages > 0);
+        status.impact = status::convert(&summary.impact);
         (status.backup_id, status.system_id) = (Some(summary.id), Some(summary.cluster));
         self.conclude(status, Phase::Succeeded, health)
     }
@@ -221,7 +222,7 @@ fn members_running(status: &BackupStatus) -> Health {
 
 fn absorb(status: &mut BackupStatus, event: &Event) {
     match event {
-        Event::Plan(plan) => status.plan = Some(status::plan(plan)),
+        Event::Plan(plan) => status.plan = status::convert(plan),
         Event::Progress(progress) => {
             status.progress = Some(Progress {
                 stage: format!("{:?}", progress.stage),

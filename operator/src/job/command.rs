@@ -46,6 +46,9 @@ pub fn arguments(recipe: &Recipe) -> Vec<String> {
         flag("readers", plan.readers),
         flag("part-size", plan.part_size_bytes),
         flag("max-read-rate", settings.max_read_bytes_per_second),
+        flag("max-upload-rate", plan.max_upload_bytes_per_second),
+        flag("latency-budget", spec.tuning.as_ref().and_then(|tuning| tuning.latency_budget_percent)),
+        flag("floor", spec.tuning.as_ref().and_then(|tuning| tuning.floor_percent)),
     ];
     let accepted =
         recipe.known_system_id.into_iter().flat_map(|known| [known].into_iter().chain(&spec.source.accept_system_ids));

@@ -134,7 +134,7 @@ fn target_status(target: &Target) -> TargetStatus {
     TargetStatus {
         name: target.name.clone(),
         node: target.placement.as_ref().map(|placement| placement.node.clone()),
-        plan: target.placement.as_ref().map(|placement| status::plan(&placement.plan)),
+        plan: target.placement.as_ref().and_then(|placement| status::convert(&placement.plan)),
         problem: target.layout.as_ref().err().map(|problem| problem.message.clone()),
     }
 }

@@ -73,6 +73,33 @@ pub struct BackupSummary {
     pub wal_stored_bytes: u64,
     /// Pages that failed their checksum in the database itself.
     pub corrupt_pages: u64,
+    pub impact: Impact,
+}
+
+/// What a backup cost.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Impact {
+    /// While reading files, so without the wait for a checkpoint.
+    pub bytes_per_second: u64,
+    pub cpu_millis: u64,
+    pub peak_memory_bytes: u64,
+    /// Of the files backed up. The kernel tells only their owner and root.
+    pub cached_bytes_before: Option<u64>,
+    pub cached_bytes_after: Option<u64>,
+    /// With no reader at work: at the start, and in the governor's pauses.
+    pub probe_before: Option<Latency>,
+    pub probe_during: Option<Latency>,
+    /// How long the average reader held back for the database's sake.
+    pub yielded_millis: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Latency {
+    pub samples: u64,
+    pub p50_micros: u64,
+    pub p99_micros: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! The data path: each reader reads, checks, fingerprints and compresses in one buffer on one thread.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use tiptoe_api::event::Warning;
 
@@ -19,9 +20,17 @@ use crate::repository::manifest::Corruption;
 use crate::repository::pack::{FRAME_BYTES, PackWriter};
 use crate::repository::record::{Attributes, Entry};
 
+pub struct Copied {
+    pub index: Index,
+    pub corruption: Corruption,
+    pub elapsed: Duration,
+}
+
 /// Stores every file that the walk finds. `start` is where an online backup's WAL begins.
-pub fn copy_files(context: &Context, start: Option<Lsn>) -> Result<(Index, Corruption)> {
-    let Context { source, plan, uploads, observer, .. } = *context;
+pub fn copy_files(context: &Context, start: Option<Lsn>) -> Result<Copied> {
+    let started = Instant::now();
+    let Context { source, request, uploads, observer, .. } = *context;
+    let plan = &request.plan;
     let block_bytes = source.cluster.as_ref().map_or(1, |cluster| cluster.control.block_bytes);
     let read_bytes = (plan.read_size_bytes as usize).next_multiple_of(block_bytes);
     let pool = Pool::new(plan.pack_buffers() as usize, plan.part_size_bytes as usize);
@@ -46,7 +55,7 @@ pub fn copy_files(context: &Context, start: Option<Lsn>) -> Result<(Index, Corru
         |stored| stored.iter().try_for_each(|piece| index.add(&piece.entry, piece.offset, &piece.frames)),
     )?;
     let corruption = checks.map(|checks| checks.verdict(source, context.method, start));
-    Ok((index.finish()?, corruption.unwrap_or_default()))
+    Ok(Copied { index: index.finish()?, corruption: corruption.unwrap_or_default(), elapsed: started.elapsed() })
 }
 
 struct StoredPiece {
@@ -89,9 +98,9 @@ impl Reader<'_> {
         let mut frames = Vec::new();
         for offset in range.clone().step_by(self.buffer.len()) {
             let len = (range.end - offset).min(self.buffer.len() as u64) as usize;
-            self.context.pace.before_read(len);
+            let _turn = self.context.request.pace.turn(len);
             self.context.uploads.run.abort.check()?;
-            let count = file.read_at(&mut self.buffer, offset, len).map_err(failed)?;
+            let count = self.context.read(file, &mut self.buffer, offset, len).map_err(failed)?;
             // A file that shrank keeps the length that the walk saw; replay truncates it again.
             self.buffer[count..len].fill(0);
             for (raw, offset) in self.buffer[..len].chunks_mut(FRAME_BYTES).zip((offset..).step_by(FRAME_BYTES)) {
@@ -103,10 +112,7 @@ impl Reader<'_> {
             self.context.observer.advance(len as u64);
         }
 
-        if self.context.method == ReadMethod::Direct
-            && file.method() != ReadMethod::Direct
-            && !self.fell_back.swap(true, Relaxed)
-        {
+        if self.context.method == ReadMethod::Direct && !file.is_direct() && !self.fell_back.swap(true, Relaxed) {
             let message = format!("O_DIRECT is refused for {}, so files there are read buffered", entry.path);
             self.context.observer.warn(Warning::new("DirectIoUnavailable", message));
         }

@@ -2,22 +2,32 @@
 
 mod checksums;
 mod copy;
+pub mod governor;
 mod online;
 pub mod pace;
 pub mod source;
+mod survey;
 mod tasks;
 mod wal;
 pub mod walk;
 mod warnings;
 
+use std::io;
+
 use jiff::Timestamp;
-use tiptoe_api::event::{BackupType, Stage, Warning};
+use tiptoe_api::event::{BackupType, Impact, Stage, Warning};
 use tiptoe_api::plan::{IoMode, Plan};
 
+use self::copy::Copied;
+use self::governor::{Budget, Felt};
 use self::pace::Pace;
 use self::source::Source;
+use self::survey::survey;
 use self::warnings::Recorder;
-use crate::disk::reader::ReadMethod;
+use crate::disk::buffer::AlignedBuf;
+use crate::disk::cpu_share::CpuShare;
+use crate::disk::reader::{FileReader, ReadMethod};
+use crate::disk::{cpu_hold, machine};
 use crate::error::{Result, invalid_settings, unreadable};
 use crate::observer::Observer;
 use crate::postgres::control::Control;
@@ -30,14 +40,17 @@ use crate::repository::run::{Run, Uploads};
 use crate::repository::{FORMAT, Repository};
 use crate::store::Location;
 
-pub struct Request {
+pub struct Request<'a> {
     pub id: BackupId,
     pub checkpoint: Checkpoint,
     pub codec: Codec,
     pub plan: Plan,
-    /// The plan reads buffered only because O_DIRECT does not work.
-    pub spare_the_cache: bool,
+    /// What was asked for, where the plan says what can be had.
+    pub io_mode: IoMode,
     pub pace: Pace,
+    pub max_upload_bytes_per_second: Option<u64>,
+    pub cpu: &'a CpuShare,
+    pub budget: Budget,
     /// What planning had to say.
     pub warnings: Vec<Warning>,
 }
@@ -46,9 +59,8 @@ pub struct Request {
 #[derive(Clone, Copy)]
 struct Context<'a> {
     source: &'a Source,
-    plan: &'a Plan,
+    request: &'a Request<'a>,
     method: ReadMethod,
-    pace: &'a Pace,
     new_file_attributes: Attributes,
     uploads: &'a Uploads<'a>,
     observer: &'a dyn Observer,
@@ -58,46 +70,57 @@ impl Context<'_> {
     fn is_online(&self) -> bool {
         self.source.cluster.as_ref().is_some_and(|cluster| cluster.running)
     }
+
+    /// A direct read holds a lock that writers need, until this thread next gets a CPU. So `auto` avoids
+    /// it for a file that is being written, and for every file while the machine has no CPU to spare.
+    fn read(&self, file: &FileReader, buffer: &mut AlignedBuf, offset: u64, len: usize) -> io::Result<usize> {
+        let is_auto = self.request.io_mode == IoMode::Auto && file.is_direct();
+        if is_auto && (self.request.pace.cpu.is_saturated() || file.is_being_written(offset, len)?) {
+            file.read_beside_writers(buffer, offset, len)
+        } else {
+            file.read_at(buffer, offset, len)
+        }
+    }
 }
 
 pub fn take(
     source: &Source,
     session: Option<Session>,
     repository: &Repository,
-    request: Request,
+    request: &Request,
     observer: &dyn Observer,
 ) -> Result<Manifest> {
-    let Request { id, checkpoint, codec, plan, spare_the_cache, pace, warnings } = request;
-    let (started_at, observer) = (Timestamp::now(), Recorder::new(observer));
+    let (plan, started_at, observer) = (&request.plan, Timestamp::now(), Recorder::new(observer));
     refuse_repository_inside(source, repository.location())?;
-    observer.plan(&plan);
-    let about_server = session.iter().flat_map(|session| session.server.warnings.clone());
-    warnings.into_iter().chain(about_server).for_each(|warning| observer.warn(warning));
-    observer.total(walk::measure(source)?);
+    observer.plan(plan);
+    let about_server = session.iter().flat_map(|session| &session.server.warnings);
+    request.warnings.iter().chain(about_server).for_each(|warning| observer.warn(warning.clone()));
+    let before = survey(source, plan.readers)?;
+    observer.total(before.bytes);
     repository.create_if_absent()?;
 
     let tablespaces = source.tablespaces()?;
     let top = source.dir.stat().map_err(|error| unreadable(source.dir.path(), error))?;
-    let method = match plan.io_mode {
-        IoMode::Buffered if spare_the_cache => ReadMethod::DontCache,
-        IoMode::Buffered => ReadMethod::Buffered,
-        IoMode::Auto | IoMode::Direct => ReadMethod::Direct,
+    let method = match (request.io_mode, plan.io_mode) {
+        (IoMode::Buffered, _) => ReadMethod::Buffered,
+        (_, IoMode::Buffered) => ReadMethod::Sparing,
+        _ => ReadMethod::Direct,
     };
-    let run = Run::new(source.cluster_id(), codec);
-    let (data, corruption, online) =
-        run.upload(repository, plan.pack_buffers() + plan.wal_pack_buffers(), |uploads| {
-            let new_file_attributes = Attributes::from(&top).for_file_inside();
-            let context =
-                Context { source, plan: &plan, method, pace: &pace, new_file_attributes, uploads, observer: &observer };
-            match session {
-                Some(session) => online::copy_cluster(&context, session, &format!("tiptoe {id}"), checkpoint)
-                    .map(|(data, corruption, online)| (data, corruption, Some(online))),
-                None => {
-                    observer.stage(Stage::Copying);
-                    copy::copy_files(&context, None).map(|(data, corruption)| (data, corruption, None))
-                }
+    let run = Run::new(source.cluster_id(), request.codec, request.max_upload_bytes_per_second);
+    let (copied, online, felt) = run.upload(repository, plan.pack_buffers() + plan.wal_pack_buffers(), |uploads| {
+        let new_file_attributes = Attributes::from(&top).for_file_inside();
+        let context = Context { source, request, method, new_file_attributes, uploads, observer: &observer };
+        match session {
+            Some(session) => {
+                online::copy_cluster(&context, session).map(|(copied, online, felt)| (copied, Some(online), felt))
             }
-        })?;
+            None => {
+                observer.stage(Stage::Copying);
+                copy::copy_files(&context, None).map(|copied| (copied, None, Felt::default()))
+            }
+        }
+    })?;
+    let Copied { index: data, corruption, elapsed } = copied;
 
     // The manifest must list exactly the tablespaces that the walk saw.
     if source.tablespaces()? != tablespaces {
@@ -110,9 +133,20 @@ pub fn take(
     }
     corruption_warning(&corruption).into_iter().for_each(|warning| observer.warn(warning));
 
+    let impact = Impact {
+        bytes_per_second: (data.totals.bytes as f64 / elapsed.as_secs_f64()) as u64,
+        cached_bytes_before: before.cached_bytes,
+        // A report is no reason to lose a backup.
+        cached_bytes_after: survey(source, plan.readers).ok().and_then(|after| after.cached_bytes),
+        cpu_millis: (cpu_hold::own_cpu_seconds() * 1000.0) as u64,
+        peak_memory_bytes: machine::peak_memory_bytes(),
+        probe_before: felt.before,
+        probe_during: felt.during,
+        yielded_millis: (request.pace.yielded() / plan.readers).as_millis() as u64,
+    };
     let manifest = Manifest {
         format: FORMAT,
-        id,
+        id: request.id.clone(),
         backup_type: BackupType::Full,
         started_at,
         finished_at: Timestamp::now(),
@@ -127,7 +161,8 @@ pub fn take(
         data,
         read_bytes: data.totals.bytes,
         stored_bytes: run.stored_bytes(),
-        plan,
+        plan: plan.clone(),
+        impact,
         corruption,
         warnings: observer.into_warnings(),
         cluster: run.cluster,

@@ -11,18 +11,19 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use tiptoe_api::event::Stage;
 use tiptoe_api::size;
 
-use super::Context;
-use super::copy::copy_files;
+use super::copy::{Copied, copy_files};
+use super::governor::{Felt, Governor};
 use super::wal::{StoredWal, WalCopier, history_files};
+use super::{Context, Request};
 use crate::disk::buffer::Pool;
 use crate::disk::dir::Dir;
 use crate::error::{Failure, Reason, Result, unreadable};
 use crate::pipeline;
 use crate::postgres::control::{self, Control};
 use crate::postgres::lsn::Lsn;
-use crate::postgres::session::{Checkpoint, Session, Stopped};
+use crate::postgres::session::{Session, Stopped};
 use crate::repository::index::{Index, IndexWriter};
-use crate::repository::manifest::{Corruption, Online};
+use crate::repository::manifest::Online;
 use crate::repository::pack::PackWriter;
 use crate::repository::path::RelPath;
 use crate::repository::record::{Entry, Kind};
@@ -35,38 +36,42 @@ enum WalNews {
     End(Lsn),
 }
 
-pub fn copy_cluster(
-    context: &Context,
-    session: Session,
-    label: &str,
-    checkpoint: Checkpoint,
-) -> Result<(Index, Corruption, Online)> {
-    let Context { source, plan, uploads, observer, .. } = *context;
+pub fn copy_cluster(context: &Context, session: Session) -> Result<(Copied, Online, Felt)> {
+    let Context { source, request, uploads, observer, .. } = *context;
     let (abort, wal_dir) = (&uploads.run.abort, source.wal_dir()?);
     let (standby, postmaster_started_at) = (session.server.standby, session.server.started_at);
     observer.stage(Stage::Checkpoint);
-    let start = session.start_backup(label, checkpoint)?;
+    let start = session.start_backup(&format!("tiptoe {}", request.id), request.checkpoint)?;
     observer.stage(Stage::Copying);
 
     let control = Control::read(&source.dir)?;
-    let pool = Pool::new(plan.wal_pack_buffers() as usize, plan.wal_pack_bytes() as usize);
+    let pool = Pool::new(request.plan.wal_pack_buffers() as usize, request.plan.wal_pack_bytes() as usize);
     let copier = WalCopier::new(context, &wal_dir, &pool, &control, start);
     let wal_read_up_to = AtomicU64::new(start.0);
     let (news, news_for_copier) = unbounded();
     let ((files_done, files), (wal_done, wal)) = (bounded(1), bounded(1));
     let keeper = Keeper { context, session, wal_dir: &wal_dir, news, wal_read_up_to: &wal_read_up_to };
-    let finished = thread::scope(|scope| {
+    let wal_device = wal_dir.stat().map_err(|error| unreadable(wal_dir.path(), error))?.st_dev;
+    let Request { pace, cpu, budget, .. } = request;
+    let governor = Governor { pace, cpu, observer, planned_readers: request.plan.readers, budget: *budget, wal_device };
+    let (finished, felt) = thread::scope(|scope| {
+        // Both channels only ever close.
+        let ((governing, governor_is_ready), (copying, copy_has_ended)) = (bounded(0), bounded(0));
+        let felt = pipeline::spawn(scope, "governor", move || governor.run(governing, &copy_has_ended));
         pipeline::spawn(scope, "indexer", move || {
-            abort.on_failure(copy_files(context, Some(start))).map(|r| files_done.send(r))
+            governor_is_ready.recv().ok();
+            let copied = abort.on_failure(copy_files(context, Some(start)));
+            drop(copying);
+            copied.map(|copied| files_done.send(copied))
         });
         let progress = &wal_read_up_to;
         pipeline::spawn(scope, "wal", move || {
             abort.on_failure(copy_wal(copier, &news_for_copier, progress)).flatten().map(|r| wal_done.send(r))
         });
-        abort.on_failure(keeper.see_through(&files, &wal))
+        (abort.on_failure(keeper.see_through(&files, &wal)), felt.join().expect("a panic ends the process"))
     });
     abort.check()?;
-    let Finished { data, corruption, wal, stopped, last_control } = finished.expect("a failure aborts the run");
+    let Finished { copied, wal, stopped, last_control } = finished.expect("a failure aborts the run");
 
     if stopped.start_timeline() != Some(control.timeline) {
         return Err(changed_meanwhile("the timeline changed just as it began"));
@@ -87,7 +92,7 @@ pub fn copy_cluster(
         wal_stored_bytes: wal.stored_bytes,
         control: store_from_memory(context, &pool, &late_files)?,
     };
-    Ok((data, corruption, online))
+    Ok((copied, online, felt))
 }
 
 pub fn changed_meanwhile(what: &str) -> Failure {
@@ -130,16 +135,15 @@ struct Keeper<'a> {
 }
 
 struct Finished {
-    data: Index,
-    corruption: Corruption,
+    copied: Copied,
     wal: StoredWal,
     stopped: Stopped,
     last_control: Control,
 }
 
 impl Keeper<'_> {
-    fn see_through(self, files: &Receiver<(Index, Corruption)>, wal: &Receiver<StoredWal>) -> Result<Finished> {
-        let (data, corruption) = self.tend_until(files)?;
+    fn see_through(self, files: &Receiver<Copied>, wal: &Receiver<StoredWal>) -> Result<Finished> {
+        let copied = self.tend_until(files)?;
         self.context.observer.stage(Stage::Finishing);
         // Last of all files: on a standby it says how far replay must go to make them consistent.
         let last_control = Control::read(&self.context.source.dir)?;
@@ -147,7 +151,7 @@ impl Keeper<'_> {
         // A standby's stop position can lag far behind what its users have already seen.
         let end = if self.session.server.standby { stopped.lsn.max(self.session.wal_position()?) } else { stopped.lsn };
         self.news.send(WalNews::End(end)).ok();
-        Ok(Finished { data, corruption, wal: self.tend_until(wal)?, stopped, last_control })
+        Ok(Finished { copied, wal: self.tend_until(wal)?, stopped, last_control })
     }
 
     fn tend_until<T>(&self, done: &Receiver<T>) -> Result<T> {

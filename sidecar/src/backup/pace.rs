@@ -1,32 +1,87 @@
 //! Slowing the readers down between reads.
 //!
 //! The kernel's own I/O throttle would make a reader wait inside the read, while it holds the inode
-//! lock that PostgreSQL's writes need. Waiting here holds nothing.
+//! lock that PostgreSQL's writes need. Waiting here holds nothing. At full speed no lock is taken.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::disk::cpu_hold::CpuHold;
+use crate::rate::RateLimit;
+
+/// So that one slow read, or one long wait for the store, is not repaid with minutes of rest.
+const MAX_REST: Duration = Duration::from_secs(1);
 
 pub struct Pace {
-    cpu: CpuHold,
-    max_bytes_per_second: Option<u64>,
-    started: Instant,
-    /// Since `started`: when the reads granted so far will have been paid for.
-    booked_nanos: AtomicU64,
+    pub cpu: CpuHold,
+    rate: RateLimit,
+    /// The bits of an `f64`: how many readers may work at once. Below 1, one works part of the time.
+    allowed: AtomicU64,
+    working: Mutex<u32>,
+    turn_is_free: Condvar,
+    yielded_nanos: AtomicU64,
+}
+
+/// Held for one read and the work on its bytes.
+pub struct Turn<'a> {
+    pace: &'a Pace,
+    /// `None` at full speed.
+    since: Option<Instant>,
 }
 
 impl Pace {
     pub fn new(cpu: CpuHold, max_bytes_per_second: Option<u64>) -> Self {
-        Self { cpu, max_bytes_per_second, started: Instant::now(), booked_nanos: AtomicU64::new(0) }
+        let (working, turn_is_free, yielded_nanos) = Default::default();
+        let allowed = AtomicU64::new(f64::INFINITY.to_bits());
+        Self { cpu, rate: RateLimit::new(max_bytes_per_second), allowed, working, turn_is_free, yielded_nanos }
     }
 
-    pub fn before_read(&self, bytes: usize) {
+    fn allowed(&self) -> f64 {
+        f64::from_bits(self.allowed.load(Relaxed))
+    }
+
+    /// 0 stops all readers, and infinity frees them.
+    pub fn allow(&self, readers: f64) {
+        let _waiters_are_asleep = self.working.lock().expect("no panic holds this lock");
+        self.allowed.store(readers.to_bits(), Relaxed);
+        self.turn_is_free.notify_all();
+    }
+
+    /// Summed over the readers: time given up for the database's sake.
+    pub fn yielded(&self) -> Duration {
+        Duration::from_nanos(self.yielded_nanos.load(Relaxed))
+    }
+
+    fn count_as_yielded(&self, since: Instant) {
+        self.yielded_nanos.fetch_add(since.elapsed().as_nanos() as u64, Relaxed);
+    }
+
+    pub fn turn(&self, bytes: usize) -> Turn<'_> {
+        self.rate.pay(bytes);
+        if self.allowed().is_infinite() && !self.cpu.is_pausing() {
+            return Turn { pace: self, since: None };
+        }
+        let arrived = Instant::now();
         self.cpu.wait();
-        let Some(rate) = self.max_bytes_per_second else { return };
-        let cost = (bytes as f64 / rate as f64 * 1e9) as u64;
-        let now = self.started.elapsed().as_nanos() as u64;
-        let turn = self.booked_nanos.update(Relaxed, Relaxed, |booked| booked.max(now) + cost);
-        std::thread::sleep(Duration::from_nanos(turn.saturating_sub(now)));
+        let working = self.working.lock().expect("no panic holds this lock");
+        let must_wait = |working: &mut u32| f64::from(*working) >= self.allowed();
+        *self.turn_is_free.wait_while(working, must_wait).expect("no panic holds this lock") += 1;
+        self.count_as_yielded(arrived);
+        Turn { pace: self, since: Some(Instant::now()) }
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let Some(since) = self.since else { return };
+        // With 1.5 allowed, two work and each rests for a quarter of the time.
+        let (allowed, ended) = (self.pace.allowed(), Instant::now());
+        if allowed.is_normal() {
+            std::thread::sleep((ended - since).mul_f64(allowed.ceil() / allowed - 1.0).min(MAX_REST));
+            self.pace.count_as_yielded(ended);
+        }
+        *self.pace.working.lock().expect("no panic holds this lock") -= 1;
+        self.pace.turn_is_free.notify_one();
     }
 }

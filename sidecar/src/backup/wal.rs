@@ -62,7 +62,7 @@ impl<'a> WalCopier<'a> {
             scanner: Scanner::new(control, start),
             ranges: vec![WalRange { timeline: control.timeline, start, end: start }],
             next: start.segment_start(control.wal_segment_bytes),
-            buffer: AlignedBuf::new(context.plan.wal_read_bytes() as usize),
+            buffer: AlignedBuf::new(context.request.plan.wal_read_bytes() as usize),
             pack: PackWriter::new(context.uploads, pool),
             index: IndexWriter::new(context.uploads),
         }
@@ -137,7 +137,7 @@ impl<'a> WalCopier<'a> {
         for offset in (0..self.segment_bytes).step_by(self.buffer.len()) {
             self.context.uploads.run.abort.check()?;
             let len = end.0.saturating_sub(self.next.0 + offset).min(self.buffer.len() as u64) as usize;
-            if file.read_at(&mut self.buffer, offset, len).map_err(failed)? < len {
+            if self.context.read(&file, &mut self.buffer, offset, len).map_err(failed)? < len {
                 return Err(unavailable(format_args!("{name} is too short")));
             }
             if scan {

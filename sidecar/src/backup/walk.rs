@@ -37,16 +37,6 @@ pub fn walk(
     walk.children(&top, &RelPath::default())
 }
 
-/// The bytes that a backup would read now. It also finds most obstacles before any work is done.
-pub fn measure(source: &Source) -> Result<u64> {
-    let mut bytes = 0;
-    walk(source, &drop, &mut |_, entry| {
-        bytes += entry.bytes();
-        Ok(())
-    })?;
-    Ok(bytes)
-}
-
 /// `None` if it is gone.
 pub fn unless_vanished<T>(result: io::Result<T>, dir: &Dir, name: &OsStr) -> Result<Option<T>> {
     match result {

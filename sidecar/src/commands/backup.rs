@@ -12,11 +12,12 @@ use super::report::Report;
 use super::repository_args::RepositoryArgs;
 use super::source_args::SourceArgs;
 use super::tuning_args::{Tuned, TuningArgs};
+use crate::backup::governor::Budget;
 use crate::backup::pace::Pace;
 use crate::backup::source::Source;
 use crate::backup::{self, Request};
 use crate::disk::cpu_hold::CpuHold;
-use crate::disk::cpu_share::{self, CgroupNames, CpuShare};
+use crate::disk::cpu_share::{CgroupNames, CpuShare};
 use crate::error::{Result, invalid_settings};
 use crate::observer::Observer;
 use crate::postgres::session::Checkpoint;
@@ -39,10 +40,6 @@ pub struct Args {
 
     #[arg(long, value_enum, default_value = "lz4")]
     compression: Codec,
-
-    /// Bytes a second, such as 200MiB
-    #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
-    max_read_rate: Option<u64>,
 
     /// Choose the ID; if that backup exists already, report it and read nothing
     #[arg(long)]
@@ -68,21 +65,14 @@ pub struct Args {
     database_cgroup: Option<String>,
 }
 
-fn parse_rate(text: &str) -> std::result::Result<u64, String> {
-    match size::parse(text.trim().trim_end_matches("/s")) {
-        Ok(rate) if rate < 64 * size::KIB => Err("choose at least 64KiB, or leave it out for no limit".into()),
-        rate => rate.map_err(|error| error.to_string()),
-    }
-}
-
 impl Args {
     pub fn claim_cpu(&self) -> CpuShare {
         let names = CgroupNames { own: self.own_cgroup.clone(), database: self.database_cgroup.clone() };
-        cpu_share::claim(&names, CPU_WEIGHT)
+        CpuShare::claim(&names, CPU_WEIGHT)
     }
 }
 
-pub fn run(args: Args, cpu: CpuShare, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
+pub fn run(args: Args, cpu: &CpuShare, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
     let repository = repository.open()?;
     let opened = Source::open(&args.source.address()?);
     // This is how a retry learns the result of an attempt that finished but could not report it,
@@ -105,19 +95,22 @@ pub fn run(args: Args, cpu: CpuShare, repository: &RepositoryArgs, report: &Repo
     let (source, session) = opened?;
     source.expect_cluster(&args.expect_cluster)?;
     let left_out = source.account_for_unmounted(&args.unmounted)?;
-    let Tuned { mut plan, warnings, fell_back } = args.tuning.for_this_machine(Some(&source.dir))?;
-    plan.reasons.push(cpu.explanation);
-    let hold = if cpu.needs_hold { CpuHold::start(plan.cpu_weight) } else { CpuHold::default() };
+    let Tuned { mut plan, warnings } = args.tuning.for_this_machine(Some(&source.dir))?;
+    plan.reasons.push(cpu.explanation.clone());
+    let tuning = &args.tuning;
     let request = Request {
         id: args.id.unwrap_or_else(|| BackupId::generate(Timestamp::now())),
         checkpoint: args.checkpoint,
         codec: args.compression,
+        io_mode: tuning.io_mode(),
+        pace: Pace::new(CpuHold::start(plan.cpu_weight), tuning.max_read_rate),
+        max_upload_bytes_per_second: tuning.max_upload_rate,
+        cpu,
+        budget: Budget { latency_percent: tuning.latency_budget, floor_percent: tuning.floor },
         plan,
-        spare_the_cache: fell_back,
-        pace: Pace::new(hold, args.max_read_rate),
         warnings: [warnings, left_out].concat(),
     };
-    Ok(conclude(&backup::take(&source, session, &repository, request, report)?, report))
+    Ok(conclude(&backup::take(&source, session, &repository, &request, report)?, report))
 }
 
 fn conclude(manifest: &Manifest, report: &Report) -> u8 {
@@ -130,6 +123,7 @@ fn conclude(manifest: &Manifest, report: &Report) -> u8 {
         size::format(summary.stored_bytes),
         summary.finished_at.duration_since(summary.started_at).as_secs_f64(),
     );
+    let text = [vec![text], super::impact::lines(&summary.impact)].concat().join("\n  ");
     report.result(&Event::Backup(summary), &text);
     if manifest.corruption.pages > 0 { exit_code::CORRUPT_PAGES } else { 0 }
 }

@@ -2,6 +2,7 @@
 
 mod backup;
 mod check;
+mod impact;
 mod list;
 mod plan;
 mod report;
@@ -13,6 +14,7 @@ mod tuning_args;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
@@ -20,6 +22,7 @@ use tracing_subscriber::EnvFilter;
 
 use self::report::Report;
 use self::repository_args::RepositoryArgs;
+use crate::disk::cpu_share::CpuShare;
 use crate::error::{Failure, Reason};
 use crate::{disk, runtime};
 
@@ -70,29 +73,31 @@ pub fn main() -> ExitCode {
         .init();
     disk::machine::raise_open_file_limit();
     // Before any thread starts, since threads inherit their priority.
-    let cpu_share = if let Command::Backup(args) = &command { Some(args.claim_cpu()) } else { None };
+    let cpu_share = if let Command::Backup(args) = &command { Some(Arc::new(args.claim_cpu())) } else { None };
 
     let report = Report::new(json, result_file);
-    exit_on_signal_or_panic(&report);
+    exit_on_signal_or_panic(&report, &cpu_share);
     let outcome = match command {
-        Command::Backup(args) => backup::run(args, cpu_share.expect("claimed above"), &repository, &report),
+        Command::Backup(args) => backup::run(args, cpu_share.as_ref().expect("claimed above"), &repository, &report),
         Command::Restore(args) => restore::run(args, &repository, &report),
         Command::List(args) => list::run(&args, &repository, &report),
         Command::Show(args) => show::run(&args, &repository, &report),
         Command::Check(args) => check::run(&args, &repository, &report),
         Command::Plan(args) => plan::run(&args, &report),
     };
+    cpu_share.inspect(|share| share.release());
     ExitCode::from(outcome.unwrap_or_else(|failure| report.fail(&failure)))
 }
 
 /// There is nothing to unwind: the server ends the backup with its session, and unfinished work is
 /// never listed or startable. A container's first process must still handle signals to get them.
-fn exit_on_signal_or_panic(report: &Report) {
+fn exit_on_signal_or_panic(report: &Report, cpu_share: &Option<Arc<CpuShare>>) {
     for (kind, name) in [(SignalKind::terminate(), "SIGTERM"), (SignalKind::interrupt(), "SIGINT")] {
-        let report = report.clone();
+        let (report, cpu_share) = (report.clone(), cpu_share.clone());
         let Ok(mut stream) = runtime::block_on(async { signal(kind) }) else { continue };
         runtime::spawn(async move {
             stream.recv().await;
+            cpu_share.inspect(|share| share.release());
             let failure = Failure::new(Reason::Terminated, format!("stopped by {name}"), "run the command again");
             std::process::exit(report.fail(&failure).into());
         });

@@ -30,7 +30,7 @@ enum Format {
 }
 
 pub fn run(args: &Args, report: &Report) -> Result<u8> {
-    let Tuned { plan, warnings, .. } = match (&args.data_dir, &args.tuning.instance_type) {
+    let Tuned { plan, warnings } = match (&args.data_dir, &args.tuning.instance_type) {
         (Some(path), _) => {
             let dir = std::path::absolute(path).and_then(|path| Root::open(Path::new("/"))?.resolve(&path));
             args.tuning.for_this_machine(Some(&dir.map_err(|error| unreadable(path, error))?))?

@@ -132,6 +132,7 @@ impl Observer for Report {
             "plan: {} reads of {read}, readers: {}, memory: up to {memory}",
             plan.io_mode, plan.readers
         ));
+        plan.reasons.iter().filter(|reason| reason.starts_with("CPU")).for_each(|reason| self.note(reason));
     }
 
     fn stage(&self, stage: Stage) {

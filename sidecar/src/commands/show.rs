@@ -85,6 +85,7 @@ fn rows(manifest: &Manifest, details: &Details) -> Vec<(&'static str, String)> {
         details.wal.iter().map(|wal| ("wal", format!("{} to {} on timeline {}", wal.start, wal.end, wal.timeline.0))),
     );
     rows.extend(details.tablespaces.iter().map(|t| ("tablespace", format!("{} (OID {})", t.location, t.oid))));
+    rows.extend(super::impact::lines(&manifest.impact).into_iter().map(|line| ("impact", line)));
     rows.extend(details.plan.reasons.iter().map(|reason| ("plan", reason.clone())));
     rows.extend(
         details.corrupt_page_examples.iter().map(|page| ("corrupt", format!("{} block {}", page.path, page.block))),

@@ -1,5 +1,6 @@
 //! The options that feed the sizing rules, and making a plan from them and the machine.
 
+use clap::value_parser;
 use tiptoe_api::event::Warning;
 use tiptoe_api::plan::{self, IoMode, Machine, Plan, Settings};
 use tiptoe_api::{instance, size};
@@ -11,7 +12,7 @@ use crate::error::{Result, invalid_settings, unreadable};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Tuning")]
 pub struct TuningArgs {
-    /// auto, direct or buffered; where O_DIRECT does not work, reads fall back with a warning
+    /// auto (O_DIRECT but for files being written), direct (always O_DIRECT) or buffered
     #[arg(long, value_name = "MODE", default_value = "auto")]
     io_mode: IoMode,
 
@@ -31,6 +32,22 @@ pub struct TuningArgs {
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     part_size: Option<u64>,
 
+    /// Bytes a second, such as 200MiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
+    pub max_read_rate: Option<u64>,
+
+    /// Bytes a second, after compression
+    #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
+    pub max_upload_rate: Option<u64>,
+
+    /// How much slower the database may get before readers are shed
+    #[arg(long, value_name = "PERCENT", default_value_t = plan::LATENCY_BUDGET_PERCENT, value_parser = value_parser!(u32).range(1..=10_000))]
+    pub latency_budget: u32,
+
+    /// The share of the readers that is never shed; 100 turns the governor off
+    #[arg(long, value_name = "PERCENT", default_value_t = plan::FLOOR_PERCENT, value_parser = value_parser!(u32).range(1..=100))]
+    pub floor: u32,
+
     /// Shrink the plan to fit, as a cgroup's limit does
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     memory_limit: Option<u64>,
@@ -47,15 +64,24 @@ pub struct TuningArgs {
 pub struct Tuned {
     pub plan: Plan,
     pub warnings: Vec<Warning>,
-    /// O_DIRECT was wanted, and does not work.
-    pub fell_back: bool,
 }
 
 pub fn make_plan(machine: &Machine, settings: &Settings) -> Result<Plan> {
     plan::plan(machine, settings).map_err(|error| invalid_settings(error.problem, error.hint))
 }
 
+fn parse_rate(text: &str) -> std::result::Result<u64, String> {
+    match size::parse(text.trim().trim_end_matches("/s")) {
+        Ok(rate) if rate < 64 * size::KIB => Err("choose at least 64KiB, or leave it out for no limit".into()),
+        rate => rate.map_err(|error| error.to_string()),
+    }
+}
+
 impl TuningArgs {
+    pub fn io_mode(&self) -> IoMode {
+        if self.no_tuning { IoMode::Buffered } else { self.io_mode }
+    }
+
     pub fn for_this_machine(&self, dir: Option<&Dir>) -> Result<Tuned> {
         let mut machine = machine::detect();
         if let Some(dir) = dir {
@@ -77,11 +103,11 @@ impl TuningArgs {
             readers: self.readers,
             part_size_bytes: self.part_size,
             downloads: None,
+            max_upload_bytes_per_second: self.max_upload_rate,
         };
 
         let mut warnings = Vec::new();
-        let obstacle =
-            machine.direct_io_obstacle.as_ref().filter(|_| self.io_mode != IoMode::Buffered && !self.no_tuning);
+        let obstacle = machine.direct_io_obstacle.as_ref().filter(|_| self.io_mode() != IoMode::Buffered);
         if let Some(obstacle) = obstacle {
             warnings.push(Warning::new("DirectIoUnavailable", format!("falling back to buffered reads: {obstacle}")));
         }
@@ -92,6 +118,6 @@ impl TuningArgs {
             let message = format!("labels give {labelled} NVMe drives, but {name} spans {drives}; going by the device");
             warnings.push(Warning::new("TopologyMismatch", message));
         }
-        Ok(Tuned { plan: make_plan(&machine, &settings)?, warnings, fell_back: obstacle.is_some() })
+        Ok(Tuned { plan: make_plan(&machine, &settings)?, warnings })
     }
 }

@@ -18,23 +18,39 @@ const HEADROOM: f64 = 0.1;
 /// So that a backup always ends.
 const MIN_CPUS: f64 = 0.05;
 
-#[derive(Clone, Default)]
-pub struct CpuHold {
-    paused: Arc<AtomicBool>,
+/// The others include the database's clients and the node's daemons, so the aim is a little lower.
+const MARGIN: f64 = 0.8;
+/// With less than this share of the machine left by the others, our threads may wait long for a CPU.
+const SATURATED_BELOW: f64 = 0.2;
+
+pub struct CpuHold(Arc<State>);
+
+#[derive(Default)]
+struct State {
+    paused: AtomicBool,
+    saturated: AtomicBool,
 }
 
 impl CpuHold {
-    /// Watches the machine until the last clone is dropped. A default `CpuHold` never pauses.
+    /// Watches the machine until dropped.
     pub fn start(weight: u32) -> Self {
-        let hold = Self::default();
-        let paused = Arc::downgrade(&hold.paused);
-        thread::spawn(move || watch(&paused, f64::from(weight) / 100.0));
-        hold
+        let state = Arc::<State>::default();
+        let watched = Arc::downgrade(&state);
+        thread::spawn(move || watch(&watched, f64::from(weight) / 100.0 * MARGIN));
+        Self(state)
+    }
+
+    pub fn is_pausing(&self) -> bool {
+        self.0.paused.load(Relaxed)
+    }
+
+    pub fn is_saturated(&self) -> bool {
+        self.0.saturated.load(Relaxed)
     }
 
     /// Call between reads, holding nothing that the database could be waiting for.
     pub fn wait(&self) {
-        while self.paused.load(Relaxed) {
+        while self.is_pausing() {
             thread::sleep(TICK / 2);
         }
     }
@@ -45,17 +61,17 @@ fn allowance(own: f64, others: f64, idle: f64, ratio: f64) -> f64 {
     (others * ratio).max(own + idle - others * HEADROOM).max(MIN_CPUS)
 }
 
-fn watch(paused: &Weak<AtomicBool>, ratio: f64) {
+fn watch(state: &Weak<State>, ratio: f64) {
     let Some(mut window) = Sample::now() else { return };
     let (mut allowed, mut debt_seconds) = (None::<f64>, 0.0_f64);
     let (mut last_tick, mut last_own) = (window.at, window.own_seconds);
-    while let Some(paused) = paused.upgrade() {
+    while let Some(state) = state.upgrade() {
         thread::sleep(TICK);
         let (now, own_seconds) = (Instant::now(), own_cpu_seconds());
         if let Some(cpus) = allowed {
             let earned = cpus * (now - last_tick).as_secs_f64();
             debt_seconds = (debt_seconds + own_seconds - last_own - earned).max(-earned);
-            paused.store(debt_seconds > earned / 2.0, Relaxed);
+            state.paused.store(debt_seconds > earned / 2.0, Relaxed);
         }
         (last_tick, last_own) = (now, own_seconds);
         if now - window.at >= WINDOW
@@ -64,7 +80,11 @@ fn watch(paused: &Weak<AtomicBool>, ratio: f64) {
             let seconds = (next.at - window.at).as_secs_f64();
             let own = (next.own_seconds - window.own_seconds) / seconds;
             let others = ((next.busy_seconds - window.busy_seconds) / seconds - own).max(0.0);
-            allowed = Some(allowance(own, others, (next.idle_seconds - window.idle_seconds) / seconds, ratio));
+            let idle = (next.idle_seconds - window.idle_seconds) / seconds;
+            allowed = Some(allowance(own, others, idle, ratio));
+            // A window that ran long means that this very thread was starved, as within a cpuset.
+            let starved = next.at - window.at > 2 * WINDOW;
+            state.saturated.store(starved || own + idle < (own + idle + others) * SATURATED_BELOW, Relaxed);
             window = next;
         }
     }
@@ -92,7 +112,7 @@ impl Sample {
     }
 }
 
-fn own_cpu_seconds() -> f64 {
+pub fn own_cpu_seconds() -> f64 {
     let time = clock_gettime(ClockId::ProcessCPUTime);
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }

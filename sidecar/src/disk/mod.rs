@@ -1,13 +1,16 @@
 //! The local machine: aligned buffers, reads and writes that bypass the page cache, devices and cgroups.
 
 pub mod buffer;
+pub mod cache;
 pub mod cgroup;
 pub mod cpu_hold;
 pub mod cpu_share;
 pub mod dir;
 pub mod machine;
 pub mod reader;
+mod sparing;
 pub mod topology;
+pub mod write_latency;
 pub mod writer;
 
 /// Offsets and lengths of direct I/O are multiples of this. It covers every logical block size up to

@@ -1,35 +1,39 @@
-//! Reading files without disturbing the page cache.
-//!
-//! Nothing here ever asks the kernel to drop a page: what was cached before stays cached.
+//! Reading files without disturbing the page cache. What was cached before stays cached.
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, IoSliceMut};
-use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{self, AtFlags, OFlags, StatxFlags};
-use rustix::io::{Errno, ReadWriteFlags};
+use rustix::io::Errno;
 
-use super::ALIGN_BYTES;
 use super::buffer::AlignedBuf;
 use super::dir::Dir;
+use super::sparing::SparingReader;
+use super::{ALIGN_BYTES, cache};
 
-/// `RWF_DONTCACHE` of `linux/fs.h`, since Linux 6.14.
-const DONT_CACHE: ReadWriteFlags = ReadWriteFlags::from_bits_retain(0x80);
+/// A file that nobody wrote for this long is unlikely to be written during the next read.
+const QUIET_AFTER: Duration = Duration::from_secs(5);
 
-/// From best to worst. A file moves down the list when the kernel refuses a method.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReadMethod {
+    /// O_DIRECT, and where the kernel refuses that, as `Sparing`.
     Direct,
-    /// Buffered, but the kernel drops again the pages that the read itself brought in.
-    DontCache,
+    /// Through the cache, leaving it as it was where the kernel allows.
+    Sparing,
     Buffered,
 }
 
 pub struct FileReader {
     file: File,
-    method: AtomicU8,
+    spares_cache: bool,
+    is_direct: AtomicBool,
+    /// On a descriptor of its own, opened on first use.
+    sparing: OnceLock<Option<SparingReader>>,
 }
 
 impl FileReader {
@@ -38,55 +42,73 @@ impl FileReader {
     }
 
     pub fn open_with(method: ReadMethod, open: impl Fn(OFlags) -> io::Result<File>) -> io::Result<Self> {
-        match open(if method == ReadMethod::Direct { OFlags::DIRECT } else { OFlags::empty() }) {
-            Err(error) if method == ReadMethod::Direct && Errno::from_io_error(&error) == Some(Errno::INVAL) => {
-                Self::open_with(ReadMethod::DontCache, open)
+        let is_direct = method == ReadMethod::Direct;
+        match open(if is_direct { OFlags::DIRECT } else { OFlags::empty() }) {
+            Err(error) if is_direct && Errno::from_io_error(&error) == Some(Errno::INVAL) => {
+                Self::open_with(ReadMethod::Sparing, open)
             }
-            file => Ok(Self { file: file?, method: AtomicU8::new(method as u8) }),
+            file => {
+                let spares_cache = method != ReadMethod::Buffered;
+                Ok(Self { file: file?, spares_cache, is_direct: is_direct.into(), sparing: OnceLock::new() })
+            }
         }
     }
 
-    pub fn method(&self) -> ReadMethod {
-        [ReadMethod::Direct, ReadMethod::DontCache, ReadMethod::Buffered][usize::from(self.method.load(Relaxed))]
+    pub fn is_direct(&self) -> bool {
+        self.is_direct.load(Relaxed)
     }
 
     pub fn stat(&self) -> io::Result<fs::Stat> {
         Ok(fs::fstat(&self.file)?)
     }
 
+    /// Whether a direct read here would hold up a writer, or first have to flush what one wrote.
+    pub fn is_being_written(&self, offset: u64, len: usize) -> io::Result<bool> {
+        let age = SystemTime::now().duration_since(self.file.metadata()?.modified()?);
+        Ok(age.unwrap_or_else(|ahead| ahead.duration()) < QUIET_AFTER
+            || cache::has_dirty_pages(&self.file, &(offset..offset + len as u64)))
+    }
+
+    /// As [`Self::read_at`], but not by O_DIRECT if the cache can be spared in another way.
+    pub fn read_beside_writers(&self, buffer: &mut AlignedBuf, offset: u64, len: usize) -> io::Result<usize> {
+        self.read_sparing(&mut buffer[..len], offset)?.map_or_else(|| self.read_at(buffer, offset, len), Ok)
+    }
+
+    fn read_sparing(&self, buffer: &mut [u8], offset: u64) -> io::Result<Option<usize>> {
+        // By descriptor and not by name, which may lead to another file by now.
+        let path = || format!("/proc/self/fd/{}", self.file.as_raw_fd());
+        let open = |flags| fs::open(path(), flags | OFlags::CLOEXEC, fs::Mode::empty());
+        let reopen = || SparingReader::new(open(OFlags::NOATIME).or_else(|_| open(OFlags::empty())).ok()?.into()).ok();
+        self.sparing.get_or_init(reopen).as_ref().map_or(Ok(None), |sparing| sparing.read_at(buffer, offset))
+    }
+
     /// Fills the start of `buffer` with up to `len` bytes, fewer only at the end of the file.
     /// `offset` is a multiple of [`ALIGN_BYTES`].
     pub fn read_at(&self, buffer: &mut AlignedBuf, offset: u64, len: usize) -> io::Result<usize> {
+        if self.spares_cache
+            && !self.is_direct()
+            && let Some(count) = self.read_sparing(&mut buffer[..len], offset)?
+        {
+            return Ok(count);
+        }
         // A direct read of a file's tail asks for an aligned length, and the kernel clips it.
-        let request = &mut buffer[..len.next_multiple_of(ALIGN_BYTES)];
+        let (request, is_direct) = (len.next_multiple_of(ALIGN_BYTES), self.is_direct());
         let mut filled = 0;
         while filled < len {
-            let (rest, position, method) = (&mut request[filled..], offset + filled as u64, self.method());
-            let result = match method {
-                ReadMethod::DontCache => {
-                    rustix::io::preadv2(&self.file, &mut [IoSliceMut::new(rest)], position, DONT_CACHE)
-                }
-                _ => rustix::io::pread(&self.file, rest, position),
-            };
-            match (result, method) {
-                (Ok(0), _) => break,
-                (Ok(count), _) => {
-                    filled += count;
-                    // Only the end of the file is unaligned, and asking again from there is an error.
-                    if method == ReadMethod::Direct && !count.is_multiple_of(512) {
-                        break;
-                    }
-                }
-                (Err(Errno::INTR), _) => {}
-                (Err(Errno::INVAL), ReadMethod::Direct) if position >= self.stat()?.st_size as u64 => break,
-                (Err(Errno::INVAL), ReadMethod::Direct) => {
+            let position = offset + filled as u64;
+            match rustix::io::pread(&self.file, &mut buffer[filled..request], position) {
+                Ok(0) => break,
+                // Only the end of the file is unaligned, and asking again from there is an error.
+                Ok(count) if is_direct && !count.is_multiple_of(512) => return Ok(len.min(filled + count)),
+                Ok(count) => filled += count,
+                Err(Errno::INTR) => {}
+                Err(Errno::INVAL) if is_direct && position >= self.stat()?.st_size as u64 => break,
+                Err(Errno::INVAL) if is_direct => {
                     fs::fcntl_setfl(&self.file, fs::fcntl_getfl(&self.file)? - OFlags::DIRECT)?;
-                    self.method.store(ReadMethod::DontCache as u8, Relaxed);
+                    self.is_direct.store(false, Relaxed);
+                    return self.read_at(buffer, offset, len);
                 }
-                (Err(Errno::OPNOTSUPP | Errno::NOSYS), ReadMethod::DontCache) => {
-                    self.method.store(ReadMethod::Buffered as u8, Relaxed);
-                }
-                (Err(error), _) => return Err(error.into()),
+                Err(error) => return Err(error.into()),
             }
         }
         Ok(filled.min(len))
@@ -110,7 +132,7 @@ pub fn direct_io_obstacle(dir: &Dir, sample: Option<&OsStr>) -> io::Result<Optio
     let Some(sample) = sample else { return Ok(None) };
     let reader = FileReader::open(dir, sample, ReadMethod::Direct)?;
     reader.read_at(&mut AlignedBuf::new(ALIGN_BYTES), 0, ALIGN_BYTES)?;
-    Ok(if reader.method() != ReadMethod::Direct {
+    Ok(if !reader.is_direct() {
         Some("the file system refuses O_DIRECT".into())
     } else if ignores_direct(&reader.file) {
         Some("the file system ignores O_DIRECT, as ext4 does with data=journal".into())
@@ -139,7 +161,7 @@ mod tests {
         let content: Vec<u8> = (0..20_000u32).map(|n| n as u8).collect();
         std::fs::write(&file, &content).unwrap();
         let open = |flags| Ok(fs::open(file.path(), flags, fs::Mode::empty())?.into());
-        for method in [ReadMethod::Direct, ReadMethod::DontCache, ReadMethod::Buffered] {
+        for method in [ReadMethod::Direct, ReadMethod::Sparing, ReadMethod::Buffered] {
             let mut buffer = AlignedBuf::new(65536);
             let count = FileReader::open_with(method, open).unwrap().read_at(&mut buffer, 8192, 65536).unwrap();
             assert_eq!(&buffer[..count], &content[8192..], "{method:?}");
@@ -152,7 +174,7 @@ mod tests {
             true => Err(Errno::INVAL.into()),
             false => tempfile::tempfile(),
         };
-        assert_eq!(FileReader::open_with(ReadMethod::Direct, refuse_direct).unwrap().method(), ReadMethod::DontCache);
+        assert!(!FileReader::open_with(ReadMethod::Direct, refuse_direct).unwrap().is_direct());
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tokio::runtime::Runtime;
 use tokio_postgres::config::SslMode as WireMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config};
@@ -12,7 +13,6 @@ use super::passfile;
 use super::tls::{self, SslMode};
 use crate::environment::variable;
 use crate::error::{Failure, Reason, Result, chain, invalid_settings};
-use crate::runtime;
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -85,19 +85,19 @@ impl Login {
         format!("{}:{}", self.host, self.port)
     }
 
-    pub(super) fn connect(&self) -> Result<Client> {
+    pub(super) fn connect(&self, runtime: &Runtime) -> Result<Client> {
         match self.tls.mode {
-            SslMode::Disable => self.connect_with(WireMode::Disable),
+            SslMode::Disable => self.connect_with(runtime, WireMode::Disable),
             // As in libpq: pg_hba.conf may admit only plain connections to a server that offers TLS.
-            SslMode::Prefer => self.connect_with(WireMode::Prefer).or_else(|failure| {
+            SslMode::Prefer => self.connect_with(runtime, WireMode::Prefer).or_else(|failure| {
                 let refused_tls = failure.hint == HBA_HINT || failure.hint == TLS_HINT;
-                if refused_tls { self.connect_with(WireMode::Disable).or(Err(failure)) } else { Err(failure) }
+                if refused_tls { self.connect_with(runtime, WireMode::Disable).or(Err(failure)) } else { Err(failure) }
             }),
-            _ => self.connect_with(WireMode::Require),
+            _ => self.connect_with(runtime, WireMode::Require),
         }
     }
 
-    fn connect_with(&self, mode: WireMode) -> Result<Client> {
+    fn connect_with(&self, runtime: &Runtime, mode: WireMode) -> Result<Client> {
         let mut config = Config::new();
         config.host(&self.host).port(self.port).user(&self.user).dbname(&self.database);
         config.application_name("tiptoe").ssl_mode(mode);
@@ -108,10 +108,10 @@ impl Login {
             config.password(password);
         }
         let connector = tls::connector(&self.tls)?;
-        match runtime::block_on(async { tokio::time::timeout(self.timeout, config.connect(connector)).await }) {
+        match runtime.block_on(async { tokio::time::timeout(self.timeout, config.connect(connector)).await }) {
             Ok(Ok((client, connection))) => {
                 // A broken connection is reported by the client's next call.
-                runtime::spawn(async move { drop(connection.await) });
+                runtime.spawn(async move { drop(connection.await) });
                 Ok(client)
             }
             Ok(Err(error)) => Err(self.explain(&error)),

@@ -8,6 +8,7 @@ pub mod login;
 pub mod lsn;
 pub mod page;
 mod passfile;
+pub mod probe;
 pub mod recovery;
 pub mod session;
 mod tls;

@@ -64,7 +64,7 @@ pub struct Session {
 impl Session {
     /// Logs in, and checks the version and that the role has every grant that a backup needs.
     pub fn open(login: &Login) -> Result<Self> {
-        let client = login.connect()?;
+        let client = login.connect(runtime::shared())?;
         query(&client, "set up the session", SETTINGS, &[], QUERY_TIMEOUT)?;
         let one = |sql| query_one(&client, "ask the server about itself", sql, &[], QUERY_TIMEOUT);
         let major_version = one("SELECT current_setting('server_version_num')::int / 10000")?.get::<_, i32>(0) as u32;

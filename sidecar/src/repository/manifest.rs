@@ -3,7 +3,7 @@
 use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tiptoe_api::event::{BackupSummary, BackupType, Warning};
+use tiptoe_api::event::{BackupSummary, BackupType, Impact, Warning};
 use tiptoe_api::plan::Plan;
 
 use super::fingerprint::FingerprintKey;
@@ -33,6 +33,7 @@ pub struct Manifest {
     pub read_bytes: u64,
     pub stored_bytes: u64,
     pub plan: Plan,
+    pub impact: Impact,
     pub corruption: Corruption,
     pub warnings: Vec<Warning>,
 }
@@ -106,6 +107,7 @@ impl Manifest {
             stored_bytes: self.stored_bytes,
             wal_stored_bytes: self.online().map_or(0, |online| online.wal_stored_bytes),
             corrupt_pages: self.corruption.pages,
+            impact: self.impact.clone(),
         }
     }
 

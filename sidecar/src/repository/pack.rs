@@ -120,7 +120,7 @@ mod tests {
         let content: Vec<u8> = (0..5_000_001u32).map(|n| (n / 7) as u8).collect();
         let kind = Kind::File { bytes: content.len() as u64 };
         let entry = Entry { path: RelPath::known("base/1"), kind, attributes: Attributes::default() };
-        let (run, pool) = (Run::new(ClusterId::of(None), Codec::None), Pool::new(2, 2 << 20));
+        let (run, pool) = (Run::new(ClusterId::of(None), Codec::None, None), Pool::new(2, 2 << 20));
         let write = |uploads: &Uploads| {
             let mut pack = PackWriter::new(uploads, &pool);
             pack.append(&entry, 0, &content, &mut Vec::new()).and_then(|()| pack.finish())

@@ -12,6 +12,7 @@ use super::fingerprint::{FingerprintKey, Fingerprinter};
 use super::names::{ClusterId, RunId};
 use crate::error::Result;
 use crate::pipeline::{self, Abort};
+use crate::rate::RateLimit;
 use crate::store::Class;
 
 pub struct Run {
@@ -23,6 +24,7 @@ pub struct Run {
     pub abort: Abort,
     next_number: AtomicU32,
     stored_bytes: AtomicU64,
+    rate: RateLimit,
 }
 
 /// A run while its upload threads are alive.
@@ -33,7 +35,7 @@ pub struct Uploads<'a> {
 }
 
 impl Run {
-    pub fn new(cluster: ClusterId, codec: Codec) -> Self {
+    pub fn new(cluster: ClusterId, codec: Codec, max_bytes_per_second: Option<u64>) -> Self {
         let fingerprint_key = FingerprintKey::generate();
         Self {
             cluster,
@@ -44,6 +46,7 @@ impl Run {
             abort: Abort::default(),
             next_number: AtomicU32::new(0),
             stored_bytes: AtomicU64::new(0),
+            rate: RateLimit::new(max_bytes_per_second),
         }
     }
 
@@ -65,7 +68,10 @@ impl Run {
                     // After a failure the bodies are still taken and dropped, which frees waiting readers.
                     for (key, body, class) in pending {
                         self.stored_bytes.fetch_add(body.len() as u64, Relaxed);
-                        self.abort.on_failure(self.abort.check().and_then(|()| to.store.put(&key, body, class)));
+                        if self.abort.check().is_ok() {
+                            self.rate.pay(body.len());
+                            self.abort.on_failure(to.store.put(&key, body, class));
+                        }
                     }
                 });
             }

@@ -19,6 +19,9 @@ pub use rules::plan;
 
 /// The sidecar's share of contended CPU against a database's 100.
 pub const CPU_WEIGHT: u32 = 25;
+/// The governor's defaults: how much slower the database may get, and the share of the readers that always works.
+pub const LATENCY_BUDGET_PERCENT: u32 = 20;
+pub const FLOOR_PERCENT: u32 = 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -60,6 +63,7 @@ pub struct Settings {
     pub readers: Option<u32>,
     pub part_size_bytes: Option<u64>,
     pub downloads: Option<u32>,
+    pub max_upload_bytes_per_second: Option<u64>,
 }
 
 /// The block device under a directory.

@@ -61,8 +61,10 @@ fn io_mode(machine: &Machine, settings: &Settings) -> (IoMode, String) {
         (IoMode::Buffered, "buffered reads: set explicitly".into())
     } else if let Some(obstacle) = &machine.direct_io_obstacle {
         (IoMode::Buffered, format!("buffered reads: {obstacle}"))
+    } else if settings.io_mode == IoMode::Direct {
+        (IoMode::Direct, "direct reads: O_DIRECT for every file, as set explicitly".into())
     } else {
-        (IoMode::Direct, "direct reads: O_DIRECT leaves the page cache to the database".into())
+        (IoMode::Direct, "direct reads: O_DIRECT, but for files being written, where it would stall the writer".into())
     }
 }
 
@@ -125,6 +127,11 @@ fn part_size(machine: &Machine, settings: &Settings, readers: u32) -> (u64, Stri
             )
         }
     };
+    // A part goes out at the network's own speed, so under a limit it is about a second's worth.
+    let paced = settings.max_upload_bytes_per_second.map(|rate| (rate / MIB * MIB).max(*PART_SIZE_BYTES.start()));
+    let (bytes, why) = paced
+        .filter(|paced| *paced < bytes)
+        .map_or((bytes, why), |paced| (paced, "small, to pace uploads evenly".into()));
     (bytes, format!("part size {}: {why}", size::format(bytes)))
 }
 
