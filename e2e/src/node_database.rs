@@ -33,7 +33,7 @@ impl NodeDatabase {
         json!({"source": {"podSelector": null, "nodeSelector": selector, "hostPath": "/data/host/pg"}, "postgres": {"checkpoint": "fast"}})
     }
 
-    fn shell(&self, script: &str) -> Command {
+    pub fn shell(&self, script: &str) -> Command {
         let mut command = lab(self.on);
         command.args(["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "env", "--chdir=/"]);
         command.arg(format!("PATH={}:/usr/bin:/bin", postgres::bin(18).display()));

@@ -25,6 +25,7 @@ fn from_kubectl_apply_to_a_restored_database() {
     namespace.policy("orders", json!({})).ok();
     let first = namespace.ended(&namespace.backup_named("orders-first"), "Succeeded");
     assert_eq!((&first["plan"]["ioMode"], &first["node"]), (&json!("direct"), &json!("n1")));
+    assert!(first["impact"]["cpuMillis"].as_u64() > Some(0) && first["impact"]["probeBefore"].is_object(), "{first:#}");
     let policy =
         namespace.wait_for("backuppolicy/orders", |policy| policy["status"]["lastBackupId"] == first["backupId"]);
     assert!(policy["status"]["nextScheduleTime"].as_str().unwrap().ends_with("T03:00:00Z"));
@@ -32,8 +33,8 @@ fn from_kubectl_apply_to_a_restored_database() {
     assert!(namespace.kubectl(&["get", "backups"]).text().contains(first["backupId"].as_str().unwrap()));
     namespace.restore_and_judge(&first, &scratch).assert_balanced_with_at_least(committed);
 
-    // A second one on demand, slow enough to look at while it runs.
-    namespace.policy("orders", json!({"tuning": {"maxReadRate": "5Mi"}})).ok();
+    // A second one on demand, slow enough to look at while it runs. The governor would make its cgroup idle.
+    namespace.policy("orders", json!({"tuning": {"maxReadRate": "5Mi", "floorPercent": 100}})).ok();
     let committed = transactions();
     let backup = namespace.back_up_now("now", "orders");
     let (sidecar, database) = (namespace.copying_pod(&backup), namespace.get("pod/orders-db"));

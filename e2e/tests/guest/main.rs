@@ -11,18 +11,32 @@ use tiptoe_e2e::project;
 
 const MIB: u64 = 1 << 20;
 
+/// Runs one of the scripts beside this file in a guest of its own.
+fn reports_of(script: &str) -> Vec<Value> {
+    let output = Command::new(project("e2e/lab/guest")).arg(project("e2e/tests/guest").join(script)).text();
+    output
+        .lines()
+        .filter_map(|line| line.strip_prefix("report "))
+        .map(|json| serde_json::from_str(json).expect(json))
+        .collect()
+}
+
+#[test]
+fn a_bare_host_with_cgroup_v2_and_no_dontcache() {
+    let expected = json!({"weight": 25, "cgroup": "0::/tiptoe", "cgroupLeft": false, "cachedBefore": 2 * MIB, "cachedAfter": 2 * MIB, "sameBytes": true});
+    assert_eq!(reports_of("bare-host"), [expected]);
+}
+
 #[test]
 fn the_sidecar_finds_each_kind_of_stripe_and_one_read_spans_it() {
-    let output = Command::new(project("e2e/lab/guest")).arg(project("e2e/tests/guest/stripes")).text();
-    let reports: Vec<Value> =
-        output.lines().filter_map(|line| serde_json::from_str(line.strip_prefix("report ")?).ok()).collect();
+    let reports = reports_of("stripes");
     let expected = [
         ("md0 (raid0), 4 drives", 4),
         ("md0p1 on md0 (raid0), 4 drives", 4),
         ("(vg-lv), 4 drives", 4),
         ("md0 (raid0), 4 drives", 8),
     ];
-    assert_eq!(reports.len(), expected.len(), "{output}");
+    assert_eq!(reports.len(), expected.len());
     for (report, (device, read_mib)) in reports.iter().zip(expected) {
         let plan = &report["plan"];
         assert!(plan["reasons"].to_string().contains(device), "{report:#}");

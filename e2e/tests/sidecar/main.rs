@@ -4,6 +4,7 @@ mod bad_input;
 mod bad_store;
 mod corrupt_pages;
 mod damage;
+mod impact;
 mod interruptions;
 mod logins;
 mod offline;

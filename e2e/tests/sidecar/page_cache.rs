@@ -52,7 +52,10 @@ fn reads_are_direct_and_of_the_planned_size() {
     let source = scratch.dir_with_noise("source", 12 << 20);
     let log = scratch.path("strace");
     let strace = ["strace", "-f", "-y", "-s0", "-e", "trace=openat,pread64", "-o", log.to_str().unwrap()];
-    Tiptoe::new(scratch.path("repo")).under(&strace, &["backup", "--read-size=4MiB"]).arg(&source).text();
+    Tiptoe::new(scratch.path("repo"))
+        .under(&strace, &["backup", "--read-size=4MiB", "--io-mode=direct"])
+        .arg(&source)
+        .text();
     let log = fs::read_to_string(log).unwrap();
     assert!(log.lines().filter(|line| line.contains("\"noise\"")).all(|line| line.contains("O_DIRECT|")), "{log}");
     assert_eq!(log.lines().filter(|line| line.ends_with("= 4194304")).count(), 3, "{log}");
@@ -67,4 +70,27 @@ fn where_o_direct_does_nothing_the_backup_falls_back_and_says_so() {
     assert_eq!(tiptoe.show()["plan"]["ioMode"], "buffered");
     tiptoe.restore(&memory.path("target")).text();
     assert_same_tree(&source, &memory.path("target"));
+}
+
+#[test]
+fn auto_reads_a_file_that_is_being_written_through_the_cache_and_leaves_none_of_it() {
+    let scratch = Scratch::default();
+    let (source, log) = (scratch.dir_with_noise("source", 32 << 20), scratch.path("strace"));
+    let (path, tiptoe) = ([source.join("noise")], Tiptoe::new(scratch.path("repo")));
+    let file = fs::File::options().write(true).open(&path[0]).unwrap();
+    let strace = ["strace", "-f", "-y", "-s0", "-e", "trace=pread64,preadv2", "-o", log.to_str().unwrap()];
+    // The second makes this kernel seem to lack RWF_DONTCACHE.
+    for (name, injection) in [("new", &[][..]), ("old", &["-e", "inject=preadv2:error=EOPNOTSUPP:when=1..1"])] {
+        evict(&path);
+        // Dirty pages stay cached whatever else the machine does, and a direct read would flush them.
+        std::os::unix::fs::FileExt::write_all_at(&file, &vec![7; 3 << 20], 1 << 20).unwrap();
+        file.set_modified(std::time::SystemTime::now() + std::time::Duration::from_secs(4)).unwrap();
+        tiptoe.under(&[&strace, injection].concat(), &["backup", "--readers=1"]).arg(&source).text();
+        // The probe for O_DIRECT reads the first page; no other read may be a direct one.
+        let log = fs::read_to_string(&log).unwrap();
+        assert!(log.lines().filter(|line| line.contains("pread64(") && line.contains("noise>")).count() <= 1, "{log}");
+        assert_eq!(cached_bytes(&path), 3 << 20, "{name}");
+        tiptoe.restore(&scratch.path(name)).text();
+        assert_same_tree(&source, &scratch.path(name));
+    }
 }

@@ -60,8 +60,9 @@ fn segments(server: &Server, relation: &str) -> Vec<PathBuf> {
 fn warm(files: &[PathBuf], share: f64) {
     let mut left = (files.iter().map(|file| file.metadata().map_or(0, |m| m.len())).sum::<u64>() as f64 * share) as u64;
     for file in files {
-        left -=
-            File::open(file).and_then(|file| io::copy(&mut file.take(left), &mut io::sink())).expect("a table's file");
+        left -= File::open(file)
+            .and_then(|file| io::copy(&mut io::BufReader::with_capacity(8 << 20, file.take(left)), &mut io::sink()))
+            .expect("a table's file");
     }
 }
 

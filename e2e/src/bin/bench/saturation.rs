@@ -5,15 +5,20 @@ use tiptoe_e2e::postgres::Server;
 use tiptoe_e2e::tiptoe::Tiptoe;
 
 use crate::Options;
-use crate::measure::{cost, remove, server_seconds};
+use crate::cgroup::Cgroup;
+use crate::load::Workload;
+use crate::measure::{cost, remove, server_pids, server_seconds};
 use crate::table::{Reference, Table};
 
 pub fn run(options: &Options, server: &Server, scratch: &Scratch) -> Vec<Table> {
     let columns = ["Backup wall s", "Backup CPU s", "Database CPU s", "Backup / database"];
     let mut table = Table::new("Beside a database that wants every CPU", &columns, Reference::None);
     let sql = "SELECT sum(n) FROM generate_series(:aid, :aid + 20000) AS n;";
-    let workload = crate::load::Workload { server, scratch, sql, hot_accounts: 1, rate: None };
+    let workload = Workload { server, scratch, sql, hot_accounts: 1, rate: None };
     let repository = scratch.path("repository");
+    // The default weight, 100, as a service has.
+    let cgroup = Cgroup::new("cpu");
+    cgroup.join(&server_pids(server));
     for _ in 0..options.rounds {
         let (load, before) = (workload.start(), server_seconds(server));
         let backup = cost(server, Tiptoe::new(&repository).login(server).backup(&server.dir).arg("--floor=100"));

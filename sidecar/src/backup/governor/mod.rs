@@ -28,6 +28,8 @@ const GLANCE_INTERVAL: Duration = Duration::from_micros(300);
 const COUNTERS_INTERVAL: Duration = Duration::from_secs(1);
 /// Monitoring alone reads fewer.
 const BUSY_ROWS_PER_SECOND: f64 = 200.0;
+/// The backup's own logins read catalogs, which shows in the first one or two intervals.
+const BUSY_INTERVALS: u32 = 3;
 const STAYS_BUSY: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +61,7 @@ struct Watch<'a> {
     device: WriteLatency,
     stop: &'a Receiver<()>,
     counted: (Instant, f64),
+    busy_intervals: u32,
     busy_until: Instant,
 }
 
@@ -84,7 +87,14 @@ impl Governor<'_> {
     ) -> Option<()> {
         let (probe, now) = (Probe::connect()?, Instant::now());
         let counted = (now, probe.rows()?);
-        let mut watch = Watch { probe, device: WriteLatency::of(self.wal_device), stop, counted, busy_until: now };
+        let mut watch = Watch {
+            probe,
+            device: WriteLatency::of(self.wal_device),
+            stop,
+            counted,
+            busy_intervals: 0,
+            busy_until: now,
+        };
         let mut control = Control::new(self.planned_readers, self.budget);
         let (mut window, mut ready, mut is_idle) = (watch.first_look()?, Some(ready), false);
         let first_look = window.probe_micros.clone();
@@ -142,7 +152,9 @@ impl Watch<'_> {
         let (now, mut is_busy) = (Instant::now(), self.probe.sees_a_query()?);
         if now - self.counted.0 >= COUNTERS_INTERVAL {
             let (then, rows_then) = std::mem::replace(&mut self.counted, (now, self.probe.rows()?));
-            is_busy |= self.counted.1 - rows_then > BUSY_ROWS_PER_SECOND * (now - then).as_secs_f64();
+            let is_moving = self.counted.1 - rows_then > BUSY_ROWS_PER_SECOND * (now - then).as_secs_f64();
+            self.busy_intervals = if is_moving { self.busy_intervals + 1 } else { 0 };
+            is_busy |= self.busy_intervals >= BUSY_INTERVALS;
         }
         if is_busy {
             self.busy_until = now + STAYS_BUSY;

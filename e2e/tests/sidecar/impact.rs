@@ -1,0 +1,68 @@
+//! The governor, the limits and the impact report, as far as they show without timing anything finely.
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::Scratch;
+use tiptoe_e2e::postgres::{Server, as_owner, hand_to_owner};
+use tiptoe_e2e::setting;
+use tiptoe_e2e::tiptoe::Tiptoe;
+
+fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_else(|| panic!("{value} is no number"))
+}
+
+#[test]
+fn a_busy_database_is_watched_and_yielded_to() {
+    for major in [14, 18] {
+        let scratch = Scratch::default();
+        let server = Server::create(major, &scratch.path("data"), &[]);
+        server.load_pgbench(1);
+        let tiptoe = Tiptoe::new(scratch.path("repo")).login(&server);
+        let _query = server.tool("psql").arg("--command=SELECT pg_sleep(600)").start();
+        server.wait_for("count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'");
+
+        let result = tiptoe.backup(&server.dir).arg("--max-read-rate=20MiB").outcome().ok().last_json();
+        let impact = &result["impact"];
+        assert!(number(&impact["yieldedMillis"]) > 0 && number(&impact["cpuMillis"]) > 0, "{impact:#}");
+        for probe in [&impact["probeBefore"], &impact["probeDuring"]] {
+            assert!((1..=number(&probe["p99Micros"])).contains(&number(&probe["p50Micros"])), "{impact:#}");
+        }
+        assert!(number(&impact["cachedBytesAfter"]) > 0 && number(&impact["peakMemoryBytes"]) > 0, "{impact:#}");
+        assert_eq!(tiptoe.show()["impact"], *impact);
+        assert!(tiptoe.command(&["show"]).text().contains("yielded to the database"));
+    }
+}
+
+#[test]
+fn a_backup_outlives_its_probe() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    server.sql("ALTER ROLE tiptoe CONNECTION LIMIT 1");
+    let tiptoe = Tiptoe::new(scratch.path("repo"));
+    assert!(tiptoe.login(&server).backup(&server.dir).outcome().ok().stderr.contains("the probe's connection failed"));
+    tiptoe.restore_and_judge(18, &scratch.path("restored"));
+}
+
+/// A limit is a promise not to be faster, which no slow machine can break.
+#[test]
+fn rate_limits_are_never_exceeded() {
+    let scratch = Scratch::default();
+    let source = scratch.dir_with_noise("source", 12 << 20);
+    for limit in ["--max-read-rate=6MiB", "--max-upload-rate=6MiB/s"] {
+        let started = Instant::now();
+        Tiptoe::new(scratch.path("repo")).backup(&source).args([limit, "--readers=4"]).text();
+        assert!(started.elapsed() >= Duration::from_secs(2), "{limit}");
+    }
+}
+
+#[test]
+fn a_user_who_may_make_no_cgroup_gets_a_lower_priority_and_is_told() {
+    let scratch = Scratch::default();
+    let source = scratch.dir_with_noise("source", 10);
+    hand_to_owner(&source);
+    let mut backup = as_owner(setting("TIPTOE_BIN").join("tiptoe"));
+    let outcome = backup.env_clear().arg("backup").arg(&source).arg("--repo").arg(scratch.path("repo")).outcome().ok();
+    assert!(outcome.stderr.contains("priority lowered to nice"), "{outcome:?}");
+}
