@@ -20,6 +20,7 @@ impl NodeDatabase {
         lab(on).args(["sh", "-c", "mkdir /data/host && chown 65534:65534 /data/host"]).text();
         let script = r#"
             initdb --no-sync --locale=C --username=postgres --auth-host=scram-sha-256 --auth-local=trust --waldir=/data/host/wal
+            sed -i "1i host all postgres 127.0.0.1/32 trust" $PGDATA/pg_hba.conf
             pg_ctl start --log=/data/host/log --options='-c unix_socket_directories=/data/host -c fsync=off' </dev/null
             printf %s "$1" | psql --set=ON_ERROR_STOP=1 --set=password="$2""#;
         let role = fs::read_to_string(crate::project("examples/role.sql")).expect("the example");

@@ -4,14 +4,12 @@
 
 use std::ops::Add;
 
-use rustix::fs::OFlags;
-
 use super::source::Source;
 use super::tasks::{Batcher, Piece, Task};
 use super::walk::{unless_vanished, walk};
 use crate::disk::cache;
 use crate::disk::dir::Dir;
-use crate::disk::reader::ReadMethod;
+use crate::disk::reader::{FileReader, ReadMethod};
 use crate::error::Result;
 use crate::pipeline::{self, Abort, Worker};
 
@@ -47,7 +45,7 @@ pub fn survey(source: &Source, threads: u32) -> Result<Survey> {
         &Abort::default(),
         (0..threads).map(|_| Surveyor).collect(),
         |queue| {
-            let mut batcher = Batcher::new(TASK_BYTES, ReadMethod::Buffered, |task| queue.submit(task));
+            let mut batcher = Batcher::new(TASK_BYTES, ReadMethod::Direct, |task| queue.submit(task));
             walk(source, &drop, &mut |dir, entry| if entry.bytes() > 0 { batcher.add(dir, entry) } else { Ok(()) })?;
             batcher.flush()
         },
@@ -63,10 +61,10 @@ struct Surveyor;
 
 fn look_at(dir: &Dir, Piece { entry, range, .. }: &Piece) -> Result<Survey> {
     let name = entry.path.name();
-    let Some(file) = unless_vanished(dir.open_file(name, OFlags::empty()), dir, name)? else {
+    let Some(file) = unless_vanished(FileReader::open(dir, name, ReadMethod::Direct), dir, name)? else {
         return Ok(Survey::NOTHING);
     };
-    let cached_bytes = cache::cached_bytes(&file, range).ok().filter(|_| cache::is_visible(entry.attributes.uid));
+    let cached_bytes = file.cached_bytes(range).ok().filter(|_| cache::is_visible(entry.attributes.uid));
     Ok(Survey { bytes: range.end - range.start, cached_bytes })
 }
 

@@ -18,8 +18,8 @@ const HEADROOM: f64 = 0.1;
 /// So that a backup always ends.
 const MIN_CPUS: f64 = 0.05;
 
-/// The others include the database's clients and the node's daemons, so the aim is a little lower.
-const MARGIN: f64 = 0.8;
+/// The others are not the database alone, but also its clients and the node's daemons, so the aim is lower.
+const MARGIN: f64 = 0.65;
 /// With less than this share of the machine left by the others, our threads may wait long for a CPU.
 const SATURATED_BELOW: f64 = 0.2;
 

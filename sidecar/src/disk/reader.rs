@@ -62,6 +62,10 @@ impl FileReader {
         Ok(fs::fstat(&self.file)?)
     }
 
+    pub fn cached_bytes(&self, range: &std::ops::Range<u64>) -> io::Result<u64> {
+        cache::cached_bytes(&self.file, range)
+    }
+
     /// Whether a direct read here would hold up a writer, or first have to flush what one wrote.
     pub fn is_being_written(&self, offset: u64, len: usize) -> io::Result<bool> {
         let age = SystemTime::now().duration_since(self.file.metadata()?.modified()?);
