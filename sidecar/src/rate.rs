@@ -3,6 +3,9 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use crate::error::Result;
+use crate::pipeline::Abort;
+
 pub struct RateLimit {
     bytes_per_second: Option<u64>,
     started: Instant,
@@ -15,13 +18,23 @@ impl RateLimit {
         Self { bytes_per_second, started: Instant::now(), booked_nanos: AtomicU64::new(0) }
     }
 
-    /// Waits until `bytes` are paid for. Time that went unused pays for this call alone, so there is no burst.
-    pub fn pay(&self, bytes: usize) {
-        let Some(rate) = self.bytes_per_second else { return };
+    /// Counts `bytes` against the limit, and returns when they will have been paid for. Time that went
+    /// unused pays for this call alone, so there is no burst.
+    pub fn book(&self, bytes: usize) -> Instant {
+        let Some(rate) = self.bytes_per_second else { return self.started };
         let cost = (bytes as f64 / rate as f64 * 1e9) as u64;
         let now = self.started.elapsed().as_nanos() as u64;
         let paid_at = |booked: u64| (booked + cost).max(now);
-        let due = paid_at(self.booked_nanos.update(Relaxed, Relaxed, paid_at));
-        std::thread::sleep(Duration::from_nanos(due - now));
+        self.started + Duration::from_nanos(paid_at(self.booked_nanos.update(Relaxed, Relaxed, paid_at)))
+    }
+
+    /// Waits until `bytes` are paid for, or the work has failed.
+    pub fn pay(&self, bytes: usize, abort: &Abort) -> Result<()> {
+        let due = self.book(bytes);
+        while let Some(left) = due.checked_duration_since(Instant::now()) {
+            abort.check()?;
+            std::thread::sleep(left.min(Duration::from_millis(200)));
+        }
+        abort.check()
     }
 }

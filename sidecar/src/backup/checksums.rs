@@ -31,15 +31,17 @@ struct Suspect {
 
 pub struct PageChecks<'a> {
     control: &'a Control,
+    /// A torn page is being written this moment, which is no time for a direct read.
+    spares_writers: bool,
     /// Locked only when a page fails.
     suspects: Mutex<(Vec<Suspect>, u64)>,
 }
 
 impl<'a> PageChecks<'a> {
     /// `None` where the source has no checksums.
-    pub fn new(source: &'a Source) -> Option<Self> {
+    pub fn new(source: &'a Source, spares_writers: bool) -> Option<Self> {
         let control = &source.cluster.as_ref()?.control;
-        control.page_checksums.then(|| Self { control, suspects: Mutex::default() })
+        control.page_checksums.then(|| Self { control, spares_writers, suspects: Mutex::default() })
     }
 
     /// The block number of the file's first page, if its pages carry checksums.
@@ -64,7 +66,7 @@ impl<'a> PageChecks<'a> {
                 continue;
             }
             let patient = self.lock().0.len() < MAX_SUSPECTS;
-            if !reread(file, offset, block, page, if patient { &REREAD_DELAYS_MS } else { &[0] })? {
+            if !self.reread(file, offset, block, page, if patient { &REREAD_DELAYS_MS } else { &[0] })? {
                 let (listed, unlisted) = &mut *self.lock();
                 match listed.len() {
                     MAX_SUSPECTS => *unlisted += 1,
@@ -86,7 +88,7 @@ impl<'a> PageChecks<'a> {
             let mut page = vec![0; self.control.block_bytes];
             let intact = source.dir.follow(String::from_utf8_lossy(suspect.path.parent()).as_ref()).and_then(|dir| {
                 let file = FileReader::open(&dir, suspect.path.name(), method)?;
-                reread(&file, suspect.offset, suspect.block, &mut page, &REREAD_DELAYS_MS[..3])
+                self.reread(&file, suspect.offset, suspect.block, &mut page, &REREAD_DELAYS_MS[..3])
             });
             start.is_some_and(|start| match intact {
                 Ok(intact) => intact && (page::is_new(&page) || page::lsn(&page) >= start),
@@ -98,21 +100,29 @@ impl<'a> PageChecks<'a> {
         examples.sort();
         Corruption { pages: examples.len() as u64 + unlisted, examples }
     }
-}
 
-/// Whether an intact copy turned up, which is then in `page`. Past the end of the file, that is zeros.
-fn reread(file: &FileReader, offset: u64, block: u32, page: &mut [u8], delays_ms: &[u64]) -> io::Result<bool> {
-    let mut window = AlignedBuf::new(WINDOW_BYTES);
-    let skip = (offset % WINDOW_BYTES as u64) as usize;
-    for delay in delays_ms {
-        std::thread::sleep(Duration::from_millis(*delay));
-        let count = file.read_at(&mut window, offset - skip as u64, skip + page.len())?;
-        window[count..].fill(0);
-        let fresh = &window[skip..][..page.len()];
-        if page::is_intact(fresh, block) {
-            page.copy_from_slice(fresh);
-            return Ok(true);
+    /// Whether an intact copy turned up, which is then in `page`. Past the end of the file, that is zeros.
+    fn reread(
+        &self,
+        file: &FileReader,
+        offset: u64,
+        block: u32,
+        page: &mut [u8],
+        delays_ms: &[u64],
+    ) -> io::Result<bool> {
+        let mut window = AlignedBuf::new(WINDOW_BYTES);
+        let skip = (offset % WINDOW_BYTES as u64) as usize;
+        for delay in delays_ms {
+            std::thread::sleep(Duration::from_millis(*delay));
+            let read = if self.spares_writers { FileReader::read_beside_writers } else { FileReader::read_at };
+            let count = read(file, &mut window, offset - skip as u64, skip + page.len())?;
+            window[count..].fill(0);
+            let fresh = &window[skip..][..page.len()];
+            if page::is_intact(fresh, block) {
+                page.copy_from_slice(fresh);
+                return Ok(true);
+            }
         }
+        Ok(false)
     }
-    Ok(false)
 }

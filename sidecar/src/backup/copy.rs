@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use tiptoe_api::event::Warning;
+use tiptoe_api::plan::IoMode;
 
 use super::Context;
 use super::checksums::{PageChecks, WINDOW_BYTES};
@@ -20,6 +21,11 @@ use crate::repository::manifest::Corruption;
 use crate::repository::pack::{FRAME_BYTES, PackWriter};
 use crate::repository::record::{Attributes, Entry};
 
+/// The last packs upload with nothing to overlap them, so a small backup keeps its packs under the plan's
+/// part size: this fraction of what one reader reads.
+const PACK_SHARE: u64 = 128;
+const SMALL_PACK_BYTES: u64 = 8 << 20;
+
 pub struct Copied {
     pub index: Index,
     pub corruption: Corruption,
@@ -33,8 +39,10 @@ pub fn copy_files(context: &Context, start: Option<Lsn>) -> Result<Copied> {
     let plan = &request.plan;
     let block_bytes = source.cluster.as_ref().map_or(1, |cluster| cluster.control.block_bytes);
     let read_bytes = (plan.read_size_bytes as usize).next_multiple_of(block_bytes);
-    let pool = Pool::new(plan.pack_buffers() as usize, plan.part_size_bytes as usize);
-    let (checks, fell_back) = (PageChecks::new(source), AtomicBool::new(false));
+    let pack_bytes =
+        (context.expected_bytes / u64::from(plan.readers) / PACK_SHARE).max(SMALL_PACK_BYTES).min(plan.part_size_bytes);
+    let pool = Pool::new(plan.pack_buffers() as usize, pack_bytes as usize);
+    let (checks, fell_back) = (PageChecks::new(source, request.io_mode == IoMode::Auto), AtomicBool::new(false));
     let reader = |_| Reader {
         context,
         checks: checks.as_ref(),
@@ -98,8 +106,7 @@ impl Reader<'_> {
         let mut frames = Vec::new();
         for offset in range.clone().step_by(self.buffer.len()) {
             let len = (range.end - offset).min(self.buffer.len() as u64) as usize;
-            let _turn = self.context.request.pace.turn(len);
-            self.context.uploads.run.abort.check()?;
+            let _turn = self.context.request.pace.turn(len, &self.context.uploads.run.abort)?;
             let count = self.context.read(file, &mut self.buffer, offset, len).map_err(failed)?;
             // A file that shrank keeps the length that the walk saw; replay truncates it again.
             self.buffer[count..len].fill(0);

@@ -61,6 +61,7 @@ struct Context<'a> {
     source: &'a Source,
     request: &'a Request<'a>,
     method: ReadMethod,
+    expected_bytes: u64,
     new_file_attributes: Attributes,
     uploads: &'a Uploads<'a>,
     observer: &'a dyn Observer,
@@ -109,7 +110,15 @@ pub fn take(
     let run = Run::new(source.cluster_id(), request.codec, request.max_upload_bytes_per_second);
     let (copied, online, felt) = run.upload(repository, plan.pack_buffers() + plan.wal_pack_buffers(), |uploads| {
         let new_file_attributes = Attributes::from(&top).for_file_inside();
-        let context = Context { source, request, method, new_file_attributes, uploads, observer: &observer };
+        let context = Context {
+            source,
+            request,
+            method,
+            expected_bytes: before.bytes,
+            new_file_attributes,
+            uploads,
+            observer: &observer,
+        };
         match session {
             Some(session) => {
                 online::copy_cluster(&context, session).map(|(copied, online, felt)| (copied, Some(online), felt))

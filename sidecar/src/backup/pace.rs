@@ -8,6 +8,8 @@ use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::disk::cpu_hold::CpuHold;
+use crate::error::Result;
+use crate::pipeline::Abort;
 use crate::rate::RateLimit;
 
 /// So that one slow read, or one long wait for the store, is not repaid with minutes of rest.
@@ -57,10 +59,10 @@ impl Pace {
         self.yielded_nanos.fetch_add(since.elapsed().as_nanos() as u64, Relaxed);
     }
 
-    pub fn turn(&self, bytes: usize) -> Turn<'_> {
-        self.rate.pay(bytes);
+    pub fn turn(&self, bytes: usize, abort: &Abort) -> Result<Turn<'_>> {
+        self.rate.pay(bytes, abort)?;
         if self.allowed().is_infinite() && !self.cpu.is_pausing() {
-            return Turn { pace: self, since: None };
+            return Ok(Turn { pace: self, since: None });
         }
         let arrived = Instant::now();
         self.cpu.wait();
@@ -68,7 +70,7 @@ impl Pace {
         let must_wait = |working: &mut u32| f64::from(*working) >= self.allowed();
         *self.turn_is_free.wait_while(working, must_wait).expect("no panic holds this lock") += 1;
         self.count_as_yielded(arrived);
-        Turn { pace: self, since: Some(Instant::now()) }
+        Ok(Turn { pace: self, since: Some(Instant::now()) })
     }
 }
 

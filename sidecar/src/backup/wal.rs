@@ -63,7 +63,7 @@ impl<'a> WalCopier<'a> {
             ranges: vec![WalRange { timeline: control.timeline, start, end: start }],
             next: start.segment_start(control.wal_segment_bytes),
             buffer: AlignedBuf::new(context.request.plan.wal_read_bytes() as usize),
-            pack: PackWriter::new(context.uploads, pool),
+            pack: PackWriter::new(context.uploads, pool).urgent(),
             index: IndexWriter::new(context.uploads),
         }
     }

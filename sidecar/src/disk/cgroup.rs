@@ -43,6 +43,13 @@ impl Cgroup {
         })
     }
 
+    /// Whether this cgroup or one above it confines its CPUs or its I/O.
+    pub fn is_confined(&self) -> bool {
+        let is_set = |file: PathBuf| fs::read_to_string(file).is_ok_and(|text| !text.trim().is_empty());
+        let below_the_top = self.dir.ancestors().take_while(|dir| *dir != self.mount);
+        below_the_top.flat_map(|dir| [dir.join("cpuset.cpus"), dir.join("io.max")]).any(is_set)
+    }
+
     /// The tightest value that `read` finds in this cgroup and those above it.
     fn tightest(&self, read: impl Fn(&Path) -> Option<u64>) -> Option<u64> {
         self.dir.ancestors().take_while(|dir| dir.starts_with(&self.mount)).filter_map(read).min()

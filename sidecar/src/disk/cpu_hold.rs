@@ -17,6 +17,8 @@ const WINDOW: Duration = Duration::from_millis(250);
 const HEADROOM: f64 = 0.1;
 /// So that a backup always ends.
 const MIN_CPUS: f64 = 0.05;
+/// Copying WAL never pauses, and may take the whole allowance by itself. The readers still get a turn this often.
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 /// The others are not the database alone, but also its clients and the node's daemons, so the aim is lower.
 const MARGIN: f64 = 0.65;
@@ -50,7 +52,8 @@ impl CpuHold {
 
     /// Call between reads, holding nothing that the database could be waiting for.
     pub fn wait(&self) {
-        while self.is_pausing() {
+        let started = Instant::now();
+        while self.is_pausing() && started.elapsed() < MAX_PAUSE {
             thread::sleep(TICK / 2);
         }
     }
@@ -70,7 +73,8 @@ fn watch(state: &Weak<State>, ratio: f64) {
         let (now, own_seconds) = (Instant::now(), own_cpu_seconds());
         if let Some(cpus) = allowed {
             let earned = cpus * (now - last_tick).as_secs_f64();
-            debt_seconds = (debt_seconds + own_seconds - last_own - earned).max(-earned);
+            debt_seconds =
+                (debt_seconds + own_seconds - last_own - earned).clamp(-earned, cpus * MAX_PAUSE.as_secs_f64());
             state.paused.store(debt_seconds > earned / 2.0, Relaxed);
         }
         (last_tick, last_own) = (now, own_seconds);

@@ -114,7 +114,7 @@ fn join(dir: &Path) -> io::Result<()> {
 
 fn move_to_new(cgroup: &Cgroup, percent: u32) -> io::Result<(Weighted, String)> {
     let is_v2 = cgroup.v1_controllers.is_none();
-    if cgroup::cpu_limit().is_some() || (is_v2 && cgroup::memory_limit_bytes().is_some()) {
+    if cgroup::cpu_limit().is_some() || cgroup.is_confined() || (is_v2 && cgroup::memory_limit_bytes().is_some()) {
         return Err(io::Error::other("moving would escape this cgroup's limits"));
     }
     let (dir, scale) = (cgroup.mount.join(HOST_CGROUP), Scale::of(cgroup));

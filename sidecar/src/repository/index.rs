@@ -13,7 +13,7 @@ use super::codec::Codec;
 use super::names::index_key;
 use super::path::RelPath;
 use super::record::{Entry, Record, RecordList, get_bytes, put_bytes};
-use super::run::Uploads;
+use super::run::{Upload, Uploads};
 use super::stored::StoredBackup;
 use crate::disk::buffer::Pool;
 use crate::error::{Result, damaged};
@@ -99,7 +99,8 @@ impl<'a> IndexWriter<'a> {
     fn upload(&self, raw: &[u8], codec: Codec, stored: Bytes) -> Result<Blob> {
         let run = self.uploads.run;
         let number = run.next_number();
-        self.uploads.send(index_key(&run.cluster, &run.id, number), stored, Class::Metadata)?;
+        let key = index_key(&run.cluster, &run.id, number);
+        self.uploads.send(Upload { key, body: stored, class: Class::Metadata, urgent: true })?;
         Ok(Blob { number, raw_bytes: raw.len() as u32, codec, fingerprint: run.fingerprinter.of(raw).to_le_bytes() })
     }
 

@@ -10,7 +10,7 @@ use super::codec::Codec;
 use super::fingerprint::PAGE_BYTES;
 use super::names::pack_key;
 use super::record::{Entry, Frame, MAX_RECORD_PAIR_BYTES, RecordList};
-use super::run::Uploads;
+use super::run::{Upload, Uploads};
 use crate::disk::buffer::{Loan, Pool};
 use crate::error::Result;
 use crate::store::Class;
@@ -27,6 +27,7 @@ pub struct PackWriter<'a> {
     open: Option<OpenPack>,
     trailer: RecordList,
     stored_bytes: u64,
+    urgent: bool,
 }
 
 struct OpenPack {
@@ -37,7 +38,12 @@ struct OpenPack {
 
 impl<'a> PackWriter<'a> {
     pub fn new(uploads: &'a Uploads<'a>, pool: &'a Pool) -> Self {
-        Self { uploads, pool, open: None, trailer: RecordList::default(), stored_bytes: 0 }
+        Self { uploads, pool, open: None, trailer: RecordList::default(), stored_bytes: 0, urgent: false }
+    }
+
+    /// For WAL, which piles up on the database's disk while it waits.
+    pub fn urgent(self) -> Self {
+        Self { urgent: true, ..self }
     }
 
     /// Stores `raw`, which lies at the page-aligned `offset` of `entry`, and appends its frame records.
@@ -92,7 +98,8 @@ impl<'a> PackWriter<'a> {
         self.trailer.clear();
         let body = buffer.freeze(len + stored_bytes + FOOTER_BYTES);
         self.stored_bytes += body.len() as u64;
-        self.uploads.send(pack_key(&run.cluster, &run.id, number), body, Class::Data)
+        let key = pack_key(&run.cluster, &run.id, number);
+        self.uploads.send(Upload { key, body, class: Class::Data, urgent: self.urgent })
     }
 
     /// Queues the last pack, and returns the bytes of all that this writer made.

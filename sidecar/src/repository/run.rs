@@ -31,7 +31,15 @@ pub struct Run {
 pub struct Uploads<'a> {
     pub run: &'a Run,
     /// Bounded by the pools that the bodies are borrowed from.
-    queue: Sender<(String, Bytes, Class)>,
+    queue: Sender<Upload>,
+}
+
+pub(super) struct Upload {
+    pub key: String,
+    pub body: Bytes,
+    pub class: Class,
+    /// It counts against the rate limit, but others do the waiting.
+    pub urgent: bool,
 }
 
 impl Run {
@@ -59,19 +67,26 @@ impl Run {
         self.stored_bytes.load(Relaxed)
     }
 
+    fn put(&self, to: &Repository, Upload { key, body, class, urgent }: Upload) -> Result<()> {
+        if urgent {
+            self.rate.book(body.len());
+        } else {
+            self.rate.pay(body.len(), &self.abort)?;
+        }
+        self.abort.check()?;
+        self.stored_bytes.fetch_add(body.len() as u64, Relaxed);
+        to.store.put(&key, body, class)
+    }
+
     /// Succeeds only when `write` has, and all that it queued is durable in the store.
     pub fn upload<T>(&self, to: &Repository, threads: u32, write: impl FnOnce(&Uploads) -> Result<T>) -> Result<T> {
-        let (queue, pending) = unbounded::<(String, Bytes, Class)>();
+        let (queue, pending) = unbounded::<Upload>();
         let written = thread::scope(|scope| {
             for pending in std::iter::repeat_n(pending, threads as usize) {
                 pipeline::spawn(scope, "uploader", move || {
                     // After a failure the bodies are still taken and dropped, which frees waiting readers.
-                    for (key, body, class) in pending {
-                        self.stored_bytes.fetch_add(body.len() as u64, Relaxed);
-                        if self.abort.check().is_ok() {
-                            self.rate.pay(body.len());
-                            self.abort.on_failure(to.store.put(&key, body, class));
-                        }
+                    for upload in pending {
+                        self.abort.on_failure(self.put(to, upload));
                     }
                 });
             }
@@ -82,8 +97,8 @@ impl Run {
 }
 
 impl Uploads<'_> {
-    pub(super) fn send(&self, key: String, body: Bytes, class: Class) -> Result<()> {
-        self.queue.send((key, body, class)).expect("the upload threads outlive their queue");
+    pub(super) fn send(&self, upload: Upload) -> Result<()> {
+        self.queue.send(upload).expect("the upload threads outlive their queue");
         self.run.abort.check()
     }
 }

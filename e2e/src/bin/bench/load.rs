@@ -34,6 +34,14 @@ pub struct Workload<'a> {
     pub rate: Option<f64>,
 }
 
+pub struct Transaction {
+    pub ended: f64,
+    /// From being sent.
+    pub millis: f64,
+    /// From being due, so a stall also counts for all that queued behind it.
+    pub millis_with_queue: f64,
+}
+
 pub struct Load {
     pgbench: Running,
     log: PathBuf,
@@ -75,15 +83,18 @@ impl Workload<'_> {
 }
 
 impl Load {
-    /// When each transaction ended, and its milliseconds from being sent.
-    pub fn stop(mut self) -> Vec<(f64, f64)> {
+    pub fn stop(mut self) -> Vec<Transaction> {
         // Its own timer's signal, upon which it ends in good order.
         self.pgbench.signal(Signal::ALARM);
         self.pgbench.finish().ok();
         let log = fs::read_to_string(&self.log).unwrap_or_default();
         fs::remove_file(&self.log).ok();
         let sample = |line: &str| match line.split(' ').flat_map(str::parse).collect::<Vec<f64>>()[..] {
-            [_, _, micros, _, second, fraction, lag] => Some((second + fraction / 1e6, (micros - lag) / 1e3)),
+            [_, _, micros, _, second, fraction, lag] => Some(Transaction {
+                ended: second + fraction / 1e6,
+                millis: (micros - lag) / 1e3,
+                millis_with_queue: micros / 1e3,
+            }),
             _ => None,
         };
         log.lines().filter_map(sample).collect()

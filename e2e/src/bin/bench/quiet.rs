@@ -17,13 +17,17 @@ use crate::Options;
 use crate::cgroup::Cgroup;
 use crate::chart::{self, Series};
 use crate::contenders::{Contender, Store};
-use crate::load::{READS, WRITES, Workload, now};
+use crate::load::{READS, Transaction, WRITES, Workload, now};
 use crate::measure::{MIB, bytes_in, chill, cpus, remove, server_pids};
 use crate::table::{Reference, Table, percentile};
 
 const LEAD_IN: Duration = Duration::from_secs(2);
-const NO_BACKUP_SECONDS: f64 = 8.0;
+const NO_BACKUP_SECONDS: f64 = 25.0;
 const STEP_SECONDS: f64 = 0.5;
+
+type Pick = fn(&Transaction) -> f64;
+const SENT: Pick = |transaction| transaction.millis;
+const DUE: Pick = |transaction| transaction.millis_with_queue;
 
 enum Arm {
     NoBackup,
@@ -85,21 +89,26 @@ pub fn run(options: &Options, server: &Server) -> Vec<Table> {
             Workload { server, scratch: &memory, sql, hot_accounts: u64::from(options.scale) * 10_000, rate: None };
         prepare();
         let (busy, rate) = (workload.calibrate() * 100.0, workload.rate.unwrap_or_default());
-        let title = format!("Point {name}, {rate:.0} a second, the machine {busy:.0}% busy; ratios to no backup");
-        let columns = ["p50 ms", "p99 ms", "Backup wall s", "Idle table evicted MiB", "Cache added MiB"];
+        let title = format!("Point {name}, {rate:.0} a second, the machine {busy:.0}% busy");
+        let columns =
+            ["p99 ms", "p99 / no backup", "With queueing", "Seconds", "Idle table evicted MiB", "Cache added MiB"];
         let (mut table, mut latency_lines, mut cache_lines) =
-            (Table::new(title, &columns, Reference::FirstRow).ratios_for(2), vec![], vec![]);
+            (Table::new(title, &columns, Reference::None), vec![], vec![]);
         for round in 0..options.rounds {
-            for (name, arm) in arms() {
+            let trial = |(name, arm)| {
                 prepare();
-                let trial = Trial::run(&workload, &arm, &idle, &memory.path("repository"));
-                let during = trial.latencies_between(0.0, trial.seconds);
+                (name, Trial::run(&workload, &arm, &idle, &memory.path("repository")))
+            };
+            let trials: Vec<_> = arms().into_iter().map(trial).collect();
+            for (name, trial) in &trials {
+                // Over equal times, or a long backup would dilute the checkpoint that all of them start with.
+                let p99 = |of: &Trial, pick| of.p99_between(0.0, trial.seconds, pick);
+                let ratio = |pick| p99(trial, pick) / p99(&trials[0].1, pick);
                 let evicted = trial.idle_cached[0].1 - trial.idle_cached[trial.idle_cached.len() - 1].1;
-                let wall = if matches!(arm, Arm::NoBackup) { f64::NAN } else { trial.seconds };
-                table.add(name, &[percentile(&during, 0.5), percentile(&during, 0.99), wall, evicted, trial.added_mib]);
+                table.add(name, &[p99(trial, SENT), ratio(SENT), ratio(DUE), trial.seconds, evicted, trial.added_mib]);
                 if round + 1 == options.rounds {
                     latency_lines.push(Series { name, points: trial.p99_over_time() });
-                    cache_lines.push(Series { name, points: trial.idle_cached });
+                    cache_lines.push(Series { name, points: trial.idle_cached.clone() });
                 }
             }
         }
@@ -113,7 +122,7 @@ pub fn run(options: &Options, server: &Server) -> Vec<Table> {
 /// Times count from the start of the backup.
 struct Trial {
     seconds: f64,
-    latencies: Vec<(f64, f64)>,
+    transactions: Vec<Transaction>,
     idle_cached: Vec<(f64, f64)>,
     /// To the data directory's files, the idle table aside.
     added_mib: f64,
@@ -150,27 +159,26 @@ impl Trial {
             }
         }
         let seconds = now() - started;
-        backup.finish().ok();
-        let latencies = load.stop().into_iter().map(|(at, millis)| (at - started, millis)).collect();
+        // Which cgroup or priority it got bears on every figure.
+        let output = backup.finish().ok().stdout;
+        output.split('"').filter(|text| text.starts_with("CPU: ")).for_each(|means| eprintln!("  {means}"));
+        let transactions =
+            load.stop().into_iter().map(|one| Transaction { ended: one.ended - started, ..one }).collect();
         idle_cached.push((seconds, cached_bytes(idle) as f64 / MIB));
         let added_mib = (cached_bytes(&others) as f64 - others_before) / MIB;
         remove(repository);
-        Self { seconds, latencies, idle_cached, added_mib }
+        Self { seconds, transactions, idle_cached, added_mib }
     }
 
-    fn latencies_between(&self, from: f64, to: f64) -> Vec<f64> {
+    fn p99_between(&self, from: f64, to: f64, pick: Pick) -> f64 {
         let mut millis: Vec<f64> =
-            self.latencies.iter().filter(|(at, _)| (from..to).contains(at)).map(|sample| sample.1).collect();
+            self.transactions.iter().filter(|one| (from..to).contains(&one.ended)).map(pick).collect();
         millis.sort_by(f64::total_cmp);
-        millis
+        percentile(&millis, 0.99)
     }
 
     fn p99_over_time(&self) -> Vec<(f64, f64)> {
         let starts = (-3..).map(|step| f64::from(step) * STEP_SECONDS).take_while(|start| *start < self.seconds);
-        starts
-            .map(|start| {
-                (start + STEP_SECONDS / 2.0, percentile(&self.latencies_between(start, start + STEP_SECONDS), 0.99))
-            })
-            .collect()
+        starts.map(|start| (start + STEP_SECONDS / 2.0, self.p99_between(start, start + STEP_SECONDS, SENT))).collect()
     }
 }

@@ -49,7 +49,7 @@ pub struct Control {
 impl Control {
     pub fn new(planned_readers: u32, budget: Budget) -> Self {
         let planned = f64::from(planned_readers);
-        let floor = planned * f64::from(budget.floor_percent) / 100.0;
+        let floor = budget.floor(planned_readers);
         Self {
             planned,
             floor,

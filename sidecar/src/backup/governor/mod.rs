@@ -30,6 +30,7 @@ const COUNTERS_INTERVAL: Duration = Duration::from_secs(1);
 const BUSY_ROWS_PER_SECOND: f64 = 200.0;
 /// The backup's own logins read catalogs, which shows in the first one or two intervals.
 const BUSY_INTERVALS: u32 = 3;
+const RECONNECT_INTERVAL: Duration = Duration::from_secs(10);
 const STAYS_BUSY: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +39,12 @@ pub struct Budget {
     pub latency_percent: u32,
     /// The share of the planned readers that always works. 100 turns the governor off.
     pub floor_percent: u32,
+}
+
+impl Budget {
+    fn floor(self, planned_readers: u32) -> f64 {
+        f64::from(planned_readers * self.floor_percent) / 100.0
+    }
 }
 
 pub struct Governor<'a> {
@@ -69,9 +76,21 @@ impl Governor<'_> {
     /// Drops `ready` once its first order is in force, and runs until `stop` is closed.
     pub fn run(&self, ready: Sender<()>, stop: &Receiver<()>) -> Felt {
         let (mut before, mut during) = (Histogram::default(), Histogram::default());
-        if self.govern(ready, stop, &mut before, &mut during).is_none() {
-            let message = "the probe's connection failed, so the readers no longer adapt to the database";
-            self.observer.warn(Warning::new("GovernorOff", message));
+        let (mut ready, mut warned) = (Some(ready), false);
+        while self.govern(&mut ready, stop, &mut before, &mut during).is_none() {
+            // A probe that worked and then timed out or broke is a sign of the worst pain, not of none.
+            ready.take();
+            if before.summary().is_some() {
+                self.pace.allow(self.budget.floor(self.planned_readers));
+            }
+            self.cpu.set_idle(false);
+            if !std::mem::replace(&mut warned, true) {
+                let message = "the probe's connection failed, so for now the readers do not adapt to the database";
+                self.observer.warn(Warning::new("GovernorOff", message));
+            }
+            if stop.recv_timeout(RECONNECT_INTERVAL) != Err(RecvTimeoutError::Timeout) {
+                break;
+            }
         }
         self.pace.allow(f64::INFINITY);
         self.cpu.set_idle(false);
@@ -80,7 +99,7 @@ impl Governor<'_> {
 
     fn govern(
         &self,
-        ready: Sender<()>,
+        ready: &mut Option<Sender<()>>,
         stop: &Receiver<()>,
         before: &mut Histogram,
         during: &mut Histogram,
@@ -96,7 +115,7 @@ impl Governor<'_> {
             busy_until: now,
         };
         let mut control = Control::new(self.planned_readers, self.budget);
-        let (mut window, mut ready, mut is_idle) = (watch.first_look()?, Some(ready), false);
+        let (mut window, mut is_idle) = (watch.first_look()?, false);
         let first_look = window.probe_micros.clone();
         loop {
             let order = control.next(&window);
