@@ -13,9 +13,9 @@ const TAIL: f64 = 0.98;
 const CALM_PROBES_KEPT: usize = 600;
 const CALM_WINDOWS: u32 = 2;
 const WINDOWS_BETWEEN_CALMS: u32 = 60;
-/// Shares of a window's probes that are over budget. About 0.01 are by chance.
-const PAIN: f64 = 0.035;
-const COMFORT: f64 = 0.015;
+/// Shares of a window's probes that are over budget. With the steps below, they settle at 0.01.
+const PAIN: f64 = 0.025;
+const COMFORT: f64 = 0.005;
 /// The device's mean swings with every checkpoint, so it counts for less than the probes.
 const DEVICE_SLACK_MICROS: f64 = 50.0;
 

@@ -45,7 +45,7 @@ impl Simulation {
                 Order::Calm => 0.0,
                 Order::Readers(readers) => readers,
             };
-            let stalled = ((readers - database.spare) * 0.01).clamp(0.0, 0.5);
+            let stalled = if readers > 0.0 { ((readers - database.spare) * 0.01).clamp(0.0, 0.5) } else { 0.0 };
             let probe = |_| {
                 let usual = database.usual_micros * (1.0 - 0.2 * self.uniform().ln());
                 if self.uniform() < stalled { usual * 20.0 } else { usual }
