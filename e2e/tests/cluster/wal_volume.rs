@@ -39,7 +39,8 @@ fn the_backup_lets_go_of_wal_before_the_volume_fills() {
             move |request| if request.is("PUT", ".pack") { Reply::Hang } else { Reply::Bytes(request.forward(port)) },
         );
     let tiptoe = Tiptoe::on_s3(&hanging, "backups").login(&server);
-    let backup = tiptoe.backup(&server.dir).args(["--part-size=5MiB", "--compression=none", "--s3-timeout=20"]).start();
+    let backup =
+        tiptoe.backup(&server.dir).args(["--part-size=5MiB", "--compression=none", "--s3-timeout=600"]).start();
     server.wait_for("count(*) = 1 FROM pg_replication_slots");
     wait::until("the slot to go", || {
         let write = "SELECT pg_logical_emit_message(true, 'x', repeat('x', 2000000)) IS NULL; SELECT count(*) FROM pg_replication_slots";

@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
 use bytes::Bytes;
-use crossbeam_channel::{Sender, unbounded};
+use crossbeam_channel::{RecvTimeoutError, Sender, unbounded};
 
 use super::Repository;
 use super::codec::Codec;
@@ -14,6 +15,8 @@ use crate::error::Result;
 use crate::pipeline::{self, Abort};
 use crate::rate::RateLimit;
 use crate::store::Class;
+
+const ABORT_POLL: Duration = Duration::from_millis(200);
 
 pub struct Run {
     pub cluster: ClusterId,
@@ -81,13 +84,21 @@ impl Run {
     /// Succeeds only when `write` has, and all that it queued is durable in the store.
     pub fn upload<T>(&self, to: &Repository, threads: u32, write: impl FnOnce(&Uploads) -> Result<T>) -> Result<T> {
         let (queue, pending) = unbounded::<Upload>();
+        let (uploading, uploads_ended) = unbounded::<()>();
         let written = thread::scope(|scope| {
-            for pending in std::iter::repeat_n(pending, threads as usize) {
+            // Otherwise a failed run would sit out every retry of the uploads that it no longer needs.
+            pipeline::spawn(scope, "abandoner", move || {
+                while uploads_ended.recv_timeout(ABORT_POLL) == Err(RecvTimeoutError::Timeout) {
+                    self.abort.check().inspect_err(|_| to.store.abandon()).ok();
+                }
+            });
+            for (pending, uploading) in std::iter::repeat_n((pending, uploading), threads as usize) {
                 pipeline::spawn(scope, "uploader", move || {
                     // After a failure the bodies are still taken and dropped, which frees waiting readers.
                     for upload in pending {
                         self.abort.on_failure(self.put(to, upload));
                     }
+                    drop(uploading);
                 });
             }
             self.abort.on_failure(write(&Uploads { run: self, queue }))

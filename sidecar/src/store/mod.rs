@@ -49,6 +49,9 @@ pub trait Store: Send + Sync {
 
     /// Deleting what is not there succeeds.
     fn delete(&self, key: &str) -> Result<()>;
+
+    /// Makes calls that are waiting on the network, and all later ones, fail at once.
+    fn abandon(&self) {}
 }
 
 pub fn open(location: &Location, options: &s3::Options) -> Result<Arc<dyn Store>> {

@@ -12,6 +12,7 @@ use aws_sdk_s3::primitives::ByteStream;
 use aws_sdk_s3::types::{ServerSideEncryption, StorageClass};
 use bytes::Bytes;
 use tiptoe_api::size::MIB;
+use tokio::sync::watch;
 
 pub use self::client::Options;
 use self::fault::Fault;
@@ -36,6 +37,7 @@ pub struct S3 {
     prefix: String,
     location: Location,
     options: Options,
+    abandoned: watch::Sender<bool>,
 }
 
 fn region(client: &Client) -> &str {
@@ -50,11 +52,22 @@ impl S3 {
             prefix: if prefix.is_empty() { String::new() } else { format!("{prefix}/") },
             location: Location::S3 { bucket: bucket.to_owned(), prefix: prefix.to_owned() },
             options: options.clone(),
+            abandoned: watch::Sender::new(false),
         })
     }
 
     fn full_key(&self, key: &str) -> String {
         format!("{}{key}", self.prefix)
+    }
+
+    fn unless_abandoned<T>(&self, work: impl Future<Output = T>) -> Attempt<T> {
+        let mut abandoned = self.abandoned.subscribe();
+        runtime::block_on(async {
+            tokio::select! {
+                output = work => Ok(output),
+                _ = abandoned.wait_for(|abandoned| *abandoned) => Err(Fault::transient("the request was abandoned")),
+            }
+        })
     }
 
     /// The one place where requests are timed out and repeated.
@@ -63,7 +76,7 @@ impl S3 {
         let (mut made, mut backoff, mut moved) = (0, FIRST_BACKOFF, false);
         loop {
             let client = self.client.read().expect("no panic holds this lock").clone();
-            let outcome = runtime::block_on(async { tokio::time::timeout(limit, attempt(&client)).await });
+            let outcome = self.unless_abandoned(async { tokio::time::timeout(limit, attempt(&client)).await })?;
             made += 1;
             match outcome.unwrap_or_else(|_| Err(Fault::transient(format!("no answer within {limit:?}")))) {
                 Err(Fault::Moved(region)) if !moved => {
@@ -74,7 +87,7 @@ impl S3 {
                 Err(fault) if fault.is_worth_retrying() && made < self.options.attempts => {
                     tracing::info!(attempt = made, "{}; retrying", fault.into_failure("finish an S3 request"));
                     let jitter = 0.5 + f64::from(random::bytes::<1>()[0]) / 512.0;
-                    std::thread::sleep(backoff.mul_f64(jitter));
+                    self.unless_abandoned(async { tokio::time::sleep(backoff.mul_f64(jitter)).await })?;
                     backoff = (backoff * 2).min(MAX_BACKOFF);
                 }
                 outcome => return outcome,
@@ -193,6 +206,10 @@ impl Store for S3 {
                 return Ok(objects);
             }
         }
+    }
+
+    fn abandon(&self) {
+        self.abandoned.send_replace(true);
     }
 
     fn delete(&self, key: &str) -> Result<()> {
