@@ -41,7 +41,11 @@ pub fn copy_files(context: &Context, start: Option<Lsn>) -> Result<Copied> {
     let read_bytes = (plan.read_size_bytes as usize).next_multiple_of(block_bytes);
     let pack_bytes =
         (context.expected_bytes / u64::from(plan.readers) / PACK_SHARE).max(SMALL_PACK_BYTES).min(plan.part_size_bytes);
-    let pool = Pool::new(plan.pack_buffers() as usize, pack_bytes as usize);
+    // Smaller packs need more spares to ride out a slow upload, and leave the memory for them.
+    let pool = Pool::new(
+        plan.pack_buffers() as usize * (plan.part_size_bytes / pack_bytes).min(2) as usize,
+        pack_bytes as usize,
+    );
     let (checks, fell_back) = (PageChecks::new(source, request.io_mode == IoMode::Auto), AtomicBool::new(false));
     let reader = |_| Reader {
         context,
