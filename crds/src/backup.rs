@@ -20,6 +20,7 @@ use crate::plan::Plan;
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
 #[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"))]
 #[kube(printcolumn(name = "Percent", type_ = "integer", json_path = ".status.progress.percent"))]
+#[kube(printcolumn(name = "Type", type_ = "string", json_path = ".status.type"))]
 #[kube(printcolumn(name = "Backup ID", type_ = "string", json_path = ".status.backupId"))]
 #[kube(printcolumn(name = "Node", type_ = "string", json_path = ".status.node", priority = 1))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
@@ -32,6 +33,15 @@ pub struct BackupSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub target: Option<String>,
+
+    /// Default: auto, which follows the policy's fullEvery.
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["auto", "full", "incremental"]))]
+    pub backup_type: Option<String>,
+
+    /// Keeps the stored backup from retention until `tiptoe unpin`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pin: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -66,6 +76,14 @@ pub struct BackupStatus {
     /// The ID in the repository, for tiptoe restore --backup. A failed Backup has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backup_id: Option<String>,
+
+    /// full or incremental.
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    pub backup_type: Option<String>,
+
+    /// Why it has that type, and how an incremental found what changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub type_reason: Option<String>,
 
     /// PostgreSQL's system identifier.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -114,6 +132,10 @@ pub struct BackupStatus {
     /// Added to the repository, WAL included.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stored_bytes: Option<i64>,
+
+    /// Taken over from attempts that died, and so not uploaded again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed_bytes: Option<i64>,
 
     /// Pages that fail their checksum in the database itself.
     #[serde(skip_serializing_if = "Option::is_none")]

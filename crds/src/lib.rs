@@ -6,6 +6,7 @@ pub mod backup;
 pub mod impact;
 pub mod plan;
 pub mod policy;
+pub mod retention;
 pub mod source;
 pub mod storage;
 pub mod tuning;
@@ -20,6 +21,9 @@ pub struct NameRef {
     #[schemars(length(min = 1, max = 253), pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
 }
+
+/// `90s`, `1h30m`, `7d` or `4w`.
+const DURATION: &str = r"^([0-9]+ ?[A-Za-z]+ ?)+$";
 
 /// Each definition's file name and YAML.
 pub fn definitions() -> Vec<(String, String)> {

@@ -7,7 +7,9 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::DURATION;
 use crate::plan::Plan;
+use crate::retention::Retention;
 use crate::source::{Postgres, Source};
 use crate::storage::Storage;
 use crate::tuning::Tuning;
@@ -42,6 +44,14 @@ pub struct PolicySpec {
     pub source: Source,
     pub postgres: Postgres,
     pub storage: Storage,
+
+    /// How often a backup is a full one, such as 24h or 7d. The others are incremental. Default: 7d.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 30), pattern(DURATION))]
+    pub full_every: Option<String>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tuning: Option<Tuning>,

@@ -10,6 +10,23 @@ use crate::NameRef;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Storage {
     pub s3: S3,
+
+    /// For what is written from now on. zstd stores less and takes more CPU. Default: lz4.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["lz4", "zstd", "none"]))]
+    pub compression: Option<String>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encryption: Option<Encryption>,
+}
+
+/// AES-256-GCM before anything leaves the node. It is chosen when the repository is created.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Encryption {
+    /// A Secret whose entry "key" holds at least 16 random bytes. Keep a copy outside the cluster. To change
+    /// keys, move the old one to "previousKey" until a backup has succeeded.
+    pub secret_ref: NameRef,
 }
 
 /// A bucket on AWS or a compatible store.

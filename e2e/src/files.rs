@@ -1,7 +1,7 @@
 //! Scratch directories, test data, and what the page cache holds.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -44,6 +44,10 @@ pub fn noise(seed: u64, bytes: usize) -> Vec<u8> {
         .flat_map(|state| ((state >> 32) as u32).to_le_bytes())
         .take(bytes)
         .collect()
+}
+
+pub fn overwrite(file: &Path, offset: u64, bytes: &[u8]) {
+    fs::File::options().write(true).open(file).and_then(|file| file.write_all_at(bytes, offset)).expect("our own file");
 }
 
 /// Every regular file beneath `dir`, sorted.

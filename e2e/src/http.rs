@@ -3,7 +3,9 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
 #[derive(Clone)]
 pub struct Request {
@@ -70,6 +72,39 @@ pub fn serve(handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Str
         }
     });
     url
+}
+
+/// Stands in front of the server at `port`, and holds back the requests that match until it is opened.
+pub struct Gate {
+    pub url: String,
+    is_open: Arc<AtomicBool>,
+    is_reached: Arc<AtomicBool>,
+}
+
+impl Gate {
+    pub fn new(port: u16, holds: impl Fn(&Request) -> bool + Send + Sync + 'static) -> Self {
+        let (is_open, is_reached) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
+        let (open, reached) = (is_open.clone(), is_reached.clone());
+        let url = serve(move |request| {
+            if holds(request) {
+                reached.store(true, Relaxed);
+                while !open.load(Relaxed) {
+                    thread::sleep(Duration::from_millis(10));
+                }
+            }
+            Reply::Bytes(request.forward(port))
+        });
+        Self { url, is_open, is_reached }
+    }
+
+    #[track_caller]
+    pub fn wait_until_reached(&self) {
+        crate::wait::until("a request to reach the gate", || self.is_reached.load(Relaxed));
+    }
+
+    pub fn open(&self) {
+        self.is_open.store(true, Relaxed);
+    }
 }
 
 fn answer(mut stream: &TcpStream, handler: &dyn Fn(&Request) -> Reply) -> io::Result<()> {

@@ -22,15 +22,7 @@ pub fn lab(arguments: &[&str]) -> Command {
 
 /// As a JSON merge patch does.
 pub fn merge(base: &mut Value, patch: Value) {
-    match (base, patch) {
-        (Value::Object(base), Value::Object(patch)) => {
-            for (key, value) in patch {
-                merge(base.entry(key).or_insert(Value::Null), value);
-            }
-            base.retain(|_, value| !value.is_null());
-        }
-        (base, patch) => *base = patch,
-    }
+    json_patch::merge(base, &patch);
 }
 
 /// The objects in one of the project's YAML files.

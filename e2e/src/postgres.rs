@@ -67,6 +67,14 @@ impl Server {
         server
     }
 
+    /// As [`Self::create`], with WAL summaries on, which takes PostgreSQL 17.
+    pub fn create_summarizing(major: u32, dir: &Path) -> Self {
+        let server = Self::create(major, dir, &[]);
+        server.configure("summarize_wal = on");
+        server.restart();
+        server
+    }
+
     /// The superuser is always trusted; `rules` cover everyone else.
     pub fn set_hba(&self, rules: &str) {
         let trusted = "host all postgres 127.0.0.1/32 trust\nhost replication postgres 127.0.0.1/32 trust";
@@ -129,6 +137,12 @@ impl Server {
     #[track_caller]
     pub fn wait_for(&self, condition: &str) {
         wait::until(condition, || self.sql(&format!("SELECT {condition}")) == "t");
+    }
+
+    /// Until a backup of this server has passed its checkpoint.
+    #[track_caller]
+    pub fn wait_for_copying(&self) {
+        self.wait_for("count(*) = 1 FROM pg_stat_activity WHERE usename = 'tiptoe' AND query LIKE '%slot_advance%'");
     }
 
     pub fn file_of(&self, relation: &str) -> PathBuf {

@@ -67,6 +67,17 @@ impl Tiptoe {
         command
     }
 
+    /// Takes a backup, and returns its result.
+    #[track_caller]
+    pub fn back_up(&self, dir: &Path, arguments: &[&str]) -> Value {
+        self.backup(dir).args(arguments).outcome().ok().last_json()
+    }
+
+    /// The IDs of the backups, oldest first.
+    pub fn ids(&self) -> Vec<String> {
+        self.list().iter().map(|backup| backup["id"].as_str().expect("an ID").to_owned()).collect()
+    }
+
     pub fn restore(&self, dir: &Path) -> Command {
         let mut command = self.command(&["restore", "--json"]);
         command.arg(dir);

@@ -1,5 +1,7 @@
 //! A policy's text fields, parsed once and combined with the fleet's ways back.
 
+use std::time::Duration;
+
 use jiff::SignedDuration;
 use tiptoe_api::plan::{self, IoMode};
 use tiptoe_api::size;
@@ -19,6 +21,8 @@ pub struct Settings {
     pub max_read_bytes_per_second: Option<u64>,
     pub start_timeout: SignedDuration,
     pub timeout: SignedDuration,
+    pub full_every: Option<Duration>,
+    pub keep_within: Option<Duration>,
 }
 
 impl Settings {
@@ -40,6 +44,11 @@ impl Settings {
             max_read_bytes_per_second: bytes("tuning.maxReadRate", &tuning.max_read_rate)?,
             start_timeout: duration("startTimeout", &spec.start_timeout)?.unwrap_or(DEFAULT_START_TIMEOUT),
             timeout: duration("timeout", &spec.timeout)?.unwrap_or(DEFAULT_TIMEOUT),
+            full_every: long_duration("fullEvery", &spec.full_every)?,
+            keep_within: long_duration(
+                "retention.keepWithin",
+                &spec.retention.clone().unwrap_or_default().keep_within,
+            )?,
         })
     }
 }
@@ -53,4 +62,9 @@ fn duration(field: &str, value: &Option<String>) -> Result<Option<SignedDuration
     let sensible = |duration: &SignedDuration| duration.is_positive() && duration.as_hours() <= 8760;
     let refuse = || Problem::invalid_spec(format!("{field} cannot be used"), "write 1s to 8760h, such as 90s or 1h30m");
     value.as_ref().map(|text| text.parse().ok().filter(sensible).ok_or_else(refuse)).transpose()
+}
+
+fn long_duration(field: &str, value: &Option<String>) -> Result<Option<Duration>, Problem> {
+    let parsed = value.as_deref().map(tiptoe_api::duration::parse_retention).transpose();
+    parsed.map_err(|error| Problem::invalid_spec(format!("{field} cannot be used"), &error.to_string()))
 }

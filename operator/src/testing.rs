@@ -24,18 +24,7 @@ pub fn config(extra: &[&str]) -> Config {
 
 /// Merges as a JSON merge patch does.
 pub fn patched<T: DeserializeOwned>(mut base: Value, patch: Value) -> T {
-    fn merge(base: &mut Value, patch: Value) {
-        match (base, patch) {
-            (Value::Object(base), Value::Object(patch)) => {
-                for (key, value) in patch {
-                    merge(base.entry(key).or_insert(Value::Null), value);
-                }
-                base.retain(|_, value| !value.is_null());
-            }
-            (base, patch) => *base = patch,
-        }
-    }
-    merge(&mut base, patch);
+    json_patch::merge(&mut base, &patch);
     serde_json::from_value(base).unwrap()
 }
 

@@ -3,7 +3,7 @@
 //! The modules are floors, and none imports from one above it:
 //!
 //! 1. `commands`
-//! 2. `backup`, `restore`
+//! 2. `backup`, `restore`, `retention`, `verify`
 //! 3. `repository`, then `postgres`
 //! 4. `store`, then `disk`
 //!
@@ -12,6 +12,8 @@
 mod backup;
 pub mod commands;
 mod restore;
+mod retention;
+mod verify;
 
 mod postgres;
 mod repository;
@@ -29,3 +31,6 @@ mod pipeline;
 mod random;
 mod rate;
 mod runtime;
+
+#[cfg(test)]
+mod simulation;

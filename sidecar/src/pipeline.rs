@@ -4,6 +4,7 @@
 //! every thread.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, Scope, ScopedJoinHandle};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
@@ -62,6 +63,20 @@ pub fn spawn<'scope, T: Send + 'scope>(
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> ScopedJoinHandle<'scope, T> {
     thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, work).expect("a thread starts")
+}
+
+/// Applies `work` to every item, on up to `threads` threads, and keeps the order.
+pub fn map<'a, T: Sync, R: Send>(items: &'a [T], threads: usize, work: impl Fn(&'a T) -> R + Sync) -> Vec<R> {
+    let next = AtomicUsize::new(0);
+    let claim = || Some(next.fetch_add(1, Relaxed)).filter(|at| *at < items.len());
+    let drain = || std::iter::from_fn(claim).map(|at| (at, work(&items[at]))).collect::<Vec<_>>();
+    let mut results = thread::scope(|scope| {
+        let helpers: Vec<_> = (1..threads.min(items.len())).map(|_| spawn(scope, "request", drain)).collect();
+        let own = drain();
+        helpers.into_iter().flat_map(|helper| helper.join().expect("no panic")).chain(own).collect::<Vec<_>>()
+    });
+    results.sort_by_key(|(at, _)| *at);
+    results.into_iter().map(|(_, result)| result).collect()
 }
 
 /// Runs each worker on a thread named `name`, `produce` on another, and `consume` on this one.

@@ -40,6 +40,12 @@ spec:
           spec:
             description: Backs up PostgreSQL to S3 on a schedule. Deleting it deletes no stored backup.
             properties:
+              fullEvery:
+                description: "How often a backup is a full one, such as 24h or 7d. The others are incremental. Default: 7d."
+                maxLength: 30
+                nullable: true
+                pattern: ^([0-9]+ ?[A-Za-z]+ ?)+$
+                type: string
               podLabels:
                 additionalProperties:
                   type: string
@@ -114,6 +120,49 @@ spec:
                   as the database's UID, and cannot set its cgroup's CPU weight.
                 nullable: true
                 type: boolean
+              retention:
+                description: |-
+                  Applied after each backup that succeeds, to that cluster's backups in the repository, whoever took them.
+                  A backup stays if any rule keeps it. With no rule, nothing is deleted.
+                nullable: true
+                properties:
+                  keepDaily:
+                    description: The last good backup of each of this many days that have one, in UTC.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  keepLast:
+                    description: The latest this many backups.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  keepMinimum:
+                    description: "Good backups that stay whatever the rules say. Default: 1."
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  keepMonthly:
+                    description: The same for months.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  keepWeekly:
+                    description: The same for weeks, which start on Monday.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  keepWithin:
+                    description: The backups of this long, such as 14d or 4w, and the one before them.
+                    maxLength: 30
+                    nullable: true
+                    pattern: ^([0-9]+ ?[A-Za-z]+ ?)+$
+                    type: string
+                type: object
               schedule:
                 description: |-
                   Five cron fields (minute, hour, day of month, month, day of week), or a name such as @daily.
@@ -285,6 +334,36 @@ spec:
               storage:
                 description: The repository.
                 properties:
+                  compression:
+                    description: "For what is written from now on. zstd stores less and takes more CPU. Default: lz4."
+                    enum:
+                    - lz4
+                    - zstd
+                    - none
+                    nullable: true
+                    type: string
+                  encryption:
+                    description: >-
+                      AES-256-GCM before anything leaves the node. It is chosen when the repository
+                      is created.
+                    nullable: true
+                    properties:
+                      secretRef:
+                        description: |-
+                          A Secret whose entry "key" holds at least 16 random bytes. Keep a copy outside the cluster. To change
+                          keys, move the old one to "previousKey" until a backup has succeeded.
+                        properties:
+                          name:
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - secretRef
+                    type: object
                   s3:
                     description: A bucket on AWS or a compatible store.
                     properties:

@@ -26,6 +26,9 @@ spec:
     - jsonPath: .status.progress.percent
       name: Percent
       type: integer
+    - jsonPath: .status.type
+      name: Type
+      type: string
     - jsonPath: .status.backupId
       name: Backup ID
       type: string
@@ -46,6 +49,10 @@ spec:
           spec:
             description: What to back up. It cannot be changed.
             properties:
+              pin:
+                description: Keeps the stored backup from retention until `tiptoe unpin`.
+                nullable: true
+                type: boolean
               policyRef:
                 description: An object in the same namespace.
                 properties:
@@ -60,6 +67,14 @@ spec:
               target:
                 description: "One of the policy's pods or nodes, by name. Default: all that it matches."
                 maxLength: 253
+                nullable: true
+                type: string
+              type:
+                description: "Default: auto, which follows the policy's fullEvery."
+                enum:
+                - auto
+                - full
+                - incremental
                 nullable: true
                 type: string
             required:
@@ -335,6 +350,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              resumedBytes:
+                description: Taken over from attempts that died, and so not uploaded again.
+                format: int64
+                nullable: true
+                type: integer
               retryTime:
                 description: When the next attempt may start.
                 format: date-time
@@ -355,6 +375,14 @@ spec:
                 type: integer
               systemId:
                 description: PostgreSQL's system identifier.
+                nullable: true
+                type: string
+              type:
+                description: full or incremental.
+                nullable: true
+                type: string
+              typeReason:
+                description: Why it has that type, and how an incremental found what changed.
                 nullable: true
                 type: string
               warnings:

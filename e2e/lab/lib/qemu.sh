@@ -19,7 +19,7 @@ qemu_prepare() {
     -nodefaults -no-user-config -display none -serial stdio -no-reboot
     -kernel "$TIPTOE_TOOLS/kernel/vmlinuz" -initrd "$directory/initrd"
     # Self-tests, mitigations and zeroing of pages are slow to emulate, and no test depends on them.
-    -append "console=ttyS0 quiet panic=-1 no_timer_check cryptomgr.notests mitigations=off init_on_alloc=0"
+    -append "console=ttyS0 panic=-1 no_timer_check cryptomgr.notests mitigations=off init_on_alloc=0"
     -virtfs "local,path=$directory/share,mount_tag=lab,security_model=none"
   )
   qemu_share_read_only usr /usr

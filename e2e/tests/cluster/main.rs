@@ -4,6 +4,7 @@ mod apply_to_restore;
 mod full_node;
 mod mistakes;
 mod plans;
+mod repository;
 mod scheduling;
 mod sources;
 mod validation;

@@ -1,19 +1,13 @@
 //! Page checksums: corruption is reported, and a page caught half written is not.
 
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::fs;
 
 use serde_json::json;
 use tiptoe_e2e::command::Run;
-use tiptoe_e2e::files::Scratch;
+use tiptoe_e2e::files::{Scratch, overwrite};
 use tiptoe_e2e::postgres::Server;
 use tiptoe_e2e::tiptoe::Tiptoe;
 use tiptoe_e2e::wait;
-
-fn overwrite(file: &Path, offset: u64, bytes: &[u8]) {
-    File::options().write(true).open(file).unwrap().write_all_at(bytes, offset).unwrap();
-}
 
 #[test]
 fn a_corrupt_page_is_named_and_the_backup_is_kept_but_marked() {
@@ -37,6 +31,20 @@ fn a_corrupt_page_is_named_and_the_backup_is_kept_but_marked() {
         assert!(tiptoe.command(&["list"]).text().contains("corrupt pages"));
         assert!(tiptoe.restore(&scratch.path("restored")).outcome().ok().stderr.contains("block 3"));
     }
+}
+
+#[test]
+fn backups_of_a_corrupt_database_never_expire_the_last_clean_one() {
+    let scratch = Scratch::default();
+    let server = Server::create_summarizing(18, &scratch.path("data"));
+    server.sql("CREATE TABLE t WITH (autovacuum_enabled = off) AS SELECT generate_series(1, 5000)");
+    let tiptoe = Tiptoe::new(scratch.path("repo")).login(&server);
+    tiptoe.back_up(&server.dir, &["--id=clean"]);
+    overwrite(&server.file_of("t"), 5000, b"rot");
+    tiptoe.backup(&server.dir).args(["--id=first", "--type=full", "--keep-last=1"]).outcome().fails(3, &[]);
+    // Summaries would pass the corrupt page by, and call this backup clean.
+    tiptoe.backup(&server.dir).args(["--id=second", "--keep-last=1"]).outcome().fails(3, &[]);
+    assert_eq!(tiptoe.ids(), ["clean", "second"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fs;
 
 use tiptoe_e2e::command::Run;
-use tiptoe_e2e::files::{Scratch, beneath};
+use tiptoe_e2e::files::{Scratch, assert_same_tree, beneath, noise, overwrite};
 use tiptoe_e2e::postgres::Server;
 use tiptoe_e2e::tiptoe::Tiptoe;
 
@@ -31,6 +31,7 @@ fn a_flipped_bit_or_a_missing_object_is_named() {
                 continue;
             }
             outcome.fails(1, &[name, "restore another backup"]);
+            tiptoe.command(&["verify"]).outcome().fails(1, &[name, "would not restore"]);
             assert!(!target.join("global/pg_control").exists());
         }
         fs::write(&object, whole).unwrap();
@@ -54,6 +55,11 @@ fn a_damaged_manifest_hides_no_other_backup_and_is_not_passed_over() {
     assert!(tiptoe.command(&["list"]).outcome().fails(1, &words).stdout.contains("older"));
     tiptoe.restore(&scratch.path("target")).outcome().fails(1, &words);
     tiptoe.restore(&scratch.path("target")).arg("--backup=older").text();
+
+    tiptoe.command(&["verify"]).outcome().fails(1, &["would not restore: newer;"]);
+    tiptoe.command(&["prune", "--keep-last=1"]).outcome().fails(1, &["nothing was deleted", "tiptoe delete newer"]);
+    tiptoe.command(&["delete", "newer"]).text();
+    assert_eq!(tiptoe.ids(), ["older"]);
 }
 
 #[test]
@@ -64,5 +70,55 @@ fn a_newer_format_is_refused_by_name() {
     fs::write(scratch.path("repo/tiptoe.json"), r#"{"format": 99}"#).unwrap();
     for mut command in [tiptoe.backup(&source), tiptoe.restore(&scratch.path("target")), tiptoe.command(&["list"])] {
         command.outcome().fails(1, &["format 99", "upgrade tiptoe"]);
+    }
+}
+
+#[test]
+fn verify_names_just_the_backups_that_are_hurt_and_the_next_one_starts_afresh() {
+    let scratch = Scratch::default();
+    let (source, tiptoe) = (scratch.dir_with_noise("source", 1 << 20), Tiptoe::new(scratch.path("repo")));
+    tiptoe.back_up(&source, &["--id=full", "--readers=1"]);
+    let pack =
+        beneath(&scratch.path("repo/data")).into_iter().find(|file| file.extension().unwrap() == "pack").unwrap();
+    tiptoe.back_up(&source, &["--id=same"]);
+    overwrite(&source.join("noise"), 0, &noise(2, 128 << 10));
+    tiptoe.back_up(&source, &["--id=rewritten"]);
+
+    let whole = fs::read(&pack).unwrap();
+    overwrite(&pack, 100, b"rot");
+    tiptoe.command(&["verify", "--quick"]).text();
+    tiptoe.command(&["verify", "rewritten"]).text();
+    tiptoe
+        .command(&["verify", "full"])
+        .outcome()
+        .fails(1, &["would not restore: full, same;", "hurts noise from byte 0"]);
+    let damaged = || tiptoe.list().iter().map(|backup| backup["damaged"] == true).collect::<Vec<_>>();
+    assert_eq!(damaged(), [true, true, false]);
+
+    let next = tiptoe.back_up(&source, &[]);
+    assert!(next["type"] == "full" && next["typeReason"].to_string().contains("damage was found"), "{next}");
+    fs::write(&pack, whole).unwrap();
+    tiptoe.command(&["verify"]).text();
+    assert_eq!(damaged(), [false; 4]);
+}
+
+#[test]
+fn a_backup_notices_by_itself_that_its_parent_is_hurt() {
+    for (extension, is_deleted, why) in [("pack", true, "missing or cut short"), ("index", false, "starting again")] {
+        let scratch = Scratch::default();
+        let (source, tiptoe) = (scratch.dir_with_noise("source", 100_000), Tiptoe::new(scratch.path("repo")));
+        tiptoe.back_up(&source, &[]);
+        let object =
+            beneath(&scratch.path("repo/data")).into_iter().find(|it| it.extension().unwrap() == extension).unwrap();
+        if is_deleted {
+            fs::remove_file(object).unwrap()
+        } else {
+            overwrite(&object, 60, b"rot")
+        }
+
+        let outcome = tiptoe.backup(&source).arg("--type=incremental").outcome().ok();
+        assert!(outcome.last_json()["type"] == "full" && outcome.stderr.contains(why), "{outcome:?}");
+        tiptoe.restore(&scratch.path("target")).text();
+        assert_same_tree(&source, &scratch.path("target"));
     }
 }

@@ -1,19 +1,15 @@
 //! A backup or restore that is cut short harms nothing and is never mistaken for a whole one.
 
 use std::fs;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::process::Signal;
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::{Scratch, assert_same_tree};
-use tiptoe_e2e::http::{self, Reply};
+use tiptoe_e2e::http::Gate;
 use tiptoe_e2e::minio::Minio;
 use tiptoe_e2e::postgres::Server;
 use tiptoe_e2e::tiptoe::Tiptoe;
 use tiptoe_e2e::wait;
-
-const COPYING: &str = "count(*) = 1 FROM pg_stat_activity WHERE usename = 'tiptoe' AND query LIKE '%slot_advance%'";
 
 #[test]
 fn an_interrupted_backup_is_not_listed_and_holds_no_wal() {
@@ -23,7 +19,7 @@ fn an_interrupted_backup_is_not_listed_and_holds_no_wal() {
     let slow_backup = |rate: &str| {
         server.wait_for("count(*) = 0 FROM pg_replication_slots");
         let backup = tiptoe.backup(&server.dir).args(["--max-read-rate", rate]).start();
-        server.wait_for(COPYING);
+        server.wait_for_copying();
         backup
     };
 
@@ -53,7 +49,7 @@ fn wal_that_the_server_removed_fails_the_backup() {
     server.restart();
     let tiptoe = Tiptoe::new(scratch.path("repo")).login(&server);
     let mut backup = tiptoe.backup(&server.dir).arg("--max-read-rate=6MiB").start();
-    server.wait_for(COPYING);
+    server.wait_for_copying();
     backup.signal(Signal::STOP);
     server.sql("CREATE TABLE t AS SELECT generate_series(1, 200000); CHECKPOINT; CHECKPOINT");
     backup.signal(Signal::CONT);
@@ -79,20 +75,16 @@ fn postgresql_refuses_a_killed_restore_and_running_it_again_finishes_it() {
     let tiptoe = Tiptoe::on_s3(&minio.endpoint, "backups");
     tiptoe.login(&server).backup(&server.dir).text();
 
-    // The last pack holds pg_control, so all else gets written.
-    let last_pack = minio.keys().into_iter().rfind(|key| key.ends_with(".pack")).unwrap();
-    let (hung, port) = (Arc::new(AtomicBool::new(false)), minio.port);
-    let hangs = hung.clone();
-    let stalling = http::serve(move |request| match request.is("GET", &last_pack) {
-        true => {
-            hangs.store(true, Relaxed);
-            Reply::Hang
-        }
-        false => Reply::Bytes(request.forward(port)),
-    });
+    // The last pack of the run with the WAL holds pg_control, so all else gets written.
+    let manifest = minio.curl(&format!("backups/{}", minio.keys()[0])).outcome().ok().stdout;
+    let manifest: serde_json::Value = serde_json::from_str(&manifest).unwrap();
+    let run = manifest["postgres"]["online"]["control"]["runs"][0]["id"].as_str().unwrap();
+    let last_pack = minio.keys().into_iter().rfind(|key| key.contains(run) && key.ends_with(".pack")).unwrap();
+    let gate = Gate::new(minio.port, move |request| request.is("GET", &last_pack));
     let target = scratch.path("target");
-    let restore = tiptoe.env("AWS_ENDPOINT_URL", stalling).restore(&target).start();
-    wait::until("the restore to stall", || hung.load(Relaxed) && target.join("postgresql.conf").exists());
+    let restore = tiptoe.env("AWS_ENDPOINT_URL", &gate.url).restore(&target).start();
+    gate.wait_until_reached();
+    wait::until("the restore to stall", || target.join("postgresql.conf").exists());
     tiptoe.restore(&target).outcome().fails(1, &["another restore is writing to it"]);
     drop(restore);
 
@@ -131,7 +123,7 @@ fn damaged_wal_fails_the_backup_and_not_the_restore() {
     let server = Server::create(18, &scratch.path("data"), &[]);
     let tiptoe = Tiptoe::new(scratch.path("repo")).login(&server);
     let backup = tiptoe.backup(&server.dir).arg("--max-read-rate=6MiB").start();
-    server.wait_for(COPYING);
+    server.wait_for_copying();
     let position = server.sql(
         "SELECT file_name || ' ' || file_offset FROM pg_walfile_name_offset(pg_current_wal_insert_lsn());
          CREATE TABLE t AS SELECT generate_series(1, 10000);",

@@ -51,7 +51,7 @@ fn a_standby_that_follows_a_failover_during_the_backup() {
 
     let tiptoe = Tiptoe::new(scratch.path("repo"));
     let mut backup = tiptoe.login(&standby).backup(&standby.dir).arg("--max-read-rate=4MiB").start();
-    standby.wait_for("count(*) = 1 FROM pg_stat_activity WHERE usename = 'tiptoe' AND query LIKE '%slot_advance%'");
+    standby.wait_for_copying();
     new_primary.sql("SELECT pg_promote(); CREATE TABLE after_failover AS SELECT 42");
     standby.wait_for("to_regclass('after_failover') IS NOT NULL");
     assert!(backup.is_alive());

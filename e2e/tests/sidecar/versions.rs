@@ -120,7 +120,7 @@ fn tables_that_come_and_go_during_the_backup_are_left_to_replay() {
     ));
     let tiptoe = Tiptoe::new(scratch.path("repo"));
     let mut backup = tiptoe.login(&server).backup(&server.dir).args(["--max-read-rate=8MiB", "--readers=1"]).start();
-    server.wait_for("count(*) = 1 FROM pg_stat_activity WHERE usename = 'tiptoe' AND query LIKE '%slot_advance%'");
+    server.wait_for_copying();
     let held_from = server.sql("SELECT restart_lsn FROM pg_replication_slots");
     server.sql(
         "DROP TABLE dropped; DROP DATABASE gone; DELETE FROM shrunk WHERE n > 10; VACUUM shrunk;

@@ -27,7 +27,7 @@ pub enum Verdict {
     /// With what is in the way, if anything is.
     Starting(Option<Problem>),
     Running,
-    Succeeded(BackupSummary),
+    Succeeded(Box<BackupSummary>),
     /// A transient problem earns another attempt.
     Failed(Problem),
 }

@@ -184,7 +184,7 @@ impl Case<'_> {
                 );
                 self.conclude(status, Phase::Running, health)
             }
-            Verdict::Succeeded(summary) => self.succeed(status, summary),
+            Verdict::Succeeded(summary) => self.succeed(status, *summary),
             Verdict::Failed(problem) if problem.transient && status.attempts < MAX_ATTEMPTS => {
                 let delay = FIRST_RETRY_DELAY * (1 << (status.attempts - 1).max(0));
                 let message = format!("attempt {} of {MAX_ATTEMPTS} failed: {}", status.attempts, problem.message);
@@ -200,11 +200,14 @@ impl Case<'_> {
         let seconds = summary.finished_at.duration_since(summary.started_at).as_secs_f64();
         let health =
             Health::Ready("Succeeded", format!("backup {}: read {read}, stored {stored}, {seconds:.1} s", summary.id));
-        let done_bytes = summary.read_bytes as i64;
+        let done_bytes = summary.size_bytes as i64;
         let last = status.progress.take().unwrap_or_default();
         status.progress =
             Some(Progress { stage: "Done".into(), percent: 100, done_bytes, total_bytes: done_bytes, ..last });
-        (status.read_bytes, status.stored_bytes) = (Some(done_bytes), Some(summary.stored_bytes as i64));
+        (status.read_bytes, status.stored_bytes) = (Some(summary.read_bytes as i64), Some(summary.stored_bytes as i64));
+        status.resumed_bytes = Some(summary.resumed_bytes as i64).filter(|bytes| *bytes > 0);
+        (status.backup_type, status.type_reason) =
+            (Some(summary.backup_type.as_str().into()), Some(summary.type_reason));
         status.corrupt_pages = Some(summary.corrupt_pages as i64).filter(|pages| *pages > 0);
         status.impact = status::convert(&summary.impact);
         (status.backup_id, status.system_id) = (Some(summary.id), Some(summary.cluster));
@@ -239,6 +242,6 @@ fn absorb(status: &mut BackupStatus, event: &Event) {
                 status.warnings.push(warning);
             }
         }
-        Event::Backup(_) | Event::Restore(_) | Event::Error(_) => {}
+        Event::Backup(_) | Event::Restore(_) | Event::Prune(_) | Event::Error(_) => {}
     }
 }

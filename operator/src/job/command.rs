@@ -7,7 +7,7 @@
 use k8s_openapi::api::core::v1::{EnvVar, EnvVarSource, ObjectFieldSelector, SecretKeySelector};
 use tiptoe_crds::NameRef;
 
-use super::{POSTGRES_CA_DIR, Recipe, S3_CA_DIR, SOURCE_ROOT};
+use super::{KEYS_DIR, POSTGRES_CA_DIR, Recipe, S3_CA_DIR, SOURCE_ROOT};
 
 pub const CA_KEY: &str = "ca.crt";
 
@@ -20,7 +20,9 @@ fn flag(name: &str, value: Option<impl ToString>) -> Option<String> {
 }
 
 pub fn arguments(recipe: &Recipe) -> Vec<String> {
-    let Recipe { spec, settings, placement, layout, backup_id, .. } = recipe;
+    let Recipe { spec, settings, placement, layout, backup, backup_id, .. } = recipe;
+    let (encryption, retention) = (spec.storage.encryption.as_ref(), spec.retention.clone().unwrap_or_default());
+    let seconds = |time: std::time::Duration| format!("{}s", time.as_secs().max(1));
     let (s3, plan) = (&spec.storage.s3, &settings.plan);
     let fixed = ["backup", "--json", "--mode=online", "--result-file=/dev/termination-log", "--own-cgroup=$(POD_UID)"];
     let flags = [
@@ -36,6 +38,18 @@ pub fn arguments(recipe: &Recipe) -> Vec<String> {
         flag("s3-storage-class", s3.storage_class.as_ref()),
         flag("s3-sse", s3.server_side_encryption.as_ref()),
         flag("s3-kms-key-id", s3.kms_key_id.as_ref()),
+        flag("key-file", encryption.map(|_| format!("{KEYS_DIR}/key"))),
+        flag("previous-key-file", encryption.map(|_| format!("{KEYS_DIR}/previousKey"))),
+        flag("compression", spec.storage.compression.as_ref()),
+        flag("type", backup.spec.backup_type.as_ref()),
+        flag("full-every", settings.full_every.map(seconds)),
+        (backup.spec.pin == Some(true)).then(|| "--pin".to_owned()),
+        flag("keep-last", retention.keep_last),
+        flag("keep-within", settings.keep_within.map(seconds)),
+        flag("keep-daily", retention.keep_daily),
+        flag("keep-weekly", retention.keep_weekly),
+        flag("keep-monthly", retention.keep_monthly),
+        flag("keep-minimum", retention.keep_minimum),
         // Labels go in as facts and not as figures, so that the device can overrule them.
         flag("instance-type", placement.hardware.instance_type.as_ref()),
         flag("nvme-count", placement.hardware.machine.nvme_count),

@@ -24,6 +24,7 @@ use crate::target::layout::{self, Layout};
 const SOURCE_ROOT: &str = "/source";
 const POSTGRES_CA_DIR: &str = "/etc/tiptoe/postgres-ca";
 const S3_CA_DIR: &str = "/etc/tiptoe/s3-ca";
+const KEYS_DIR: &str = "/etc/tiptoe/keys";
 /// The user of the official PostgreSQL image, for a pod that names none.
 const USUAL_UID: i64 = 999;
 /// Requests are small so that the pod fits a node that the database fills. Using more than it
@@ -140,9 +141,15 @@ fn volumes(Recipe { spec, layout, .. }: &Recipe) -> (Vec<Volume>, Vec<VolumeMoun
         Some((Volume { secret: Some(secret), ..Volume::default() }, dir.to_owned(), None))
     });
 
+    // The whole Secret, since the previous key may be absent.
+    let keys = spec.storage.encryption.iter().map(|encryption| {
+        let secret = SecretVolumeSource { secret_name: Some(encryption.secret_ref.name.clone()), ..Default::default() };
+        (Volume { secret: Some(secret), ..Volume::default() }, KEYS_DIR.to_owned(), None)
+    });
+
     // One volume for each source: the kubelet hangs on a claim that is listed twice.
     let (mut sources, mut mounts) = (Vec::<Volume>::new(), Vec::new());
-    for (volume, mount_path, sub_path) in data.chain(authorities) {
+    for (volume, mount_path, sub_path) in data.chain(authorities).chain(keys) {
         let position = sources.iter().position(|known| *known == volume).unwrap_or_else(|| {
             sources.push(volume);
             sources.len() - 1

@@ -61,7 +61,7 @@ pub fn decide(
     let due = schedule.ok().filter(|_| can_start).and_then(|schedule| due(policy, &schedule, last, now));
     let create = due.map(|suffix| {
         status.last_schedule_time = Some(clock::to_api(now));
-        let spec = BackupSpec { policy_ref: NameRef { name: policy.name_any() }, target: None };
+        let spec = BackupSpec { policy_ref: NameRef { name: policy.name_any() }, ..BackupSpec::default() };
         Backup { metadata: names::child_meta(policy, names::child(policy, &suffix)), spec, status: None }
     });
 

@@ -12,8 +12,9 @@ pub enum Event {
     Plan(Plan),
     Progress(Progress),
     Warning(Warning),
-    Backup(BackupSummary),
+    Backup(Box<BackupSummary>),
     Restore(RestoreSummary),
+    Prune(PruneSummary),
     Error(Failure),
 }
 
@@ -52,6 +53,26 @@ impl Warning {
 #[serde(rename_all = "camelCase")]
 pub enum BackupType {
     Full,
+    Incremental,
+}
+
+impl BackupType {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Full => "full",
+            Self::Incremental => "incremental",
+        }
+    }
+}
+
+/// How an incremental found the pages that changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Method {
+    /// It read every page, and compared fingerprints.
+    Scan,
+    /// It read only what PostgreSQL's WAL summaries name.
+    Summaries,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,19 +81,31 @@ pub struct BackupSummary {
     pub id: String,
     #[serde(rename = "type")]
     pub backup_type: BackupType,
+    /// Why it has that type and method, for people.
+    pub type_reason: String,
+    /// The backup that an incremental was compared with. It restores even after that one has expired.
+    pub parent: Option<String>,
+    pub method: Option<Method>,
     /// PostgreSQL's system identifier, or `files` for a directory that is not PostgreSQL.
     pub cluster: String,
     pub started_at: Timestamp,
     pub finished_at: Timestamp,
     pub files: u64,
+    /// Of the files that it restores, WAL aside.
+    pub size_bytes: u64,
     /// Bytes read from the source, WAL aside.
     pub read_bytes: u64,
     /// Bytes added to the repository, WAL and indexes included.
     pub stored_bytes: u64,
     /// The part of `stored_bytes` that is WAL.
     pub wal_stored_bytes: u64,
+    /// Stored bytes that were taken over from attempts that died.
+    pub resumed_bytes: u64,
     /// Pages that failed their checksum in the database itself.
     pub corrupt_pages: u64,
+    pub pinned: bool,
+    /// Whether `verify` or a restore has found damage in the repository that affects it.
+    pub damaged: bool,
     pub impact: Impact,
 }
 
@@ -109,7 +142,22 @@ pub struct RestoreSummary {
     pub cluster: String,
     pub files: u64,
     pub written_bytes: u64,
+    /// From the repository, indexes aside.
+    pub fetched_bytes: u64,
+    /// Nothing was written or fetched; the figures say what would be.
+    pub dry_run: bool,
     pub seconds: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PruneSummary {
+    pub kept: u64,
+    pub expired: u64,
+    pub deleted_objects: u64,
+    pub deleted_bytes: u64,
+    /// Nothing was deleted; the figures say what would be.
+    pub dry_run: bool,
 }
 
 #[cfg(test)]

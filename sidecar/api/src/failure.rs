@@ -36,8 +36,15 @@ pub enum Reason {
     ObjectMissing,
     RepositoryUnsupported,
     RepositoryDamaged,
+    RepositoryNotEncrypted,
+    KeyMissing,
+    KeyWrong,
+    LeaseLost,
     BackupNotFound,
+    BackupInUse,
+    BackupPinned,
     TargetNotEmpty,
+    NotEnoughSpace,
     WriteFailed,
     Terminated,
     /// A reason that only a later release knows.
@@ -48,7 +55,21 @@ pub enum Reason {
 impl Reason {
     pub fn is_transient(self) -> bool {
         use Reason::*;
-        matches!(self, DatabaseUnreachable | BackupInterrupted | WalUnavailable | BucketUnreachable | Terminated)
+        matches!(
+            self,
+            DatabaseUnreachable
+                | BackupInterrupted
+                | WalUnavailable
+                | BucketUnreachable
+                | LeaseLost
+                | BackupInUse
+                | Terminated
+        )
+    }
+
+    /// Whether something that the repository should hold is wrong or gone.
+    pub fn is_damage(self) -> bool {
+        matches!(self, Self::RepositoryDamaged | Self::ObjectMissing)
     }
 
     pub fn exit_code(self) -> u8 {

@@ -2,6 +2,7 @@
 //!
 //! Everything here is pure. Nothing reads a file, a clock or the network.
 
+pub mod duration;
 pub mod event;
 pub mod failure;
 pub mod instance;

@@ -1,5 +1,6 @@
 //! The data path: each reader reads, checks, fingerprints and compresses in one buffer on one thread.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -7,15 +8,19 @@ use tiptoe_api::event::Warning;
 use tiptoe_api::plan::IoMode;
 
 use super::Context;
+use super::baseline::Baseline;
 use super::checksums::{PageChecks, WINDOW_BYTES};
+use super::sieve::{Sieve, Sifted};
 use super::tasks::{Batcher, Piece, Task};
-use super::walk::{unless_vanished, walk};
+use super::walk::walk;
 use crate::disk::buffer::{AlignedBuf, Pool};
 use crate::disk::dir::Dir;
 use crate::disk::reader::{FileReader, ReadMethod};
 use crate::error::{Result, unreadable};
 use crate::pipeline::{self, Worker};
+use crate::postgres::files;
 use crate::postgres::lsn::Lsn;
+use crate::postgres::summaries::Changes;
 use crate::repository::index::{Index, IndexWriter};
 use crate::repository::manifest::Corruption;
 use crate::repository::pack::{FRAME_BYTES, PackWriter};
@@ -30,12 +35,30 @@ pub struct Copied {
     pub index: Index,
     pub corruption: Corruption,
     pub elapsed: Duration,
+    pub counts: Counts,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    pub read_bytes: u64,
+    pub resumed_bytes: u64,
+    pub tablespace_bytes: BTreeMap<u32, u64>,
+}
+
+impl Counts {
+    fn add(&mut self, piece: &StoredPiece) {
+        self.read_bytes += piece.read_bytes;
+        self.resumed_bytes += piece.sifted.resumed_bytes;
+        if let Some(oid) = files::tablespace_of(piece.entry.path.as_bytes()).filter(|_| piece.offset == 0) {
+            *self.tablespace_bytes.entry(oid).or_default() += piece.entry.bytes();
+        }
+    }
 }
 
 /// Stores every file that the walk finds. `start` is where an online backup's WAL begins.
-pub fn copy_files(context: &Context, start: Option<Lsn>) -> Result<Copied> {
+pub fn copy_files(context: &Context, start: Option<Lsn>, changes: Option<&Changes>) -> Result<Copied> {
     let started = Instant::now();
-    let Context { source, request, uploads, observer, .. } = *context;
+    let Context { source, request, uploads, observer, repository, foundation, .. } = *context;
     let plan = &request.plan;
     let block_bytes = source.cluster.as_ref().map_or(1, |cluster| cluster.control.block_bytes);
     let read_bytes = (plan.read_size_bytes as usize).next_multiple_of(block_bytes);
@@ -52,29 +75,44 @@ pub fn copy_files(context: &Context, start: Option<Lsn>) -> Result<Copied> {
         checks: checks.as_ref(),
         fell_back: &fell_back,
         buffer: AlignedBuf::new(read_bytes),
-        pack: PackWriter::new(uploads, &pool),
+        pack: PackWriter::new(uploads, &foundation.data, &pool),
     };
-    let mut index = IndexWriter::new(uploads);
+    let parent = foundation.parent.as_ref().ok().map(|parent| repository.read(parent, &parent.data)).transpose()?;
+    let (mut index, mut counts) = (IndexWriter::new(uploads, &foundation.data), Counts::default());
     pipeline::run(
         "reader",
-        &uploads.run.abort,
+        uploads.abort,
         (0..plan.readers).map(reader).collect(),
         |queue| {
-            let mut batcher = Batcher::new(read_bytes, context.method, |task| queue.submit(task));
+            let mut baseline = Baseline::open(context, parent.as_ref(), changes)?;
+            let mut batcher = Batcher::new(read_bytes, context.method, |mut task: Task| {
+                for piece in &mut task.pieces {
+                    piece.known = baseline.look_up(&piece.entry, &piece.range)?;
+                }
+                queue.submit(task)
+            });
             walk(source, &|warning| observer.warn(warning), &mut |dir, entry| batcher.add(dir, entry))?;
             batcher.flush()
         },
-        |stored| stored.iter().try_for_each(|piece| index.add(&piece.entry, piece.offset, &piece.frames)),
+        |stored| {
+            stored.iter().for_each(|piece| counts.add(piece));
+            stored.iter().try_for_each(|piece| index.add(&piece.entry, piece.offset, &piece.sifted.records))
+        },
     )?;
     let corruption = checks.map(|checks| checks.verdict(source, context.method, start));
-    Ok(Copied { index: index.finish()?, corruption: corruption.unwrap_or_default(), elapsed: started.elapsed() })
+    Ok(Copied {
+        index: index.finish()?,
+        corruption: corruption.unwrap_or_default(),
+        elapsed: started.elapsed(),
+        counts,
+    })
 }
 
 struct StoredPiece {
     entry: Entry,
     offset: u64,
-    /// Encoded here, so that the one thread that writes the index has only to append them.
-    frames: Vec<u8>,
+    sifted: Sifted,
+    read_bytes: u64,
 }
 
 struct Reader<'a> {
@@ -89,28 +127,29 @@ const _: () = assert!(FRAME_BYTES.is_multiple_of(WINDOW_BYTES), "no block may st
 
 impl Reader<'_> {
     /// `None` if the file is gone.
-    fn store(&mut self, dir: &Dir, piece: &Piece) -> Result<Option<Vec<u8>>> {
-        let name = piece.entry.path.name();
-        match &piece.shared {
-            Some(file) => self.store_range(dir, piece, file).map(Some),
-            None if piece.range.is_empty() => Ok(Some(Vec::new())),
-            None => match unless_vanished(FileReader::open(dir, name, self.context.method), dir, name)? {
-                Some(file) => self.store_range(dir, piece, &file).map(Some),
-                None => {
-                    self.warn_changed(&piece.entry, "vanished");
-                    Ok(None)
-                }
-            },
+    fn store(&mut self, dir: &Dir, piece: Piece) -> Result<Option<StoredPiece>> {
+        let (mut sieve, mut read_bytes) = (Sieve::new(&piece.entry, piece.range.start, &piece.known), 0);
+        if piece.known.reads(piece.range.clone(), 1).next().is_some() {
+            let Some(file) = piece.open(dir, self.context.method)? else {
+                self.warn_changed(&piece.entry, "vanished");
+                return Ok(None);
+            };
+            read_bytes = self.read_into(&mut sieve, dir, &piece, &file)?;
         }
+        self.context.observer.advance(piece.range.end - piece.range.start - read_bytes);
+        let sifted = sieve.finish(&mut self.pack)?;
+        Ok(Some(StoredPiece { entry: piece.entry, offset: piece.range.start, sifted, read_bytes }))
     }
 
-    fn store_range(&mut self, dir: &Dir, Piece { entry, range, .. }: &Piece, file: &FileReader) -> Result<Vec<u8>> {
+    /// Returns how much it read.
+    fn read_into(&mut self, sieve: &mut Sieve, dir: &Dir, piece: &Piece, file: &FileReader) -> Result<u64> {
+        let Piece { entry, range, known, .. } = piece;
         let failed = |error| unreadable(&dir.path().join(entry.path.name()), error);
         let checks = self.checks.and_then(|checks| Some((checks, checks.first_block(&entry.path)?)));
-        let mut frames = Vec::new();
-        for offset in range.clone().step_by(self.buffer.len()) {
-            let len = (range.end - offset).min(self.buffer.len() as u64) as usize;
-            let _turn = self.context.request.pace.turn(len, &self.context.uploads.run.abort)?;
+        let mut read_bytes = 0;
+        for read in known.reads(range.clone(), self.buffer.len() as u64) {
+            let (offset, len) = (read.start, (read.end - read.start) as usize);
+            let _turn = self.context.request.pace.turn(len, self.context.uploads.abort)?;
             let count = self.context.read(file, &mut self.buffer, offset, len).map_err(failed)?;
             // A file that shrank keeps the length that the walk saw; replay truncates it again.
             self.buffer[count..len].fill(0);
@@ -118,9 +157,10 @@ impl Reader<'_> {
                 if let Some((checks, first_block)) = checks {
                     checks.check(&entry.path, file, first_block, offset, raw).map_err(failed)?;
                 }
-                self.pack.append(entry, offset, raw, &mut frames)?;
+                sieve.add(&mut self.pack, offset, raw)?;
             }
             self.context.observer.advance(len as u64);
+            read_bytes += len as u64;
         }
 
         if self.context.method == ReadMethod::Direct && !file.is_direct() && !self.fell_back.swap(true, Relaxed) {
@@ -133,7 +173,7 @@ impl Reader<'_> {
                 self.warn_changed(entry, "changed");
             }
         }
-        Ok(frames)
+        Ok(read_bytes)
     }
 
     fn warn_changed(&self, entry: &Entry, how: &str) {
@@ -149,16 +189,10 @@ impl Worker for Reader<'_> {
     type Output = Vec<StoredPiece>;
 
     fn process(&mut self, task: Task) -> Result<Self::Output> {
-        let mut stored = Vec::with_capacity(task.pieces.len());
-        for piece in task.pieces {
-            if let Some(frames) = self.store(&task.dir, &piece)? {
-                stored.push(StoredPiece { entry: piece.entry, offset: piece.range.start, frames });
-            }
-        }
-        Ok(stored)
+        task.pieces.into_iter().filter_map(|piece| self.store(&task.dir, piece).transpose()).collect()
     }
 
     fn finish(self) -> Result<()> {
-        self.pack.finish().map(drop)
+        self.pack.finish()
     }
 }

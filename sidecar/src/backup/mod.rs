@@ -1,10 +1,15 @@
 //! Taking a backup. Nothing here writes to the source.
 
+mod baseline;
+mod changes;
 mod checksums;
 mod copy;
+mod foundation;
 pub mod governor;
 mod online;
 pub mod pace;
+pub mod parent;
+mod sieve;
 pub mod source;
 mod survey;
 mod tasks;
@@ -13,16 +18,20 @@ pub mod walk;
 mod warnings;
 
 use std::io;
+use std::time::Duration;
 
 use jiff::Timestamp;
-use tiptoe_api::event::{BackupType, Impact, Stage, Warning};
+use tiptoe_api::event::{Impact, Method, Stage, Warning};
 use tiptoe_api::plan::{IoMode, Plan};
 
 use self::copy::Copied;
+use self::foundation::Foundation;
 use self::governor::{Budget, Felt};
+use self::online::CopiedCluster;
 use self::pace::Pace;
+use self::parent::Wanted;
 use self::source::Source;
-use self::survey::survey;
+use self::survey::{Survey, survey};
 use self::warnings::Recorder;
 use crate::disk::buffer::AlignedBuf;
 use crate::disk::cpu_share::CpuShare;
@@ -32,16 +41,18 @@ use crate::error::{Result, invalid_settings, unreadable};
 use crate::observer::Observer;
 use crate::postgres::control::Control;
 use crate::postgres::session::{Checkpoint, Session};
+use crate::repository::Repository;
 use crate::repository::codec::Codec;
-use crate::repository::manifest::{Corruption, Manifest, Postgres};
+use crate::repository::manifest::{Corruption, FileSet, Manifest, Parent, Postgres};
 use crate::repository::names::BackupId;
 use crate::repository::record::Attributes;
-use crate::repository::run::{Run, Uploads};
-use crate::repository::{FORMAT, Repository};
+use crate::repository::uploads::Uploads;
 use crate::store::Location;
 
 pub struct Request<'a> {
     pub id: BackupId,
+    pub wanted: Wanted,
+    pub full_every: Duration,
     pub checkpoint: Checkpoint,
     pub codec: Codec,
     pub plan: Plan,
@@ -60,6 +71,8 @@ pub struct Request<'a> {
 struct Context<'a> {
     source: &'a Source,
     request: &'a Request<'a>,
+    repository: &'a Repository,
+    foundation: &'a Foundation,
     method: ReadMethod,
     expected_bytes: u64,
     new_file_attributes: Attributes,
@@ -91,15 +104,41 @@ pub fn take(
     request: &Request,
     observer: &dyn Observer,
 ) -> Result<Manifest> {
-    let (plan, started_at, observer) = (&request.plan, Timestamp::now(), Recorder::new(observer));
+    let (plan, observer) = (&request.plan, Recorder::new(observer));
     refuse_repository_inside(source, repository.location())?;
     observer.plan(plan);
     let about_server = session.iter().flat_map(|session| &session.server.warnings);
     request.warnings.iter().chain(about_server).for_each(|warning| observer.warn(warning.clone()));
     let before = survey(source, plan.readers)?;
     observer.total(before.bytes);
-    repository.create_if_absent()?;
+    repository.prepare_for_writing()?;
 
+    let (foundation, lease) = Foundation::lay(repository, source, request)?;
+    if let Some(why) = foundation.parent.as_ref().err().filter(|_| request.wanted == Wanted::Incremental) {
+        observer.warn(Warning::new("FullInstead", format!("taking a full backup instead: {why}")));
+    }
+    let stored = store(source, session, repository, request, &foundation, before, observer);
+    let outcome = stored.and_then(|manifest| foundation.commit(repository, &lease, &manifest).map(|()| manifest));
+    // Of all that the repository holds, only the parent's indexes are read and trusted.
+    if let (Err(failure), Ok(parent)) = (&outcome, &foundation.parent)
+        && failure.reason.is_damage()
+    {
+        repository.set_damaged(parent, true).ok();
+    }
+    lease.release_after(outcome)
+}
+
+/// Stores all but the manifest.
+fn store(
+    source: &Source,
+    session: Option<Session>,
+    repository: &Repository,
+    request: &Request,
+    foundation: &Foundation,
+    before: Survey,
+    observer: Recorder,
+) -> Result<Manifest> {
+    let (plan, started_at) = (&request.plan, Timestamp::now());
     let tablespaces = source.tablespaces()?;
     let top = source.dir.stat().map_err(|error| unreadable(source.dir.path(), error))?;
     let method = match (request.io_mode, plan.io_mode) {
@@ -107,12 +146,14 @@ pub fn take(
         (_, IoMode::Buffered) => ReadMethod::Sparing,
         _ => ReadMethod::Direct,
     };
-    let run = Run::new(source.cluster_id(), request.codec, request.max_upload_bytes_per_second);
-    let (copied, online, felt) = run.upload(repository, plan.pack_buffers() + plan.wal_pack_buffers(), |uploads| {
+    let (threads, max_rate) = (plan.pack_buffers() + plan.wal_pack_buffers(), request.max_upload_bytes_per_second);
+    let (copied, online, felt, why_scanned) = repository.upload(threads, max_rate, |uploads| {
         let new_file_attributes = Attributes::from(&top).for_file_inside();
         let context = Context {
             source,
             request,
+            repository,
+            foundation,
             method,
             expected_bytes: before.bytes,
             new_file_attributes,
@@ -121,15 +162,21 @@ pub fn take(
         };
         match session {
             Some(session) => {
-                online::copy_cluster(&context, session).map(|(copied, online, felt)| (copied, Some(online), felt))
+                let CopiedCluster { copied, online, felt, why_scanned } = online::copy_cluster(&context, session)?;
+                Ok((copied, Some(online), felt, why_scanned))
             }
             None => {
                 observer.stage(Stage::Copying);
-                copy::copy_files(&context, None).map(|copied| (copied, None, Felt::default()))
+                Ok((
+                    copy::copy_files(&context, None, None)?,
+                    None,
+                    Felt::default(),
+                    Some("no server is running".into()),
+                ))
             }
         }
     })?;
-    let Copied { index: data, corruption, elapsed } = copied;
+    let Copied { index, corruption, elapsed, counts } = copied;
 
     // The manifest must list exactly the tablespaces that the walk saw.
     if source.tablespaces()? != tablespaces {
@@ -143,7 +190,7 @@ pub fn take(
     corruption_warning(&corruption).into_iter().for_each(|warning| observer.warn(warning));
 
     let impact = Impact {
-        bytes_per_second: (data.totals.bytes as f64 / elapsed.as_secs_f64()) as u64,
+        bytes_per_second: (counts.read_bytes as f64 / elapsed.as_secs_f64()) as u64,
         cached_bytes_before: before.cached_bytes,
         // A report is no reason to lose a backup.
         cached_bytes_after: survey(source, plan.readers).ok().and_then(|after| after.cached_bytes),
@@ -153,10 +200,17 @@ pub fn take(
         probe_during: felt.during,
         yielded_millis: (request.pace.yielded() / plan.readers).as_millis() as u64,
     };
-    let manifest = Manifest {
-        format: FORMAT,
+    let parent = foundation.parent.as_ref().ok();
+    let (method, type_reason) = match (&foundation.parent, why_scanned) {
+        (Err(why_full), _) => (Method::Scan, why_full.clone()),
+        (Ok(_), Some(why)) => (Method::Scan, format!("every page was compared, since {why}")),
+        (Ok(_), None) => (Method::Summaries, "WAL summaries named the pages to read".to_owned()),
+    };
+    let layers = parent.iter().flat_map(|parent| &parent.data.layers).copied().chain([index]).collect();
+    Ok(Manifest {
         id: request.id.clone(),
-        backup_type: BackupType::Full,
+        parent: parent.map(|it| Parent { id: it.id.clone(), method, full_started_at: it.full_started_at() }),
+        type_reason,
         started_at,
         finished_at: Timestamp::now(),
         source_path: source.dir.path().to_string_lossy().into_owned(),
@@ -165,22 +219,20 @@ pub fn take(
             page_checksums: cluster.control.page_checksums,
             wal_segment_bytes: cluster.control.wal_segment_bytes,
             tablespaces,
+            tablespace_bytes: counts.tablespace_bytes.into_iter().collect(),
             online,
         }),
-        data,
-        read_bytes: data.totals.bytes,
-        stored_bytes: run.stored_bytes(),
+        data: FileSet { runs: foundation.data_runs(), layers },
+        read_bytes: counts.read_bytes,
+        stored_bytes: foundation.data.to_ref().bytes + foundation.wal.to_ref().bytes,
+        resumed_bytes: counts.resumed_bytes,
         plan: plan.clone(),
         impact,
         corruption,
         warnings: observer.into_warnings(),
-        cluster: run.cluster,
-        runs: vec![run.id],
-        fingerprint_key: run.fingerprint_key,
-    };
-    // The manifest goes last, so a listed backup is always whole.
-    repository.commit(&manifest)?;
-    Ok(manifest)
+        cluster: source.cluster_id(),
+        fingerprint_key: foundation.fingerprint_key.clone(),
+    })
 }
 
 pub fn refuse_repository_inside(source: &Source, location: &Location) -> Result<()> {

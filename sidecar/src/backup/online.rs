@@ -14,16 +14,16 @@ use tiptoe_api::size;
 use super::copy::{Copied, copy_files};
 use super::governor::{Felt, Governor};
 use super::wal::{StoredWal, WalCopier, history_files};
-use super::{Context, Request};
+use super::{Context, Request, changes};
 use crate::disk::buffer::Pool;
 use crate::disk::dir::Dir;
 use crate::error::{Failure, Reason, Result, unreadable};
 use crate::pipeline;
 use crate::postgres::control::{self, Control};
-use crate::postgres::lsn::Lsn;
+use crate::postgres::lsn::{Lsn, WalRange};
 use crate::postgres::session::{Session, Stopped};
 use crate::repository::index::{Index, IndexWriter};
-use crate::repository::manifest::Online;
+use crate::repository::manifest::{FileSet, Online};
 use crate::repository::pack::PackWriter;
 use crate::repository::path::RelPath;
 use crate::repository::record::{Entry, Kind};
@@ -36,10 +36,18 @@ enum WalNews {
     End(Lsn),
 }
 
-pub fn copy_cluster(context: &Context, session: Session) -> Result<(Copied, Online, Felt)> {
-    let Context { source, request, uploads, observer, .. } = *context;
-    let (abort, wal_dir) = (&uploads.run.abort, source.wal_dir()?);
-    let (standby, postmaster_started_at) = (session.server.standby, session.server.started_at);
+pub struct CopiedCluster {
+    pub copied: Copied,
+    pub online: Online,
+    pub felt: Felt,
+    /// For an incremental that read every page.
+    pub why_scanned: Option<String>,
+}
+
+pub fn copy_cluster(context: &Context, session: Session) -> Result<CopiedCluster> {
+    let Context { source, request, uploads, observer, foundation, .. } = *context;
+    let (abort, wal_dir) = (uploads.abort, source.wal_dir()?);
+    let server = &session.server.clone();
     observer.stage(Stage::Checkpoint);
     let start = session.start_backup(&format!("tiptoe {}", request.id), request.checkpoint)?;
     observer.stage(Stage::Copying);
@@ -54,21 +62,26 @@ pub fn copy_cluster(context: &Context, session: Session) -> Result<(Copied, Onli
     let wal_device = wal_dir.stat().map_err(|error| unreadable(wal_dir.path(), error))?.st_dev;
     let Request { pace, cpu, budget, .. } = request;
     let governor = Governor { pace, cpu, observer, planned_readers: request.plan.readers, budget: *budget, wal_device };
-    let (finished, felt) = thread::scope(|scope| {
+    let origin = WalRange { timeline: control.timeline, start, end: start };
+    let (finished, felt, why_scanned) = thread::scope(|scope| {
         // Both channels only ever close.
         let ((governing, governor_is_ready), (copying, copy_has_ended)) = (bounded(0), bounded(0));
         let felt = pipeline::spawn(scope, "governor", move || governor.run(governing, &copy_has_ended));
-        pipeline::spawn(scope, "indexer", move || {
+        let indexer = pipeline::spawn(scope, "indexer", move || {
+            let changes = foundation.parent.as_ref().ok().map(|parent| changes::since(context, parent, server, origin));
             governor_is_ready.recv().ok();
-            let copied = abort.on_failure(copy_files(context, Some(start)));
+            let copied = copy_files(context, Some(start), changes.as_ref().and_then(|changes| changes.as_ref().ok()));
+            let copied = abort.on_failure(copied);
             drop(copying);
-            copied.map(|copied| files_done.send(copied))
+            copied.and_then(|copied| files_done.send(copied).ok());
+            changes?.err()
         });
         let progress = &wal_read_up_to;
         pipeline::spawn(scope, "wal", move || {
             abort.on_failure(copy_wal(copier, &news_for_copier, progress)).flatten().map(|r| wal_done.send(r))
         });
-        (abort.on_failure(keeper.see_through(&files, &wal)), felt.join().expect("a panic ends the process"))
+        let finished = abort.on_failure(keeper.see_through(&files, &wal));
+        (finished, felt.join().expect("a panic ends the process"), indexer.join().expect("a panic ends the process"))
     });
     abort.check()?;
     let Finished { copied, wal, stopped, last_control } = finished.expect("a failure aborts the run");
@@ -83,16 +96,17 @@ pub fn copy_cluster(context: &Context, session: Session) -> Result<(Copied, Onli
     if !stopped.tablespace_map.is_empty() {
         late_files.push(("tablespace_map".into(), stopped.tablespace_map.into_bytes()));
     }
+    let control = store_from_memory(context, &pool, &late_files)?;
+    let file_set = |index| FileSet { runs: vec![foundation.wal.to_ref()], layers: vec![index] };
     let online = Online {
-        standby,
-        postmaster_started_at,
+        standby: server.standby,
+        postmaster_started_at: server.started_at,
         wal_ranges: wal.ranges,
         last_record: wal.last_record,
-        wal: wal.index,
-        wal_stored_bytes: wal.stored_bytes,
-        control: store_from_memory(context, &pool, &late_files)?,
+        wal: file_set(wal.index),
+        control: file_set(control),
     };
-    Ok((copied, online, felt))
+    Ok(CopiedCluster { copied, online, felt, why_scanned })
 }
 
 pub fn changed_meanwhile(what: &str) -> Failure {
@@ -114,13 +128,12 @@ fn copy_wal(mut copier: WalCopier, news: &Receiver<WalNews>, read_up_to: &Atomic
 }
 
 fn store_from_memory(context: &Context, pool: &Pool, sorted_files: &[(String, Vec<u8>)]) -> Result<Index> {
-    let (mut pack, mut index) = (PackWriter::new(context.uploads, pool), IndexWriter::new(context.uploads));
+    let (uploads, run) = (context.uploads, &context.foundation.wal);
+    let (mut pack, mut index) = (PackWriter::new(uploads, run, pool), IndexWriter::new(uploads, run));
     for (path, contents) in sorted_files {
         let kind = Kind::File { bytes: contents.len() as u64 };
         let entry = Entry { path: RelPath::known(path), kind, attributes: context.new_file_attributes };
-        let mut frames = Vec::new();
-        pack.append(&entry, 0, contents, &mut frames)?;
-        index.add(&entry, 0, &frames)?;
+        index.add(&entry, 0, &pack.append_all(&entry, 0, contents)?)?;
     }
     pack.finish()?;
     index.finish()
@@ -157,7 +170,7 @@ impl Keeper<'_> {
     fn tend_until<T>(&self, done: &Receiver<T>) -> Result<T> {
         loop {
             let outcome = done.recv_timeout(POLL);
-            self.context.uploads.run.abort.check()?;
+            self.context.uploads.abort.check()?;
             match outcome {
                 Ok(result) => return Ok(result),
                 Err(RecvTimeoutError::Timeout) => self.tend()?,

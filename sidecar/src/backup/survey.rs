@@ -6,10 +6,10 @@ use std::ops::Add;
 
 use super::source::Source;
 use super::tasks::{Batcher, Piece, Task};
-use super::walk::{unless_vanished, walk};
+use super::walk::walk;
 use crate::disk::cache;
 use crate::disk::dir::Dir;
-use crate::disk::reader::{FileReader, ReadMethod};
+use crate::disk::reader::ReadMethod;
 use crate::error::Result;
 use crate::pipeline::{self, Abort, Worker};
 
@@ -59,13 +59,10 @@ pub fn survey(source: &Source, threads: u32) -> Result<Survey> {
 
 struct Surveyor;
 
-fn look_at(dir: &Dir, Piece { entry, range, .. }: &Piece) -> Result<Survey> {
-    let name = entry.path.name();
-    let Some(file) = unless_vanished(FileReader::open(dir, name, ReadMethod::Direct), dir, name)? else {
-        return Ok(Survey::NOTHING);
-    };
-    let cached_bytes = file.cached_bytes(range).ok().filter(|_| cache::is_visible(entry.attributes.uid));
-    Ok(Survey { bytes: range.end - range.start, cached_bytes })
+fn look_at(dir: &Dir, piece: &Piece) -> Result<Survey> {
+    let Some(file) = piece.open(dir, ReadMethod::Direct)? else { return Ok(Survey::NOTHING) };
+    let cached_bytes = file.cached_bytes(&piece.range).ok().filter(|_| cache::is_visible(piece.entry.attributes.uid));
+    Ok(Survey { bytes: piece.range.end - piece.range.start, cached_bytes })
 }
 
 impl Worker for Surveyor {

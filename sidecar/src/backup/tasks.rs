@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::baseline::Known;
 use super::walk::unless_vanished;
 use crate::disk::dir::Dir;
 use crate::disk::reader::{FileReader, ReadMethod};
@@ -24,6 +25,16 @@ pub struct Piece {
     pub range: Range<u64>,
     /// Open already if the file has several pieces, so that all see one file even if it is replaced.
     pub shared: Option<Arc<FileReader>>,
+    pub known: Known,
+}
+
+impl Piece {
+    /// `None` if the file is gone.
+    pub fn open(&self, dir: &Dir, method: ReadMethod) -> Result<Option<Arc<FileReader>>> {
+        let name = self.entry.path.name();
+        let open = || unless_vanished(FileReader::open(dir, name, method).map(Arc::new), dir, name);
+        self.shared.clone().map_or_else(open, |file| Ok(Some(file)))
+    }
 }
 
 pub struct Batcher<S> {
@@ -43,7 +54,7 @@ impl<S: FnMut(Task) -> Result<()>> Batcher<S> {
     pub fn add(&mut self, dir: &Arc<Dir>, entry: Entry) -> Result<()> {
         let bytes = entry.bytes();
         if bytes <= self.task_bytes {
-            return self.push(dir, Piece { entry, range: 0..bytes, shared: None });
+            return self.push(dir, Piece { entry, range: 0..bytes, shared: None, known: Known::default() });
         }
         let name = entry.path.name();
         let Some(file) = unless_vanished(FileReader::open(dir, name, self.method), dir, name)?.map(Arc::new) else {
@@ -51,7 +62,7 @@ impl<S: FnMut(Task) -> Result<()>> Batcher<S> {
         };
         (0..bytes).step_by(self.task_bytes as usize).try_for_each(|start| {
             let range = start..bytes.min(start + self.task_bytes);
-            self.push(dir, Piece { entry: entry.clone(), range, shared: Some(file.clone()) })
+            self.push(dir, Piece { entry: entry.clone(), range, shared: Some(file.clone()), known: Known::default() })
         })
     }
 

@@ -33,7 +33,6 @@ pub struct WalCopier<'a> {
 
 pub struct StoredWal {
     pub index: Index,
-    pub stored_bytes: u64,
     pub ranges: Vec<WalRange>,
     pub last_record: Option<Lsn>,
 }
@@ -63,8 +62,8 @@ impl<'a> WalCopier<'a> {
             ranges: vec![WalRange { timeline: control.timeline, start, end: start }],
             next: start.segment_start(control.wal_segment_bytes),
             buffer: AlignedBuf::new(context.request.plan.wal_read_bytes() as usize),
-            pack: PackWriter::new(context.uploads, pool).urgent(),
-            index: IndexWriter::new(context.uploads),
+            pack: PackWriter::new(context.uploads, &context.foundation.wal, pool).urgent(),
+            index: IndexWriter::new(context.uploads, &context.foundation.wal),
         }
     }
 
@@ -84,11 +83,11 @@ impl<'a> WalCopier<'a> {
         }
         self.open_range().end = end;
         let last_record = self.scanner.finish().map_err(unavailable)?;
+        self.pack.finish()?;
         Ok(StoredWal {
             // Recovery starts after a checkpoint that is its own redo point, so it could never stop there.
             last_record: (last_record != self.ranges[0].start).then_some(last_record),
             ranges: self.ranges,
-            stored_bytes: self.pack.finish()?,
             index: self.index.finish()?,
         })
     }
@@ -135,7 +134,7 @@ impl<'a> WalCopier<'a> {
         let path = RelPath::known(&format!("pg_wal/{name}"));
         let entry = Entry { path, kind: Kind::File { bytes: self.segment_bytes }, attributes: self.attributes };
         for offset in (0..self.segment_bytes).step_by(self.buffer.len()) {
-            self.context.uploads.run.abort.check()?;
+            self.context.uploads.abort.check()?;
             let len = end.0.saturating_sub(self.next.0 + offset).min(self.buffer.len() as u64) as usize;
             if self.context.read(&file, &mut self.buffer, offset, len).map_err(failed)? < len {
                 return Err(unavailable(format_args!("{name} is too short")));
@@ -146,9 +145,7 @@ impl<'a> WalCopier<'a> {
                     .map_err(|cause| unavailable(format_args!("in {name}, {cause}")))?;
             }
             self.buffer[len..].fill(0);
-            let mut frames = Vec::new();
-            self.pack.append(&entry, offset, &self.buffer, &mut frames)?;
-            self.index.add(&entry, offset, &frames)?;
+            self.index.add(&entry, offset, &self.pack.append_all(&entry, offset, &self.buffer)?)?;
         }
         Ok(())
     }

@@ -1,19 +1,22 @@
 //! `tiptoe backup`
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use jiff::Timestamp;
-use tiptoe_api::event::{Event, Warning};
+use tiptoe_api::event::{BackupSummary, Event, Warning};
 use tiptoe_api::failure::exit_code;
 use tiptoe_api::plan::CPU_WEIGHT;
-use tiptoe_api::size;
+use tiptoe_api::{duration, size};
 
+use super::prune::{self, RetentionArgs};
 use super::report::Report;
 use super::repository_args::RepositoryArgs;
 use super::source_args::SourceArgs;
 use super::tuning_args::{Tuned, TuningArgs};
 use crate::backup::governor::Budget;
 use crate::backup::pace::Pace;
+use crate::backup::parent::Wanted;
 use crate::backup::source::Source;
 use crate::backup::{self, Request};
 use crate::disk::cpu_hold::CpuHold;
@@ -21,18 +24,23 @@ use crate::disk::cpu_share::{CgroupNames, CpuShare};
 use crate::error::{Result, invalid_settings};
 use crate::observer::Observer;
 use crate::postgres::session::Checkpoint;
+use crate::repository::Repository;
 use crate::repository::codec::Codec;
 use crate::repository::manifest::Manifest;
 use crate::repository::names::{BackupId, ClusterId};
+use crate::retention::{self, Selection};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     source: SourceArgs,
 
-    /// Every backup is a full one
-    #[arg(long = "type", value_name = "TYPE", default_value = "auto", value_parser = ["auto", "full"])]
-    backup_type: String,
+    #[arg(long = "type", value_name = "TYPE", value_enum, default_value = "auto")]
+    wanted: Wanted,
+
+    /// How often --type auto takes a full backup
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = duration::parse)]
+    full_every: Duration,
 
     /// How to get the checkpoint that a backup starts from
     #[arg(long, value_enum, default_value = "spread")]
@@ -44,6 +52,10 @@ pub struct Args {
     /// Choose the ID; if that backup exists already, report it and read nothing
     #[arg(long)]
     id: Option<BackupId>,
+
+    /// Keep it from being pruned or deleted
+    #[arg(long)]
+    pin: bool,
 
     /// Refuse any other system identifier; may be repeated
     #[arg(long, value_name = "ID")]
@@ -63,6 +75,9 @@ pub struct Args {
     /// Take a quarter of the weight of the sibling cgroup whose name contains TEXT
     #[arg(long, value_name = "TEXT", requires = "own_cgroup")]
     database_cgroup: Option<String>,
+
+    #[command(flatten)]
+    retention: RetentionArgs,
 }
 
 impl Args {
@@ -80,8 +95,8 @@ pub fn run(args: Args, cpu: &CpuShare, repository: &RepositoryArgs, report: &Rep
     let cluster = opened.as_ref().ok().map(|(source, _)| source.cluster_id());
     if let Some(id) = &args.id
         && let Some((cluster, id)) = repository.find(cluster.as_ref(), Some(id))?.pop()
+        && let Some(manifest) = repository.manifest(&cluster, &id)?
     {
-        let manifest = repository.manifest(&cluster, &id)?;
         if opened.is_ok_and(|(source, _)| source.dir.path().to_string_lossy() != manifest.source_path) {
             return Err(invalid_settings(
                 format!("backup {id} exists, and is of {}", manifest.source_path),
@@ -89,7 +104,7 @@ pub fn run(args: Args, cpu: &CpuShare, repository: &RepositoryArgs, report: &Rep
             ));
         }
         report.warn(Warning::new("AlreadyStored", format!("backup {id} is already stored, so nothing was read")));
-        return Ok(conclude(&manifest, report));
+        return conclude(&manifest, &repository, &args, report);
     }
 
     let (source, session) = opened?;
@@ -98,8 +113,10 @@ pub fn run(args: Args, cpu: &CpuShare, repository: &RepositoryArgs, report: &Rep
     let Tuned { mut plan, warnings } = args.tuning.for_this_machine(Some(&source.dir))?;
     plan.reasons.push(cpu.explanation.clone());
     let tuning = &args.tuning;
-    let request = Request {
-        id: args.id.unwrap_or_else(|| BackupId::generate(Timestamp::now())),
+    let mut request = Request {
+        id: args.id.clone().unwrap_or_else(|| BackupId::generate(Timestamp::now())),
+        wanted: args.wanted,
+        full_every: args.full_every,
         checkpoint: args.checkpoint,
         codec: args.compression,
         io_mode: tuning.io_mode(),
@@ -110,11 +127,37 @@ pub fn run(args: Args, cpu: &CpuShare, repository: &RepositoryArgs, report: &Rep
         plan,
         warnings: [warnings, left_out].concat(),
     };
-    Ok(conclude(&backup::take(&source, session, &repository, &request, report)?, report))
+    let manifest = match backup::take(&source, session, &repository, &request, report) {
+        Err(failure) if failure.reason.is_damage() && request.wanted != Wanted::Full => {
+            report.warn(Warning::new("FullInstead", format!("starting again as a full backup: {}", failure.message)));
+            let (again, session) = Source::open(&args.source.address()?)?;
+            again.expect_cluster(&[source.cluster_id()])?;
+            request.wanted = Wanted::Full;
+            backup::take(&again, session, &repository, &request, report)?
+        }
+        outcome => outcome?,
+    };
+    conclude(&manifest, &repository, &args, report)
 }
 
-fn conclude(manifest: &Manifest, report: &Report) -> u8 {
-    let summary = manifest.summary();
+/// The backup is stored, so nothing that goes wrong here fails it.
+fn apply_retention(manifest: &Manifest, repository: &Repository, retention: &RetentionArgs, report: &Report) {
+    let rules = retention.rules();
+    if !rules.are_set() {
+        return;
+    }
+    match retention::prune(repository, Some(&manifest.cluster), &Selection::Rules(rules), false) {
+        Ok(pruned) => report.either(prune::describe(&pruned.summary), &Event::Prune(pruned.summary)),
+        Err(failure) => report.warn(Warning::new("PruneFailed", format!("{}; {}", failure.message, failure.hint))),
+    }
+}
+
+fn conclude(manifest: &Manifest, repository: &Repository, args: &Args, report: &Report) -> Result<u8> {
+    if args.pin {
+        repository.set_pinned(&manifest.cluster, &manifest.id, true)?;
+    }
+    apply_retention(manifest, repository, &args.retention, report);
+    let summary = BackupSummary { pinned: args.pin, ..manifest.summary() };
     let text = format!(
         "backup {}: read {} in {} files, stored {}, {:.1} s",
         summary.id,
@@ -123,7 +166,10 @@ fn conclude(manifest: &Manifest, report: &Report) -> u8 {
         size::format(summary.stored_bytes),
         summary.finished_at.duration_since(summary.started_at).as_secs_f64(),
     );
-    let text = [vec![text], super::impact::lines(&summary.impact)].concat().join("\n  ");
-    report.result(&Event::Backup(summary), &text);
-    if manifest.corruption.pages > 0 { exit_code::CORRUPT_PAGES } else { 0 }
+    let mut lines = vec![text, format!("{}: {}", summary.backup_type.as_str(), summary.type_reason)];
+    let resumed = Some(summary.resumed_bytes).filter(|bytes| *bytes > 0);
+    lines.extend(resumed.map(|bytes| format!("resumed: {} came from an earlier attempt", size::format(bytes))));
+    let text = [lines, super::impact::lines(&summary.impact)].concat().join("\n  ");
+    report.result(&Event::Backup(summary.into()), &text);
+    Ok(if manifest.corruption.pages > 0 { exit_code::CORRUPT_PAGES } else { 0 })
 }

@@ -128,7 +128,7 @@ fn open_every_file(source: &Source, warn: &dyn Fn(Warning)) -> Result<String> {
 
 fn probe_store(repository: &RepositoryArgs) -> Result<String> {
     let store = repository.store(STORE_ATTEMPTS)?;
-    let backups = Repository::open(store.clone())?.find(None, None)?.len();
+    let backups = Repository::open(store.clone(), repository.keys()?)?.find(None, None)?.len();
     let (key, body) = (format!("tiptoe-probe-{}", random::hex::<8>()), random::bytes::<64>());
     store.put(&key, body.to_vec().into(), Class::Data)?;
     let intact =

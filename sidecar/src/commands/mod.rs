@@ -3,14 +3,19 @@
 mod backup;
 mod check;
 mod impact;
+mod key;
 mod list;
+mod pin;
 mod plan;
+mod prune;
+mod reading;
 mod report;
 mod repository_args;
 mod restore;
 mod show;
 mod source_args;
 mod tuning_args;
+mod verify;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -24,6 +29,7 @@ use self::report::Report;
 use self::repository_args::RepositoryArgs;
 use crate::disk::cpu_share::CpuShare;
 use crate::error::{Failure, Reason};
+use crate::repository::names::{BackupId, ClusterId};
 use crate::{disk, runtime};
 
 /// PostgreSQL backups that the database does not notice.
@@ -51,16 +57,38 @@ struct Cli {
 enum Command {
     /// Back up a running or stopped cluster, or a plain directory
     Backup(backup::Args),
-    /// Restore a backup into an empty directory
+    /// Restore a backup
     Restore(restore::Args),
     /// List the backups, oldest first
     List(list::Args),
     /// Describe one backup
     Show(show::Args),
+    /// Find out whether backups would restore
+    Verify(verify::Args),
+    /// Delete expired backups, and what dead runs left
+    Prune(prune::Args),
+    /// Delete one backup; all others still restore
+    Delete(BackupName),
+    /// Keep a backup from being pruned or deleted
+    Pin(BackupName),
+    /// Let a backup expire again
+    Unpin(BackupName),
+    /// Manage the encryption key
+    #[command(subcommand)]
+    Key(key::Command),
     /// Try everything that a backup needs, and say what to fix
     Check(check::Args),
     /// Show the read size, readers and memory for this machine or an instance type
     Plan(plan::Args),
+}
+
+#[derive(clap::Args)]
+struct BackupName {
+    id: BackupId,
+
+    /// The system identifier, where several clusters have a backup of that ID
+    #[arg(long, value_name = "ID")]
+    cluster: Option<ClusterId>,
 }
 
 pub fn main() -> ExitCode {
@@ -82,6 +110,12 @@ pub fn main() -> ExitCode {
         Command::Restore(args) => restore::run(args, &repository, &report),
         Command::List(args) => list::run(&args, &repository, &report),
         Command::Show(args) => show::run(&args, &repository, &report),
+        Command::Verify(args) => verify::run(&args, &repository, &report),
+        Command::Prune(args) => prune::run(&args, &repository, &report),
+        Command::Delete(name) => prune::delete(&name, &repository, &report),
+        Command::Pin(name) => pin::run(&name, true, &repository, &report),
+        Command::Unpin(name) => pin::run(&name, false, &repository, &report),
+        Command::Key(command) => key::run(&command, &repository, &report),
         Command::Check(args) => check::run(&args, &repository, &report),
         Command::Plan(args) => plan::run(&args, &report),
     };

@@ -66,6 +66,17 @@ impl Report {
         self.text(serde_json::to_string(value).expect("events are plain data"));
     }
 
+    /// One line for people, or one for programs.
+    pub fn either(&self, text: impl std::fmt::Display, value: &impl Serialize) {
+        self.0.bar.suspend(|| if self.is_json() { self.json(value) } else { self.text(text) });
+    }
+
+    /// No progress is shown after this.
+    pub fn end_progress(&self) {
+        self.state().stage = None;
+        self.0.bar.finish_and_clear();
+    }
+
     pub fn note(&self, text: impl std::fmt::Display) {
         self.0.bar.suspend(|| writeln!(std::io::stderr(), "{text}").ok());
     }
@@ -165,6 +176,7 @@ impl Observer for Report {
 
     fn total(&self, bytes: u64) {
         self.0.total_bytes.store(bytes, Relaxed);
+        self.0.done_bytes.store(0, Relaxed);
     }
 
     fn advance(&self, bytes: u64) {

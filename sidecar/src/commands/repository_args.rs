@@ -8,7 +8,8 @@ use clap::builder::BoolishValueParser;
 use clap::value_parser;
 
 use crate::error::{Result, invalid_settings};
-use crate::repository::Repository;
+use crate::repository::user_key::{UserKey, UserKeys};
+use crate::repository::{Repository, lease};
 use crate::store::{self, Location, Store, s3};
 
 #[derive(clap::Args)]
@@ -17,6 +18,19 @@ pub struct RepositoryArgs {
     /// s3://bucket/prefix, or a directory
     #[arg(long, global = true, env = "TIPTOE_REPO", hide_env_values = true)]
     repo: Option<String>,
+
+    /// The encryption key; a repository that is created with one always needs it
+    #[arg(long, global = true, env = "TIPTOE_KEY_FILE", value_name = "FILE")]
+    key_file: Option<PathBuf>,
+
+    /// The key before it, which need not exist; the next backup moves the repository off it
+    #[arg(long, global = true, env = "TIPTOE_PREVIOUS_KEY_FILE", value_name = "FILE", requires = "key_file")]
+    previous_key_file: Option<PathBuf>,
+
+    /// How long after this process dies its lease still holds prunes off
+    #[arg(long, global = true, env = "TIPTOE_LEASE_TIMEOUT", value_name = "SECONDS", value_parser = value_parser!(u64).range(2..=86_400),
+          default_value_t = lease::DEFAULT_TIMEOUT.as_secs())]
+    lease_timeout: u64,
 
     /// For stores other than AWS [env: AWS_ENDPOINT_URL]
     #[arg(long, global = true, value_name = "URL")]
@@ -91,7 +105,15 @@ impl RepositoryArgs {
         store::open(&self.location()?, &options)
     }
 
+    pub fn keys(&self) -> Result<UserKeys> {
+        let previous = self.previous_key_file.as_deref().map(UserKey::read_if_present).transpose()?.flatten();
+        Ok(UserKeys { current: self.key_file.as_deref().map(UserKey::read).transpose()?, previous })
+    }
+
     pub fn open(&self) -> Result<Repository> {
-        Repository::open(self.store(u32::MAX)?)
+        let keys = self.keys()?;
+        let mut repository = Repository::open(self.store(u32::MAX)?, keys)?;
+        repository.lease_timeout = Duration::from_secs(self.lease_timeout);
+        Ok(repository)
     }
 }

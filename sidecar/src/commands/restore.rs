@@ -6,6 +6,7 @@ use tiptoe_api::event::Event;
 use tiptoe_api::plan::Settings;
 use tiptoe_api::size;
 
+use super::reading::with_lease;
 use super::report::Report;
 use super::repository_args::RepositoryArgs;
 use super::tuning_args::make_plan;
@@ -18,7 +19,7 @@ use crate::{backup, restore};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Missing, empty, or left by a restore that did not finish
+    /// Missing, empty, or left by a restore that did not finish; with --delta, an earlier copy
     target_dir: PathBuf,
 
     /// [default: the latest]
@@ -33,6 +34,18 @@ pub struct Args {
     #[arg(long, value_name = "OLD=NEW")]
     tablespace: Vec<Mapping>,
 
+    /// Keep the pages that the target already holds, and delete what the backup lacks
+    #[arg(long)]
+    delta: bool,
+
+    /// Say what would be fetched, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// For file systems that compress, and so hold more than their free space
+    #[arg(long)]
+    no_space_check: bool,
+
     /// Parallel downloads [default: the CPUs, held to 10..128]
     #[arg(long, value_name = "N")]
     downloads: Option<u32>,
@@ -45,17 +58,31 @@ pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u
     let still_true = manifest.warnings.iter().filter(|warning| warning.reason == "ConfigurationOutside").cloned();
     still_true.chain(backup::corruption_warning(&manifest.corruption)).for_each(|warning| report.warn(warning));
 
-    let request = restore::Request { target: args.target_dir, tablespaces: args.tablespace, downloads: plan.downloads };
-    let summary = restore::restore(&repository.read(&manifest), &request, report)?;
-    let mut text = format!(
-        "restored backup {} into {}: {} in {} files, {:.1} s",
-        summary.id,
-        request.target.display(),
-        size::format(summary.written_bytes),
-        summary.files,
-        summary.seconds,
-    );
-    if let Some(postgres) = &manifest.postgres {
+    let request = restore::Request {
+        target: args.target_dir,
+        tablespaces: args.tablespace,
+        downloads: plan.downloads,
+        delta: args.delta,
+        dry_run: args.dry_run,
+        check_space: !args.no_space_check,
+    };
+    let restore = || restore::restore(&repository, &manifest, &request, report);
+    let noting_damage = || {
+        restore()
+            .inspect_err(|failure| drop(failure.reason.is_damage().then(|| repository.set_damaged(&manifest, true))))
+    };
+    let summary =
+        if args.dry_run { restore() } else { with_lease(repository.lease_backup(&manifest), report, noting_damage) }?;
+    let (id, target) = (&summary.id, request.target.display());
+    let (fetched, written) = (size::format(summary.fetched_bytes), size::format(summary.written_bytes));
+    let mut text = match summary.dry_run {
+        true => format!("restoring backup {id} into {target} would fetch {fetched} and write {written}"),
+        false => format!(
+            "restored backup {id} into {target}: fetched {fetched}, wrote {written} in {} files, {:.1} s",
+            summary.files, summary.seconds,
+        ),
+    };
+    if let Some(postgres) = manifest.postgres.as_ref().filter(|_| !summary.dry_run) {
         text += &format!("\nstart PostgreSQL {} on it with pg_ctl start", postgres.major_version);
     }
     report.result(&Event::Restore(summary), &text);

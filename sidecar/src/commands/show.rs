@@ -1,7 +1,7 @@
 //! `tiptoe show`
 
 use serde::Serialize;
-use tiptoe_api::event::{Event, Warning};
+use tiptoe_api::event::{BackupSummary, Event, Warning};
 use tiptoe_api::plan::Plan;
 use tiptoe_api::size;
 
@@ -40,10 +40,12 @@ struct Details<'a> {
 }
 
 pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
-    let manifest = repository.open()?.select(args.cluster.as_ref(), args.id.as_ref())?;
+    let repository = repository.open()?;
+    let manifest = repository.select(args.cluster.as_ref(), args.id.as_ref())?;
+    let summary = repository.marks()?.summary(&manifest);
     let postgres = manifest.postgres.as_ref();
     let details = Details {
-        summary: Event::Backup(manifest.summary()),
+        summary: Event::Backup(summary.clone().into()),
         source_path: &manifest.source_path,
         source: match (postgres, manifest.online()) {
             (None, _) => "files",
@@ -62,16 +64,19 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
     if report.is_json() {
         report.json(&details);
     } else {
-        rows(&manifest, &details).iter().for_each(|(name, value)| report.text(format_args!("{name:<12}{value}")));
+        rows(&manifest, &summary, &details)
+            .iter()
+            .for_each(|(name, value)| report.text(format_args!("{name:<12}{value}")));
     }
     Ok(0)
 }
 
-fn rows(manifest: &Manifest, details: &Details) -> Vec<(&'static str, String)> {
-    let totals = manifest.data.totals;
+fn rows(manifest: &Manifest, summary: &BackupSummary, details: &Details) -> Vec<(&'static str, String)> {
+    let totals = manifest.data.totals();
     let mut rows = vec![
         ("id", manifest.id.to_string()),
-        ("type", "full".into()),
+        ("type", format!("{}: {}", summary.backup_type.as_str(), summary.type_reason)),
+        ("state", super::list::state(summary)),
         ("cluster", manifest.cluster.to_string()),
         ("source", format!("{} ({})", details.source_path, details.source)),
         ("started", format!("{:.0}", manifest.started_at)),
@@ -79,6 +84,7 @@ fn rows(manifest: &Manifest, details: &Details) -> Vec<(&'static str, String)> {
         ("size", format!("{} in {} files", size::format(totals.bytes), totals.files)),
         ("stored", size::format(manifest.stored_bytes)),
     ];
+    rows.extend(summary.parent.clone().map(|parent| ("parent", parent)));
     let checksums = if details.page_checksums { "on" } else { "off" };
     rows.extend(details.postgres_version.map(|major| ("postgresql", format!("{major}, page checksums {checksums}"))));
     rows.extend(

@@ -25,6 +25,8 @@ const MARGIN: f64 = 0.65;
 /// With less than this share of the machine left by the others, our threads may wait long for a CPU.
 const SATURATED_BELOW: f64 = 0.2;
 
+/// The default holds nothing back.
+#[derive(Default)]
 pub struct CpuHold(Arc<State>);
 
 #[derive(Default)]

@@ -24,6 +24,7 @@ pub struct CgroupNames {
     pub database: Option<String>,
 }
 
+#[derive(Default)]
 pub struct CpuShare {
     pub explanation: String,
     weighted: Option<Weighted>,

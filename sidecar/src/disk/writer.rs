@@ -14,7 +14,7 @@ use super::ALIGN_BYTES;
 /// Below this a direct write costs more in waiting than it saves in copying.
 const MIN_DIRECT_BYTES: usize = 128 * 1024;
 
-/// A new file that several threads may write at different offsets.
+/// A file that several threads may write at different offsets.
 pub struct FileWriter {
     path: PathBuf,
     buffered: File,
@@ -26,6 +26,14 @@ impl FileWriter {
     /// Fails if the name is taken, even by a link.
     pub fn create(path: &Path, mode: u32) -> io::Result<Self> {
         let buffered = OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
+        Ok(Self { path: path.to_owned(), buffered, direct: OnceLock::new() })
+    }
+
+    /// Opens a file that exists, never through a link, and gives it that length.
+    pub fn reopen(path: &Path, bytes: u64) -> io::Result<Self> {
+        let buffered =
+            File::from(fs::open(path, OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC, fs::Mode::empty())?);
+        buffered.set_len(bytes)?;
         Ok(Self { path: path.to_owned(), buffered, direct: OnceLock::new() })
     }
 

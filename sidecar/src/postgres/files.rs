@@ -67,12 +67,39 @@ pub fn tablespace_version_dir(major_version: u32, catalog_version: u32) -> Strin
     format!("PG_{major_version}_{catalog_version}")
 }
 
+/// The OID of the tablespace that a path lies in.
+pub fn tablespace_of(path: &[u8]) -> Option<u32> {
+    std::str::from_utf8(path.strip_prefix(b"pg_tblspc/")?.split(|byte| *byte == b'/').next()?).ok()?.parse().ok()
+}
+
 /// The segment number of a relation file whose pages carry checksums.
 ///
 /// The free space map is left out: it is not fully logged, and the server zeroes its bad pages.
 pub fn checksummed_segment(parent: &[u8], name: &[u8]) -> Option<u32> {
     let file = RelationFile::parse(std::str::from_utf8(name).ok()?)?;
     ((parent == b"global" || is_database_dir(parent)) && file.fork != "fsm").then_some(file.segment)
+}
+
+/// `RelFileLocator` in `storage/relfilelocator.h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Relation {
+    pub tablespace: u32,
+    pub database: u32,
+    pub number: u32,
+}
+
+/// The relation and the segment number of a file in a main fork.
+pub fn main_fork(parent: &[u8], name: &[u8]) -> Option<(Relation, u32)> {
+    // `DEFAULTTABLESPACE_OID` and `GLOBALTABLESPACE_OID`.
+    let (tablespace, database) = match std::str::from_utf8(parent).ok()?.split('/').collect::<Vec<_>>()[..] {
+        ["base", database] => ("1663", database),
+        ["global"] => ("1664", "0"),
+        ["pg_tblspc", tablespace, _, database] => (tablespace, database),
+        _ => return None,
+    };
+    let file = RelationFile::parse(std::str::from_utf8(name).ok()?).filter(|file| file.fork == "main")?;
+    let (tablespace, database) = (tablespace.parse().ok()?, database.parse().ok()?);
+    Some((Relation { tablespace, database, number: file.number.parse().ok()? }, file.segment))
 }
 
 fn is_number(text: &str) -> bool {

@@ -11,6 +11,7 @@ mod passfile;
 pub mod probe;
 pub mod recovery;
 pub mod session;
+pub mod summaries;
 mod tls;
 pub mod wal;
 

@@ -38,12 +38,14 @@ pub enum Checkpoint {
     Fast,
 }
 
+#[derive(Clone)]
 pub struct Server {
     pub address: String,
     pub major_version: u32,
     pub system_id: u64,
     pub standby: bool,
     pub started_at: Timestamp,
+    pub summarizes_wal: bool,
     pub data_directory: PathBuf,
     /// What a backup of this server will lack.
     pub warnings: Vec<Warning>,
@@ -76,7 +78,8 @@ impl Session {
                               NOT EXISTS (SELECT FROM pg_stat_wal_receiver) OR
                                   pg_last_wal_receive_lsn() > pg_last_wal_replay_lsn() AND
                                   pg_last_xact_replay_timestamp() < now() - interval '10 min',
-                              coalesce(pg_last_xact_replay_timestamp()::text, 'before it started')
+                              coalesce(pg_last_xact_replay_timestamp()::text, 'before it started'),
+                              coalesce(current_setting('summarize_wal', true), 'off')::bool
                        FROM pg_control_system()")?;
         let data_directory = PathBuf::from(row.get::<_, String>(3));
         let (standby, mut outside, mut warnings) = (row.get(1), row.get::<_, Vec<String>>(4), Vec::new());
@@ -98,6 +101,7 @@ impl Session {
             system_id: row.get::<_, i64>(0) as u64,
             standby,
             started_at: row.get::<_, std::time::SystemTime>(2).try_into().unwrap_or_default(),
+            summarizes_wal: row.get(7),
             warnings,
             data_directory,
         };

@@ -1,4 +1,4 @@
-//! A backup's index: sorted records, cut into segments of about 1 MiB that are separate objects.
+//! A backup's index: sorted records, cut into segments that are separate objects.
 //!
 //! A root object lists each segment with its first path and offset, so a reader can seek, and holds
 //! one segment at a time. The manifest hashes the root, the root the segments, the segments the pages.
@@ -7,14 +7,17 @@ use std::collections::VecDeque;
 
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
-use tiptoe_api::plan::INDEX_SEGMENT_BYTES;
+use tiptoe_api::plan::{INDEX_SEGMENT_BYTES, LAYER_SEGMENT_BYTES};
 
+use super::cipher::Slot;
 use super::codec::Codec;
-use super::names::index_key;
+use super::coder::Coder;
+use super::names::{RunId, index_key};
 use super::path::RelPath;
-use super::record::{Entry, Record, RecordList, get_bytes, put_bytes};
-use super::run::{Upload, Uploads};
-use super::stored::StoredBackup;
+use super::record::{Entry, Kind, Record, RecordList, get_bytes, put_bytes};
+use super::run::{Run, RunRef};
+use super::stored::StoredFiles;
+use super::uploads::{Upload, Uploads};
 use crate::disk::buffer::Pool;
 use crate::error::{Result, damaged};
 use crate::store::{Class, missing};
@@ -37,6 +40,8 @@ pub struct Blob {
 
 pub struct IndexWriter<'a> {
     uploads: &'a Uploads<'a>,
+    run: &'a Run,
+    segment_bytes: u64,
     pool: Pool,
     segment: RecordList,
     root: Vec<u8>,
@@ -52,15 +57,26 @@ pub struct Totals {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Index {
+    /// The position of the run that holds its objects.
+    run: u16,
     root: Blob,
     #[serde(flatten)]
     pub totals: Totals,
 }
 
+impl Index {
+    /// The same in every backup that has this layer.
+    pub fn identity<'a>(&self, runs: &'a [RunRef]) -> (Option<&'a RunId>, u32) {
+        (runs.get(usize::from(self.run)).map(|run| &run.id), self.root.number)
+    }
+}
+
 impl<'a> IndexWriter<'a> {
-    pub fn new(uploads: &'a Uploads<'a>) -> Self {
-        let pool = Pool::new(2, SEGMENT_BUFFER_BYTES);
-        Self { uploads, pool, segment: RecordList::default(), root: Vec::new(), last: None, totals: Totals::default() }
+    pub fn new(uploads: &'a Uploads<'a>, run: &'a Run) -> Self {
+        // A reader holds a segment of every layer at once, so those above the first are smaller.
+        let segment_bytes = if run.position == 0 { INDEX_SEGMENT_BYTES } else { LAYER_SEGMENT_BYTES };
+        let (pool, (segment, root, last, totals)) = (Pool::new(2, SEGMENT_BUFFER_BYTES), Default::default());
+        Self { uploads, run, segment_bytes, pool, segment, root, last, totals }
     }
 
     /// Adds an entry, or the piece of a file that starts at `offset`. Calls come in sorted order.
@@ -68,7 +84,7 @@ impl<'a> IndexWriter<'a> {
         let position = Some((entry.path.clone(), offset));
         assert!(position > self.last, "{} is out of order", entry.path);
         self.last = position;
-        if offset == 0 && matches!(entry.kind, super::record::Kind::File { .. }) {
+        if offset == 0 && matches!(entry.kind, Kind::File { .. }) {
             self.totals.files += 1;
             self.totals.bytes += entry.bytes();
         }
@@ -77,7 +93,7 @@ impl<'a> IndexWriter<'a> {
             self.root.put_u64_le(offset);
         }
         self.segment.push(entry, encoded_frames);
-        if self.segment.as_bytes().len() >= INDEX_SEGMENT_BYTES as usize { self.close_segment() } else { Ok(()) }
+        if self.segment.as_bytes().len() >= self.segment_bytes as usize { self.close_segment() } else { Ok(()) }
     }
 
     fn close_segment(&mut self) -> Result<()> {
@@ -86,8 +102,8 @@ impl<'a> IndexWriter<'a> {
             return Ok(());
         }
         let mut buffer = self.pool.take();
-        let (codec, len) = Codec::Lz4.encode(raw, buffer.as_mut());
-        let blob = self.upload(raw, codec, buffer.freeze(len))?;
+        let (blob, len) = self.encode(raw, buffer.as_mut());
+        self.upload(blob, buffer.freeze(len))?;
         self.root.put_u32_le(blob.number);
         self.root.put_u32_le(blob.raw_bytes);
         self.root.put_u8(blob.codec as u8);
@@ -96,45 +112,60 @@ impl<'a> IndexWriter<'a> {
         Ok(())
     }
 
-    fn upload(&self, raw: &[u8], codec: Codec, stored: Bytes) -> Result<Blob> {
-        let run = self.uploads.run;
-        let number = run.next_number();
-        let key = index_key(&run.cluster, &run.id, number);
-        self.uploads.send(Upload { key, body: stored, class: Class::Metadata, urgent: true })?;
-        Ok(Blob { number, raw_bytes: raw.len() as u32, codec, fingerprint: run.fingerprinter.of(raw).to_le_bytes() })
+    fn encode(&self, raw: &[u8], out: &mut [u8]) -> (Blob, usize) {
+        let (number, fingerprint) = (self.run.next_number(), self.run.fingerprinter.of(raw).to_le_bytes());
+        let (codec, len) = self.run.coder.encode(Codec::Lz4, Slot { object: number, offset: 0 }, raw, out);
+        (Blob { number, raw_bytes: raw.len() as u32, codec, fingerprint }, len)
+    }
+
+    fn upload(&self, blob: Blob, body: Bytes) -> Result<()> {
+        let key = index_key(&self.run.cluster, &self.run.id, blob.number);
+        self.run.send(self.uploads, Upload { key, body, class: Class::Metadata, urgent: true })
     }
 
     pub fn finish(mut self) -> Result<Index> {
         self.close_segment()?;
-        let root = self.upload(&self.root, Codec::None, Bytes::copy_from_slice(&self.root))?;
-        Ok(Index { root, totals: self.totals })
+        let mut stored = vec![0; Coder::max_encoded_bytes(self.root.len())];
+        let (root, len) = self.encode(&self.root, &mut stored);
+        self.upload(root, Bytes::from(stored).slice(..len))?;
+        Ok(Index { run: self.run.position, root, totals: self.totals })
     }
 }
 
 pub struct IndexReader<'a> {
-    backup: &'a StoredBackup<'a>,
-    segments: VecDeque<Blob>,
+    files: &'a StoredFiles<'a>,
+    run: u16,
+    /// Those not yet loaded, each with its first path.
+    segments: VecDeque<(RelPath, Blob)>,
     segment: Vec<u8>,
     position: usize,
     last_path: Option<RelPath>,
 }
 
 impl<'a> IndexReader<'a> {
-    pub(super) fn open(backup: &'a StoredBackup<'a>, index: &Index) -> Result<Self> {
-        let root = load(backup, index.root)?;
+    pub fn open(files: &'a StoredFiles<'a>, index: &Index) -> Result<Self> {
+        let root = load(files, index.run, index.root)?;
         let (mut input, mut segments) = (root.as_slice(), VecDeque::new());
         while !input.is_empty() {
             segments.push_back(decode_root_row(&mut input).ok_or_else(|| damaged("an index root is malformed"))?);
         }
-        Ok(Self { backup, segments, segment: Vec::new(), position: 0, last_path: None })
+        Ok(Self { files, run: index.run, segments, segment: Vec::new(), position: 0, last_path: None })
+    }
+
+    /// Drops, unread, the segments that hold nothing from `path` on.
+    pub fn skip_towards(&mut self, path: &RelPath) {
+        while self.segments.get(1).is_some_and(|(first, _)| first < path) {
+            self.segments.pop_front();
+            self.position = self.segment.len();
+        }
     }
 
     /// Gives each entry once, in order, followed by its frames.
     pub fn next_record(&mut self) -> Result<Option<Record>> {
         loop {
             while self.position == self.segment.len() {
-                let Some(blob) = self.segments.pop_front() else { return Ok(None) };
-                (self.segment, self.position) = (load(self.backup, blob)?, 0);
+                let Some((_, blob)) = self.segments.pop_front() else { return Ok(None) };
+                (self.segment, self.position) = (load(self.files, self.run, blob)?, 0);
             }
             let starts_segment = self.position == 0;
             let mut input = &self.segment[self.position..];
@@ -152,24 +183,29 @@ impl<'a> IndexReader<'a> {
     }
 }
 
-fn decode_root_row(input: &mut &[u8]) -> Option<Blob> {
-    let (_first_path, _first_offset) = (get_bytes(input)?, input.try_get_u64_le().ok()?);
-    Some(Blob {
+fn decode_root_row(input: &mut &[u8]) -> Option<(RelPath, Blob)> {
+    let (first_path, _first_offset) = (RelPath::new(get_bytes(input)?)?, input.try_get_u64_le().ok()?);
+    let blob = Blob {
         number: input.try_get_u32_le().ok()?,
         raw_bytes: input.try_get_u32_le().ok()?,
         codec: Codec::from_byte(input.try_get_u8().ok()?)?,
         fingerprint: input.try_get_u64_le().ok()?.to_le_bytes(),
-    })
+    };
+    Some((first_path, blob))
 }
 
-fn load(backup: &StoredBackup, blob: Blob) -> Result<Vec<u8>> {
-    let (store, key) = (backup.store, index_key(&backup.manifest.cluster, backup.run(0)?, blob.number));
+fn load(files: &StoredFiles, run: u16, blob: Blob) -> Result<Vec<u8>> {
+    let (store, (run, coder)) = (files.store, files.run(run)?);
+    let key = index_key(&files.manifest.cluster, run, blob.number);
     if blob.raw_bytes > MAX_BLOB_BYTES {
         return Err(damaged(format_args!("{key} claims to hold {} bytes", blob.raw_bytes)));
     }
-    let stored = store.get(&key, blob.raw_bytes.into())?.ok_or_else(|| missing(store.location(), &key))?;
-    let mut raw = vec![0; blob.raw_bytes as usize];
-    if !blob.codec.decode(&stored, &mut raw) || backup.fingerprinter.of(&raw).to_le_bytes() != blob.fingerprint {
+    let max_bytes = Coder::max_encoded_bytes(blob.raw_bytes as usize) as u64;
+    let stored = store.get(&key, max_bytes)?.ok_or_else(|| missing(store.location(), &key))?;
+    let (mut raw, slot) = (vec![0; blob.raw_bytes as usize], Slot { object: blob.number, offset: 0 });
+    if !coder.decode(blob.codec, slot, &stored, &mut raw)
+        || files.fingerprinter.of(&raw).to_le_bytes() != blob.fingerprint
+    {
         return Err(damaged(format_args!("{}/{key} does not match its fingerprint", store.location())));
     }
     Ok(raw)

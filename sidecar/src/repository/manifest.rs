@@ -1,41 +1,65 @@
-//! The manifest: small JSON that makes a backup exist. It ends in a checksum of its own text.
+//! The manifest: small JSON that makes a backup exist. It names all that a restore needs, so no backup depends on
+//! another's manifest.
 
-use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tiptoe_api::event::{BackupSummary, BackupType, Impact, Warning};
+use tiptoe_api::event::{BackupSummary, BackupType, Impact, Method, Warning};
 use tiptoe_api::plan::Plan;
 
 use super::fingerprint::FingerprintKey;
-use super::index::Index;
-use super::names::{BackupId, ClusterId, RunId};
+use super::index::{Index, Totals};
+use super::names::{BackupId, ClusterId};
+use super::run::RunRef;
 use crate::postgres::lsn::{Lsn, WalRange};
-
-const CHECKSUM_FIELD: &str = "\"checksum\": \"";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
-    pub format: u32,
     pub id: BackupId,
-    #[serde(rename = "type")]
-    pub backup_type: BackupType,
+    /// Absent for a full backup.
+    pub parent: Option<Parent>,
+    /// Why it is full or incremental, for people.
+    pub type_reason: String,
     pub cluster: ClusterId,
     pub started_at: Timestamp,
     pub finished_at: Timestamp,
     pub source_path: String,
     /// Absent for a directory that is not PostgreSQL.
     pub postgres: Option<Postgres>,
-    /// The runs whose packs the indexes refer to. The first is this backup's own, and holds its indexes.
-    pub runs: Vec<RunId>,
+    /// One key serves a whole chain.
     pub fingerprint_key: FingerprintKey,
-    pub data: Index,
+    pub data: FileSet,
     pub read_bytes: u64,
     pub stored_bytes: u64,
+    pub resumed_bytes: u64,
     pub plan: Plan,
     pub impact: Impact,
     pub corruption: Corruption,
     pub warnings: Vec<Warning>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Parent {
+    pub id: BackupId,
+    pub method: Method,
+    /// Of the full backup that the chain starts with.
+    pub full_started_at: Timestamp,
+}
+
+/// A tree of files: one layer for a full backup, and one more for each incremental.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileSet {
+    /// All that hold its indexes and frames. A child's list starts with its parent's.
+    pub runs: Vec<RunRef>,
+    /// Oldest first.
+    pub layers: Vec<Index>,
+}
+
+impl FileSet {
+    pub fn totals(&self) -> Totals {
+        self.layers.last().map(|index| index.totals).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +69,8 @@ pub struct Postgres {
     pub page_checksums: bool,
     pub wal_segment_bytes: u64,
     pub tablespaces: Vec<Tablespace>,
+    /// The part of the files that lies in each tablespace, by OID.
+    pub tablespace_bytes: Vec<(u32, u64)>,
     /// Absent for a cluster that was stopped.
     pub online: Option<Online>,
 }
@@ -64,10 +90,9 @@ pub struct Online {
     pub wal_ranges: Vec<WalRange>,
     /// Where the last record to replay starts. Absent if the starting checkpoint is all there is.
     pub last_record: Option<Lsn>,
-    pub wal: Index,
-    pub wal_stored_bytes: u64,
+    pub wal: FileSet,
     /// What is known only at the end: the label, `pg_control`, history files and the tablespace map.
-    pub control: Index,
+    pub control: FileSet,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,42 +116,43 @@ impl Manifest {
     }
 
     /// In the order to restore them.
-    pub fn indexes(&self) -> impl Iterator<Item = &Index> {
+    pub fn file_sets(&self) -> impl Iterator<Item = &FileSet> {
         std::iter::once(&self.data).chain(self.online().into_iter().flat_map(|online| [&online.wal, &online.control]))
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = &RunRef> {
+        self.file_sets().flat_map(|files| &files.runs)
+    }
+
+    pub fn full_started_at(&self) -> Timestamp {
+        self.parent.as_ref().map_or(self.started_at, |parent| parent.full_started_at)
+    }
+
+    /// Backups that can stand in for each other: those of one cluster, or of one plain directory.
+    pub fn series(&self) -> (&ClusterId, Option<&str>) {
+        (&self.cluster, self.postgres.is_none().then_some(&self.source_path))
     }
 
     pub fn summary(&self) -> BackupSummary {
         BackupSummary {
             id: self.id.to_string(),
-            backup_type: self.backup_type,
+            backup_type: if self.parent.is_some() { BackupType::Incremental } else { BackupType::Full },
+            type_reason: self.type_reason.clone(),
+            parent: self.parent.as_ref().map(|parent| parent.id.to_string()),
+            method: self.parent.as_ref().map(|parent| parent.method),
             cluster: self.cluster.to_string(),
             started_at: self.started_at,
             finished_at: self.finished_at,
-            files: self.data.totals.files,
+            files: self.data.totals().files,
+            size_bytes: self.data.totals().bytes,
             read_bytes: self.read_bytes,
             stored_bytes: self.stored_bytes,
-            wal_stored_bytes: self.online().map_or(0, |online| online.wal_stored_bytes),
+            wal_stored_bytes: self.online().map_or(0, |online| online.wal.runs.iter().map(|run| run.bytes).sum()),
+            resumed_bytes: self.resumed_bytes,
             corrupt_pages: self.corruption.pages,
+            pinned: false,
+            damaged: false,
             impact: self.impact.clone(),
         }
     }
-
-    pub(super) fn encode(&self) -> String {
-        let json = serde_json::to_string_pretty(self).expect("a manifest is plain data");
-        let head = format!("{},\n  ", json.strip_suffix("\n}").expect("an object ends so"));
-        format!("{head}{}", checksum_line(&head))
-    }
-
-    pub(super) fn decode(bytes: &[u8]) -> Result<Self, String> {
-        let text = std::str::from_utf8(bytes).map_err(|error| error.to_string())?;
-        let (head, tail) = text.split_at(text.rfind(CHECKSUM_FIELD).ok_or("it has no checksum")?);
-        if tail != checksum_line(head) {
-            return Err("it does not match its checksum".into());
-        }
-        serde_json::from_str(text).map_err(|error| error.to_string())
-    }
-}
-
-fn checksum_line(head: &str) -> String {
-    format!("{CHECKSUM_FIELD}{}\"\n}}\n", hex::encode(digest(&SHA256, head.as_bytes())))
 }

@@ -14,7 +14,7 @@ pub const MANIFESTS_PREFIX: &str = "backups/";
 macro_rules! identifier {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
         pub struct $name(String);
 
@@ -52,6 +52,11 @@ identifier! {
     RunId
 }
 
+identifier! {
+    /// A data key: its generation, and a random part.
+    KeyId
+}
+
 fn validate(text: &str) -> Result<(), &'static str> {
     let allowed = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     if allowed && text.len() <= 64 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
@@ -79,6 +84,14 @@ impl RunId {
     }
 }
 
+impl KeyId {
+    /// Sorts after `newest`.
+    pub fn after(newest: Option<&Self>) -> Self {
+        let generation = newest.and_then(|id| id.0.split('-').next()?.parse::<u32>().ok()).unwrap_or(0);
+        Self(format!("{:08}-{}", generation.saturating_add(1), random::hex::<8>()))
+    }
+}
+
 pub fn manifest_key(cluster: &ClusterId, id: &BackupId) -> String {
     format!("{MANIFESTS_PREFIX}{cluster}/{id}.json")
 }
@@ -88,10 +101,16 @@ pub fn parse_manifest_key(key: &str) -> Option<(ClusterId, BackupId)> {
     Some((cluster.parse().ok()?, id.parse().ok()?))
 }
 
+pub const DATA_PREFIX: &str = "data/";
+
+pub fn run_prefix(cluster: &ClusterId, run: &RunId) -> String {
+    format!("{DATA_PREFIX}{cluster}/{run}/")
+}
+
 pub fn pack_key(cluster: &ClusterId, run: &RunId, number: u32) -> String {
-    format!("data/{cluster}/{run}/{number:08}.pack")
+    format!("{}{number:08}.pack", run_prefix(cluster, run))
 }
 
 pub fn index_key(cluster: &ClusterId, run: &RunId, number: u32) -> String {
-    format!("data/{cluster}/{run}/{number:08}.index")
+    format!("{}{number:08}.index", run_prefix(cluster, run))
 }

@@ -5,11 +5,10 @@
 use bytes::{Buf, BufMut};
 use rustix::fs::Stat;
 
-use super::codec::Codec;
 use super::fingerprint::PAGE_BYTES;
+use super::frame::{self, Frame};
 use super::path::RelPath;
 
-pub const MAX_FRAME_BYTES: usize = 1 << 20;
 /// Page numbers have 32 bits.
 pub const MAX_FILE_BYTES: u64 = (PAGE_BYTES as u64) << 32;
 /// An entry with the longest path and link target, and a frame record of the largest frame.
@@ -19,7 +18,6 @@ const DIRECTORY: u8 = 1;
 const FILE: u8 = 2;
 const SYMLINK: u8 = 3;
 const TABLESPACE: u8 = 4;
-const FRAME: u8 = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -67,20 +65,6 @@ pub struct Entry {
     pub path: RelPath,
     pub kind: Kind,
     pub attributes: Attributes,
-}
-
-/// Consecutive pages of one file, and where they are stored.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Frame {
-    /// A position in the manifest's `runs`.
-    pub run: u16,
-    pub pack: u32,
-    pub pack_offset: u32,
-    pub stored_bytes: u32,
-    pub codec: Codec,
-    pub first_page: u32,
-    pub raw_bytes: u32,
-    pub fingerprints: Vec<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -145,46 +129,11 @@ impl Entry {
     }
 }
 
-impl Frame {
-    pub fn file_offset(&self) -> u64 {
-        u64::from(self.first_page) * PAGE_BYTES as u64
-    }
-
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        out.put_u8(FRAME);
-        out.put_u16_le(self.run);
-        out.put_u32_le(self.pack);
-        out.put_u32_le(self.pack_offset);
-        out.put_u32_le(self.stored_bytes);
-        out.put_u8(self.codec as u8);
-        out.put_u32_le(self.first_page);
-        out.put_u32_le(self.raw_bytes);
-        self.fingerprints.iter().for_each(|fingerprint| out.put_u64_le(*fingerprint));
-    }
-
-    fn decode(input: &mut &[u8]) -> Option<Self> {
-        let bounded = |bytes: &u32| (1..=MAX_FRAME_BYTES).contains(&(*bytes as usize));
-        let mut frame = Self {
-            run: input.try_get_u16_le().ok()?,
-            pack: input.try_get_u32_le().ok()?,
-            pack_offset: input.try_get_u32_le().ok()?,
-            stored_bytes: input.try_get_u32_le().ok().filter(bounded)?,
-            codec: Codec::from_byte(input.try_get_u8().ok()?)?,
-            first_page: input.try_get_u32_le().ok()?,
-            raw_bytes: input.try_get_u32_le().ok().filter(bounded)?,
-            fingerprints: Vec::new(),
-        };
-        let fingerprints = input.split_off(..(frame.raw_bytes as usize).div_ceil(PAGE_BYTES) * 8)?;
-        frame.fingerprints = fingerprints.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
-        Some(frame)
-    }
-}
-
 impl Record {
     /// Takes one record off the front of `input`; `None` if it is malformed.
     pub fn decode(input: &mut &[u8]) -> Option<Self> {
         match input.try_get_u8().ok()? {
-            FRAME => Frame::decode(input).map(Self::Frame),
+            tag @ (frame::CONSECUTIVE | frame::SCATTERED) => Frame::decode(tag, input).map(Self::Frame),
             tag => Entry::decode(tag, input).map(Self::Entry),
         }
     }

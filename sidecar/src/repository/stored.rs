@@ -1,51 +1,60 @@
-//! Reading one stored backup. No byte is handed out before its fingerprint has matched.
+//! Reading one file set of a stored backup. No byte is handed out before its fingerprint has matched.
 
+use super::Repository;
+use super::coder::Coder;
 use super::fingerprint::Fingerprinter;
-use super::index::{Index, IndexReader};
-use super::manifest::Manifest;
+use super::frame::{Frame, Pack};
+use super::manifest::{FileSet, Manifest};
 use super::names::{RunId, pack_key};
 use super::path::RelPath;
-use super::record::Frame;
 use crate::disk::buffer::AlignedBuf;
 use crate::error::{Result, damaged};
 use crate::store::Store;
 
-pub struct StoredBackup<'a> {
+pub struct StoredFiles<'a> {
     pub manifest: &'a Manifest,
+    pub set: &'a FileSet,
+    pub fingerprinter: Fingerprinter,
     pub(super) store: &'a dyn Store,
-    pub(super) fingerprinter: Fingerprinter,
+    /// One for each run.
+    coders: Vec<Coder>,
 }
 
-impl StoredBackup<'_> {
-    pub fn read_index(&self, index: &Index) -> Result<IndexReader<'_>> {
-        IndexReader::open(self, index)
+impl Repository {
+    pub fn read<'a>(&'a self, manifest: &'a Manifest, set: &'a FileSet) -> Result<StoredFiles<'a>> {
+        let coders = set.runs.iter().map(|run| self.run_coder(&manifest.cluster, &run.id, run.data_key.as_ref()));
+        let fingerprinter = Fingerprinter::new(&manifest.fingerprint_key);
+        Ok(StoredFiles { manifest, set, fingerprinter, store: &*self.store, coders: coders.collect::<Result<_>>()? })
     }
+}
 
-    pub(super) fn run(&self, position: u16) -> Result<&RunId> {
-        let run = self.manifest.runs.get(usize::from(position));
+impl StoredFiles<'_> {
+    pub(super) fn run(&self, position: u16) -> Result<(&RunId, &Coder)> {
+        let run = self.set.runs.get(usize::from(position)).map(|run| (&run.id, &self.coders[usize::from(position)]));
         run.ok_or_else(|| damaged(format_args!("backup {} has no run {position}", self.manifest.id)))
     }
 
-    fn key(&self, frame: &Frame) -> Result<String> {
-        Ok(pack_key(&self.manifest.cluster, self.run(frame.run)?, frame.pack))
+    pub fn key(&self, pack: Pack) -> Result<String> {
+        Ok(pack_key(&self.manifest.cluster, self.run(pack.run)?.0, pack.number))
     }
 
-    /// Fetches `len` bytes of a pack, starting at `first`.
-    pub fn fetch<'b>(&self, first: &Frame, len: usize, buffer: &'b mut AlignedBuf) -> Result<&'b [u8]> {
-        self.store.get_range(&self.key(first)?, first.pack_offset.into(), len, buffer)
+    pub fn fetch<'b>(&self, pack: Pack, offset: u64, len: usize, buffer: &'b mut AlignedBuf) -> Result<&'b [u8]> {
+        self.store.get_range(&self.key(pack)?, offset, len, buffer)
     }
 
     /// Decodes a frame of `path` into `raw`, which has the frame's raw length.
     pub fn decode(&self, path: &RelPath, frame: &Frame, stored: &[u8], raw: &mut [u8]) -> Result<()> {
-        if frame.codec.decode(stored, raw) && self.fingerprinter.of_pages(raw).eq(frame.fingerprints.iter().copied()) {
+        if self.run(frame.pack.run)?.1.decode(frame.codec, frame.slot(), stored, raw)
+            && self.fingerprinter.of_pages(raw).eq(frame.pages.iter().map(|page| page.fingerprint))
+        {
             return Ok(());
         }
         Err(damaged(format_args!(
             "{path} of backup {} does not match its fingerprints from byte {} on (object {}/{})",
             self.manifest.id,
-            frame.file_offset(),
+            frame.first_offset(),
             self.store.location(),
-            self.key(frame)?,
+            self.key(frame.pack)?,
         )))
     }
 }

@@ -1,19 +1,27 @@
 //! Taking possession of the directories that a restore writes to.
 //!
 //! A directory is usable when it is missing, empty, or holds the marker of a restore that died. The
-//! marker is locked while its restore lives.
+//! marker is locked while its restore lives. A delta restore's marker says so, since its directory may hold more
+//! than a restore put there, and must never be emptied.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
+use super::leftovers;
+use crate::disk::dir::Root;
 use crate::disk::writer::{create_dirs_durably, sync_dir};
 use crate::error::{Failure, Reason, Result, unwritable};
+use crate::postgres::backup_manifest;
+use crate::postgres::control::{self, Control};
+use crate::repository::manifest::Manifest;
 
 pub const MARKER: &str = "tiptoe.restoring";
+pub const STAGED_CONTROL_PATH: &str = "global/pg_control.restoring";
+const DELTA_MARK: &[u8] = b"delta\n";
 
 pub struct Claim {
     pub dir: PathBuf,
@@ -32,37 +40,84 @@ fn refuse(dir: &Path, cause: &str, hint: &str) -> Failure {
     Failure::new(Reason::TargetNotEmpty, format!("cannot restore into {}: {cause}", dir.display()), hint)
 }
 
+const RUNNING: &str = "a server is running on it, or was";
+
 /// Changes nothing. `hint` is the remedy for a directory that holds something else.
 pub fn check(dir: &Path, hint: &str) -> Result<()> {
     let names = names(dir).map_err(|error| unwritable(dir, error))?;
     if names.contains(&dir.join("postmaster.pid")) {
-        Err(refuse(dir, "a server is running on it, or was", hint))
-    } else if names.is_empty() || names.contains(&dir.join(MARKER)) {
+        Err(refuse(dir, RUNNING, hint))
+    } else if names.is_empty() {
         Ok(())
-    } else {
+    } else if !names.contains(&dir.join(MARKER)) {
         Err(refuse(dir, "it is not empty", hint))
+    } else if fs::read(dir.join(MARKER)).is_ok_and(|mark| mark == DELTA_MARK) {
+        Err(refuse(dir, "a delta restore has not finished there", "run it again with --delta"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Changes nothing. A delta restore deletes what the backup lacks, so a mistyped path must not get that far.
+pub fn check_for_delta(dir: &Path, backup: &Manifest) -> Result<()> {
+    let names = names(dir).map_err(|error| unwritable(dir, error))?;
+    let has = |name: &str| names.contains(&dir.join(name));
+    let hint = "name the directory that holds an earlier state of this backup's source, or an empty one";
+    if has("postmaster.pid") {
+        return Err(refuse(dir, RUNNING, "stop the server; if it has crashed, delete postmaster.pid"));
+    }
+    if names.is_empty() || has(MARKER) {
+        return Ok(());
+    }
+    let control =
+        Root::open(dir).and_then(|root| root.resolve("/".as_ref())).ok().and_then(|it| Control::read(&it).ok());
+    match (backup.postgres.is_some(), has("PG_VERSION"), control) {
+        (true, false, _) => Err(refuse(dir, "it is not a PostgreSQL data directory", hint)),
+        (_, _, Some(control)) if control.system_id.to_string() != backup.cluster.to_string() => {
+            Err(refuse(dir, &format!("it holds another cluster, {}", control.system_id), hint))
+        }
+        _ => Ok(()),
     }
 }
 
 impl Claim {
-    /// Deletes what an unfinished restore left, and refuses to delete anything else.
-    pub fn take(dir: &Path) -> Result<Self> {
+    fn lock(dir: &Path, mark: &[u8]) -> Result<Self> {
         let failed = |error| unwritable(dir, error);
         create_dirs_durably(dir, 0o755).map_err(failed)?;
-        check(dir, "choose an empty directory")?;
-        let marker = dir.join(MARKER);
         let mut options = OpenOptions::new();
         options.write(true).create(true).mode(0o600).custom_flags(OFlags::NOFOLLOW.bits() as i32);
-        let lock = options.open(&marker).map_err(failed)?;
+        let mut lock = options.open(dir.join(MARKER)).map_err(failed)?;
         if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
             return Err(refuse(dir, "another restore is writing to it", "wait for that one, or stop it"));
         }
-        sync_dir(dir).map_err(failed)?;
-        for path in names(dir).map_err(failed)?.iter().filter(|path| **path != marker) {
-            let is_dir = path.symlink_metadata().map_err(failed)?.is_dir();
-            if is_dir { fs::remove_dir_all(path) } else { fs::remove_file(path) }.map_err(failed)?;
-        }
+        let marked = lock.write_all(mark).and_then(|()| lock.set_len(mark.len() as u64)).and_then(|()| lock.sync_all());
+        marked.and_then(|()| sync_dir(dir)).map_err(failed)?;
         Ok(Self { dir: dir.to_owned(), _lock: lock })
+    }
+
+    /// Deletes what an unfinished restore left, and refuses to delete anything else.
+    pub fn take(dir: &Path) -> Result<Self> {
+        check(dir, "choose an empty directory")?;
+        let (claim, failed) = (Self::lock(dir, b"")?, |error| unwritable(dir, error));
+        let names = names(dir).map_err(failed)?;
+        names.iter().filter(|path| !path.ends_with(MARKER)).try_for_each(|it| leftovers::remove(it)).map_err(failed)?;
+        Ok(claim)
+    }
+
+    /// Keeps what is there.
+    pub fn take_for_delta(dir: &Path) -> Result<Self> {
+        Self::lock(dir, DELTA_MARK)
+    }
+
+    /// Before any page changes, so that PostgreSQL never starts on a mixture.
+    pub fn disable_cluster(&self) -> Result<()> {
+        let global = self.dir.join("global");
+        let remove = |path| leftovers::remove(&self.dir.join(path));
+        let removed = match global.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            true => remove(control::PATH).and_then(|()| remove(STAGED_CONTROL_PATH)).and_then(|()| sync_dir(&global)),
+            false => remove("global").and_then(|()| sync_dir(&self.dir)),
+        };
+        removed.and_then(|()| remove(backup_manifest::NAME)).map_err(|error| unwritable(&self.dir, error))
     }
 
     pub fn release(self) -> Result<()> {

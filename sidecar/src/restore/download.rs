@@ -1,20 +1,20 @@
-//! A download thread: it fetches a range, decodes and checks its frames, and writes them in place.
+//! A download thread: it puts each window together from its frames, checked, and writes it once.
 
 use std::sync::Arc;
 
-use crc_fast::{CrcAlgorithm, Digest};
-use tiptoe_api::plan::{RESTORE_FETCH_BYTES, RESTORE_WRITE_BYTES};
+use tiptoe_api::plan::RESTORE_WRITE_BYTES;
 
 use super::attributes;
-use super::fetches::{Fetch, Piece, TargetFile};
+use super::fetches::{Span, Task};
+use super::windows::{TargetFile, Window};
 use crate::disk::buffer::AlignedBuf;
 use crate::disk::writer::FileWriter;
 use crate::error::{Result, unwritable};
 use crate::observer::Observer;
 use crate::pipeline::Worker;
+use crate::repository::frame::Frame;
 use crate::repository::record::Entry;
-use crate::repository::stored::StoredBackup;
-use crate::store::RANGE_SLACK_BYTES;
+use crate::repository::resolver::Part;
 
 pub struct WrittenPiece {
     pub entry: Entry,
@@ -23,35 +23,27 @@ pub struct WrittenPiece {
 }
 
 pub struct Downloader<'a> {
-    stored: AlignedBuf,
-    decoder: Decoder<'a>,
-}
-
-struct Decoder<'a> {
-    backup: &'a StoredBackup<'a>,
     observer: &'a dyn Observer,
     raw: AlignedBuf,
+    /// Frames whose pages reach into the next window.
+    decoded: Vec<(Arc<Frame>, Vec<u8>)>,
 }
 
-impl<'a> Downloader<'a> {
-    pub fn new(backup: &'a StoredBackup<'a>, observer: &'a dyn Observer) -> Self {
-        let decoder = Decoder { backup, observer, raw: AlignedBuf::new(RESTORE_WRITE_BYTES as usize) };
-        Self { stored: AlignedBuf::new(RESTORE_FETCH_BYTES as usize + RANGE_SLACK_BYTES), decoder }
-    }
-}
-
-impl Worker for Downloader<'_> {
-    type Task = Fetch;
+impl<'a> Worker for Downloader<'a> {
+    type Task = Task<'a>;
     type Output = Vec<WrittenPiece>;
 
-    fn process(&mut self, fetch: Fetch) -> Result<Self::Output> {
-        let mut stored = match fetch.pieces.iter().find_map(|piece| piece.frames.first()) {
-            Some(first) => self.decoder.backup.fetch(first, fetch.stored_bytes as usize, &mut self.stored)?,
-            None => &[],
-        };
-        let written = fetch.pieces.iter().map(|piece| self.decoder.write(piece, &mut stored)).collect::<Result<_>>()?;
+    fn process(&mut self, task: Task<'a>) -> Result<Self::Output> {
+        let (mut written, mut files) = (Vec::new(), Vec::new());
+        for (window, spans) in task.windows {
+            let crc32c = self.write(&window, &spans)?;
+            self.observer.advance(window.len() as u64);
+            written.push(WrittenPiece { entry: window.file.entry.clone(), bytes: window.len() as u64, crc32c });
+            files.push(window.file);
+        }
+        self.decoded.clear();
         // All are written before any is synced, so that one journal commit serves many small files.
-        fetch.pieces.into_iter().filter_map(|piece| Arc::into_inner(piece.file)).try_for_each(make_durable)?;
+        files.into_iter().filter_map(Arc::into_inner).try_for_each(make_durable)?;
         Ok(written)
     }
 
@@ -60,39 +52,80 @@ impl Worker for Downloader<'_> {
     }
 }
 
-impl Decoder<'_> {
-    /// Takes the piece's frames off the front of `stored`.
-    fn write(&mut self, Piece { file, frames }: &Piece, stored: &mut &[u8]) -> Result<WrittenPiece> {
-        let writer = file.writer.get_or_init(|| create(file)).as_ref().map_err(Clone::clone)?;
-        let mut crc = Digest::new(CrcAlgorithm::Crc32Iscsi);
-        let mut frames = frames.iter().peekable();
-        while let Some(offset) = frames.peek().map(|frame| frame.file_offset()) {
-            let mut len = 0;
-            while let Some(frame) = frames.next_if(|frame| len + frame.raw_bytes as usize <= self.raw.len()) {
-                let encoded = stored.split_off(..frame.stored_bytes as usize).expect("the fetch covers its frames");
-                let raw = &mut self.raw[len..][..frame.raw_bytes as usize];
-                self.backup.decode(&file.entry.path, frame, encoded, raw)?;
-                crc.update(raw);
-                len += raw.len();
-            }
-            writer.write_at(&self.raw[..len], offset).map_err(|error| unwritable(&file.path, error))?;
-            self.observer.advance(len as u64);
+impl<'a> Downloader<'a> {
+    pub fn new(observer: &'a dyn Observer) -> Self {
+        Self { observer, raw: AlignedBuf::new(RESTORE_WRITE_BYTES as usize), decoded: Vec::new() }
+    }
+
+    /// Returns the window's CRC-32C.
+    fn write(&mut self, window: &Window, spans: &[Arc<Span>]) -> Result<u32> {
+        let Window { file, range, parts, .. } = window;
+        let writer = file.writer.get_or_init(|| open(file)).as_ref().map_err(Clone::clone)?;
+        if let Some(crc32c) = window.crc32c {
+            return Ok(crc32c);
         }
-        Ok(WrittenPiece { entry: file.entry.clone(), bytes: crc.get_amount(), crc32c: crc.finalize() as u32 })
+        let is_patch = file.exists && window.wanted_bytes() < window.len() as u64;
+        if is_patch {
+            let count = window.read_existing(&mut self.raw)?;
+            self.raw[count..window.len()].fill(0);
+        }
+        // These decode straight into place, and newer layers then overwrite the pages that are not wanted.
+        let goes_in_place = |Part { frame, wanted }: &Part| {
+            let is_inside = frame.first_offset() >= range.start && frame.end_offset() <= range.end;
+            is_inside
+                && frame.is_consecutive()
+                && if is_patch { *wanted == frame.all_pages() } else { frame.outdated == 0 }
+        };
+        for (Part { frame, .. }, span) in parts.iter().zip(spans).filter(|(part, _)| goes_in_place(part)) {
+            let raw = &mut self.raw[(frame.first_offset() - range.start) as usize..][..frame.raw_bytes as usize];
+            file.source.decode(&file.entry.path, frame, span.stored(file.source, frame)?, raw)?;
+        }
+        for (part, span) in parts.iter().zip(spans).filter(|(part, _)| !goes_in_place(part)) {
+            self.copy_pages(window, part, span)?;
+        }
+
+        let raw = &self.raw[..window.len()];
+        let wanted = parts.iter().flat_map(|part| part.frame.pages_in(part.wanted)).map(|(_, page)| page.offset());
+        let first = if is_patch { wanted.min().unwrap_or(range.start) } else { range.start };
+        writer
+            .write_at(&raw[(first - range.start) as usize..], first)
+            .map_err(|error| unwritable(&file.path, error))?;
+        Ok(crc_fast::crc32_iscsi(raw))
+    }
+
+    fn copy_pages(&mut self, Window { file, range, .. }: &Window, part: &Part, span: &Span) -> Result<()> {
+        let frame = &part.frame;
+        let decoded = match self.decoded.iter().position(|(other, _)| Arc::ptr_eq(other, frame)) {
+            Some(at) => self.decoded.swap_remove(at).1,
+            None => {
+                let mut decoded = vec![0; frame.raw_bytes as usize];
+                file.source.decode(&file.entry.path, frame, span.stored(file.source, frame)?, &mut decoded)?;
+                decoded
+            }
+        };
+        for (position, page) in frame.pages_in(part.wanted) {
+            let bytes = &decoded[frame.page_range(position)];
+            self.raw[(page.offset() - range.start) as usize..][..bytes.len()].copy_from_slice(bytes);
+        }
+        if frame.end_offset() > range.end {
+            self.decoded.push((frame.clone(), decoded));
+        }
+        Ok(())
     }
 }
 
-fn create(file: &TargetFile) -> Result<FileWriter> {
+fn open(file: &TargetFile) -> Result<FileWriter> {
     let bytes = file.entry.bytes();
-    FileWriter::create(&file.path, 0o600)
-        .and_then(
-            |writer| if bytes > RESTORE_WRITE_BYTES { writer.reserve(bytes).map(|()| writer) } else { Ok(writer) },
-        )
-        .map_err(|error| unwritable(&file.path, error))
+    let reserve = |writer: FileWriter| {
+        if bytes > RESTORE_WRITE_BYTES { writer.reserve(bytes).map(|()| writer) } else { Ok(writer) }
+    };
+    let writer =
+        if file.exists { FileWriter::reopen(&file.path, bytes) } else { FileWriter::create(&file.path, 0o600) };
+    writer.and_then(reserve).map_err(|error| unwritable(&file.path, error))
 }
 
 fn make_durable(file: TargetFile) -> Result<()> {
-    let writer = file.writer.into_inner().expect("every piece opens its file")?;
+    let writer = file.writer.into_inner().expect("every window opens its file")?;
     let applied = attributes::apply(writer.file(), &file.entry.attributes, false);
     applied.and_then(|()| writer.finish()).map_err(|error| unwritable(&file.path, error))
 }

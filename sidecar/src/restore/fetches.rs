@@ -1,100 +1,134 @@
-//! Grouping an index's frames into fetches, each one range of one pack.
+//! Grouping windows into tasks, and their frames into ranges of packs.
+//!
+//! An incremental holds a little of every window. So that this does not take a request for each, tasks are planned
+//! in batches, within which they share small ranges: the first to need one fetches it, and the last frees it.
 
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use tiptoe_api::plan::RESTORE_FETCH_BYTES;
+use tiptoe_api::plan::{RESTORE_FETCH_BYTES, RESTORE_SHARED_BYTES};
+use tiptoe_api::size::{KIB, MIB};
 
-use crate::disk::writer::FileWriter;
-use crate::error::{Result, damaged};
-use crate::repository::record::{Entry, Frame};
+use super::windows::Window;
+use crate::disk::buffer::AlignedBuf;
+use crate::error::Result;
+use crate::repository::frame::{Frame, Pack};
+use crate::repository::stored::StoredFiles;
+use crate::store::RANGE_SLACK_BYTES;
 
-const MAX_RAW_BYTES: u64 = 64 << 20;
-/// A fetch's files are all open at once.
-const MAX_PIECES: usize = 64;
+const TASK_RAW_BYTES: u64 = 64 * MIB;
+/// A task's files are all open at once.
+const TASK_WINDOWS: usize = 64;
+const BATCH_TASKS: usize = 64;
+/// A range stops taking other tasks' frames at this size.
+const SHARED_RANGE_BYTES: u64 = MIB;
+/// Fetching this much in vain is cheaper than another request.
+pub const GAP_BYTES: u64 = 256 * KIB;
 
-/// Whoever lets go of it last makes it durable.
-pub struct TargetFile {
-    pub entry: Entry,
-    pub path: PathBuf,
-    pub writer: OnceLock<Result<FileWriter>>,
+/// A range of one pack.
+pub struct Span {
+    /// Final once its batch is handed out.
+    range: Mutex<Range<u64>>,
+    /// With where in the buffer the range starts.
+    fetched: OnceLock<Result<(AlignedBuf, usize)>>,
 }
 
-/// Consecutive frames of one file; none for an empty file.
-pub struct Piece {
-    pub file: Arc<TargetFile>,
-    pub frames: Vec<Frame>,
+impl Span {
+    fn range(&self) -> MutexGuard<'_, Range<u64>> {
+        self.range.lock().expect("no panic holds this lock")
+    }
+
+    pub fn stored(&self, source: &StoredFiles, frame: &Frame) -> Result<&[u8]> {
+        let range = self.range().clone();
+        let fetch = || {
+            let len = (range.end - range.start) as usize;
+            let mut buffer = AlignedBuf::new(len + RANGE_SLACK_BYTES);
+            let address = source.fetch(frame.pack, range.start, len, &mut buffer)?.as_ptr().addr();
+            let start = address - buffer.as_ptr().addr();
+            Ok((buffer, start))
+        };
+        let (buffer, start) = self.fetched.get_or_init(fetch).as_ref().map_err(Clone::clone)?;
+        Ok(&buffer[start + (u64::from(frame.pack_offset) - range.start) as usize..][..frame.stored_bytes as usize])
+    }
 }
 
 #[derive(Default)]
-pub struct Fetch {
-    pub pieces: Vec<Piece>,
-    pub stored_bytes: u64,
+pub struct Task<'a> {
+    /// Each with the span of each of its parts.
+    pub windows: Vec<(Window<'a>, Vec<Arc<Span>>)>,
+    stored_bytes: u64,
     raw_bytes: u64,
-    /// Run, pack and offset of the byte after the range.
-    end: Option<(u16, u32, u64)>,
 }
 
-impl Fetch {
-    fn can_take(&self, frame: &Frame) -> bool {
-        self.end.is_none_or(|end| end == (frame.run, frame.pack, frame.pack_offset.into()))
-            && self.stored_bytes + u64::from(frame.stored_bytes) <= RESTORE_FETCH_BYTES
-            && self.raw_bytes < MAX_RAW_BYTES
-    }
-}
-
-pub struct Grouper<S> {
+pub struct Grouper<'a, S> {
     submit: S,
-    fetch: Fetch,
-    /// Held back until its last frame is known, so that this thread never keeps a file alive.
-    piece: Option<Piece>,
-    /// How much of the current file the frames so far cover.
-    covered_bytes: u64,
+    max_gap_bytes: u64,
+    batch: Vec<Task<'a>>,
+    task: Task<'a>,
+    /// The file set that the batch is of.
+    source: Option<&'a StoredFiles<'a>>,
+    /// Each pack's latest span, and the task in the batch that began it.
+    spans: HashMap<Pack, (Arc<Span>, usize)>,
+    shared_bytes: u64,
+    fetched_bytes: u64,
 }
 
-impl<S: FnMut(Fetch) -> Result<()>> Grouper<S> {
-    pub fn new(submit: S) -> Self {
-        Self { submit, fetch: Fetch::default(), piece: None, covered_bytes: 0 }
+impl<'a, S: FnMut(Task<'a>) -> Result<()>> Grouper<'a, S> {
+    pub fn new(max_gap_bytes: u64, submit: S) -> Self {
+        let (batch, task, spans) = Default::default();
+        Self { submit, max_gap_bytes, batch, task, source: None, spans, shared_bytes: 0, fetched_bytes: 0 }
     }
 
-    pub fn start_file(&mut self, entry: Entry, path: PathBuf) -> Result<()> {
-        self.end_file()?;
-        let file = Arc::new(TargetFile { entry, path, writer: OnceLock::new() });
-        (self.piece, self.covered_bytes) = (Some(Piece { file, frames: Vec::new() }), 0);
-        Ok(())
-    }
-
-    pub fn add_frame(&mut self, frame: Frame) -> Result<()> {
-        let piece = self.piece.as_mut().ok_or_else(|| damaged("an index holds a frame of no file"))?;
-        let end = frame.file_offset() + u64::from(frame.raw_bytes);
-        if frame.file_offset() != self.covered_bytes || end > piece.file.entry.bytes() {
-            return Err(damaged(format_args!("the frames of {} do not fit together", piece.file.entry.path)));
+    pub fn add(&mut self, window: Window<'a>) -> Result<()> {
+        if self.source.replace(window.file.source).is_some_and(|last| !std::ptr::eq(last, window.file.source)) {
+            self.flush()?;
         }
-        if !self.fetch.can_take(&frame) {
-            if !piece.frames.is_empty() {
-                self.fetch.pieces.push(Piece { file: piece.file.clone(), frames: std::mem::take(&mut piece.frames) });
+        let spans = window.parts.iter().map(|part| self.span_for(&part.frame)).collect();
+        self.task.raw_bytes += window.len() as u64;
+        self.task.windows.push((window, spans));
+        let Task { windows, stored_bytes, raw_bytes } = &self.task;
+        if *stored_bytes >= RESTORE_FETCH_BYTES / 2 || *raw_bytes >= TASK_RAW_BYTES || windows.len() == TASK_WINDOWS {
+            self.batch.push(std::mem::take(&mut self.task));
+            // The end of one batch overlaps the start of the next.
+            if self.shared_bytes >= RESTORE_SHARED_BYTES / 2 || self.batch.len() == BATCH_TASKS {
+                return self.flush();
             }
-            (self.submit)(std::mem::take(&mut self.fetch))?;
         }
-        self.covered_bytes = end;
-        self.fetch.stored_bytes += u64::from(frame.stored_bytes);
-        self.fetch.raw_bytes += u64::from(frame.raw_bytes);
-        self.fetch.end = Some((frame.run, frame.pack, u64::from(frame.pack_offset) + u64::from(frame.stored_bytes)));
-        piece.frames.push(frame);
         Ok(())
     }
 
-    pub fn end_file(&mut self) -> Result<()> {
-        let Some(piece) = self.piece.take() else { return Ok(()) };
-        if self.covered_bytes != piece.file.entry.bytes() {
-            return Err(damaged(format_args!("the index lacks the end of {}", piece.file.entry.path)));
-        }
-        self.fetch.pieces.push(piece);
-        if self.fetch.pieces.len() < MAX_PIECES { Ok(()) } else { (self.submit)(std::mem::take(&mut self.fetch)) }
+    fn span_for(&mut self, frame: &Frame) -> Arc<Span> {
+        let (wanted, task) = (u64::from(frame.pack_offset)..frame.pack_end(), self.batch.len());
+        let len = |range: &Range<u64>| range.end - range.start;
+        let join = |range: &Range<u64>| range.start.min(wanted.start)..range.end.max(wanted.end);
+        let fits = |(span, first_task): &&(Arc<Span>, usize)| {
+            let (range, limit) =
+                (span.range(), if *first_task == task { RESTORE_FETCH_BYTES } else { SHARED_RANGE_BYTES });
+            len(&join(&range)) <= (len(&range) + len(&wanted) + self.max_gap_bytes).min(limit.max(len(&range)))
+        };
+        let span = self.spans.get(&frame.pack).filter(fits).map(|(span, _)| span.clone()).unwrap_or_else(|| {
+            let span = Arc::new(Span { range: Mutex::new(wanted.start..wanted.start), fetched: OnceLock::new() });
+            self.spans.insert(frame.pack, (span.clone(), task));
+            span
+        });
+        let before = span.range().clone();
+        let added = len(&join(&before)) - len(&before);
+        *span.range() = join(&before);
+        self.fetched_bytes += added;
+        self.task.stored_bytes += added;
+        self.shared_bytes += if len(&before) < SHARED_RANGE_BYTES { added } else { 0 };
+        span
     }
 
-    pub fn finish(mut self) -> Result<()> {
-        self.end_file()?;
-        (self.submit)(self.fetch)
+    fn flush(&mut self) -> Result<()> {
+        self.spans.clear();
+        self.shared_bytes = 0;
+        self.batch.drain(..).chain([std::mem::take(&mut self.task)]).try_for_each(&mut self.submit)
+    }
+
+    /// Returns the bytes of all the ranges.
+    pub fn finish(mut self) -> Result<u64> {
+        self.flush().map(|()| self.fetched_bytes)
     }
 }

@@ -8,16 +8,27 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, lchown, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use super::attributes;
+use super::leftovers::{self, Leftovers};
 use crate::disk::writer::sync_dir;
 use crate::error::{Result, damaged, unwritable};
 use crate::repository::path::RelPath;
 use crate::repository::record::{Attributes, Entry, Kind};
 
+pub enum Treatment {
+    /// The target is empty.
+    Fill,
+    /// It holds an earlier state of the same files.
+    Update(Leftovers),
+    /// Nothing is changed. With `delta`, files that are there count.
+    Look { delta: bool },
+}
+
 pub struct Tree {
+    treatment: Treatment,
     /// By the path of the link, such as `pg_tblspc/16384`.
     tablespaces: HashMap<RelPath, PathBuf>,
     real_paths: HashMap<Vec<u8>, PathBuf>,
@@ -26,9 +37,10 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(top: &Path, tablespaces: &[(u32, PathBuf)]) -> Self {
+    pub fn new(top: &Path, tablespaces: &[(u32, PathBuf)], treatment: Treatment) -> Self {
         let link = |(oid, dir): &(u32, PathBuf)| (RelPath::known(&format!("pg_tblspc/{oid}")), dir.clone());
         Self {
+            treatment,
             tablespaces: tablespaces.iter().map(link).collect(),
             real_paths: HashMap::from([(Vec::new(), top.to_owned())]),
             made: Vec::new(),
@@ -45,23 +57,59 @@ impl Tree {
         self.made.first().map(|(_, top)| top.for_file_inside()).unwrap_or_default()
     }
 
+    /// Where a file goes, and whether one is there that can be written in place.
+    pub fn add_file(&mut self, path: &RelPath) -> Result<(PathBuf, bool)> {
+        let path = self.real_path(path)?;
+        // A file with a second name is someone else's too.
+        let is_reusable = |found: &fs::Metadata| found.is_file() && found.nlink() == 1;
+        let exists = match self.treatment {
+            Treatment::Look { delta } => delta && path.symlink_metadata().is_ok_and(|found| is_reusable(&found)),
+            _ => self.make_way(&path, is_reusable, 0o600)?,
+        };
+        Ok((path, exists))
+    }
+
+    /// In a delta restore, removes what is at `path` unless it is reusable, and then gives it at least `mode`.
+    fn make_way(&mut self, path: &Path, is_reusable: impl Fn(&fs::Metadata) -> bool, mode: u32) -> Result<bool> {
+        let Treatment::Update(leftovers) = &mut self.treatment else { return Ok(false) };
+        leftovers.pass(path)?;
+        let done = match path.symlink_metadata().ok().filter(is_reusable) {
+            Some(found) if found.mode() & mode == mode => Ok(true),
+            Some(_) => fs::set_permissions(path, fs::Permissions::from_mode(mode)).map(|()| true),
+            None => leftovers::remove(path).map(|()| false),
+        };
+        done.map_err(|error| unwritable(path, error))
+    }
+
     /// Makes anything but a file.
     pub fn add(&mut self, entry: &Entry) -> Result<()> {
         let path = self.real_path(&entry.path)?;
-        let failed = |error| unwritable(&path, error);
-        let dir = match &entry.kind {
-            Kind::Symlink { target } => return make_link(OsStr::from_bytes(target), &path, entry).map_err(failed),
+        let unlisted = || damaged(format_args!("tablespace {} is not in the manifest", entry.path));
+        let (link, dir) = match &entry.kind {
+            Kind::Symlink { target } => (Some(PathBuf::from(OsStr::from_bytes(target))), None),
             Kind::Tablespace => {
-                let unlisted = || damaged(format_args!("tablespace {} is not in the manifest", entry.path));
                 let location = self.tablespaces.get(&entry.path).ok_or_else(unlisted)?;
-                make_link(location.as_os_str(), &path, entry).map_err(failed)?;
-                location.clone()
+                (Some(location.clone()), Some(location.clone()))
             }
-            _ => make_directory(&path).map(|()| path.clone()).map_err(failed)?,
+            _ => (None, Some(path.clone())),
         };
+        if !matches!(self.treatment, Treatment::Look { .. }) {
+            self.make_way(&path, |found| found.is_dir() && link.is_none(), 0o700)?;
+            let made = link.map_or_else(|| make_directory(&path), |target| make_link(target.as_os_str(), &path, entry));
+            made.map_err(|error| unwritable(&path, error))?;
+        }
+        let Some(dir) = dir else { return Ok(()) };
+        if let Treatment::Update(leftovers) = &mut self.treatment {
+            leftovers.enter(&dir)?;
+        }
         self.real_paths.insert(entry.path.as_bytes().to_vec(), dir.clone());
         self.made.push((dir, entry.attributes));
         Ok(())
+    }
+
+    /// Call at the end of an index.
+    pub fn remove_leftovers(&mut self) -> Result<()> {
+        if let Treatment::Update(leftovers) = &mut self.treatment { leftovers.close_from(0) } else { Ok(()) }
     }
 
     /// Directories stay private and writable until now, whatever their own mode is.
@@ -97,7 +145,7 @@ mod tests {
     fn a_crafted_index_cannot_write_through_its_own_link() {
         let (target, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let entry = |path, kind| Entry { path: RelPath::known(path), kind, attributes: Attributes::default() };
-        let mut tree = Tree::new(target.path(), &[]);
+        let mut tree = Tree::new(target.path(), &[], Treatment::Fill);
         tree.add(&entry("way", Kind::Symlink { target: outside.path().as_os_str().as_bytes().into() })).unwrap();
 
         assert!(tree.add(&entry("way", Kind::Directory)).unwrap_err().message.contains("exists"));

@@ -2,12 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use rustix::fs::{Mode, OFlags};
 
-use super::{Class, Location, Object, Store, missing, too_long, too_short};
+use super::{Class, Location, Object, PARTIAL_PREFIX, Store, missing, too_long, too_short};
 use crate::disk::ALIGN_BYTES;
 use crate::disk::buffer::AlignedBuf;
 use crate::disk::reader::{FileReader, ReadMethod};
@@ -15,7 +16,6 @@ use crate::disk::writer::{FileWriter, create_dirs_durably, sync_dir};
 use crate::error::{Result, unreadable, unwritable};
 use crate::random;
 
-const PARTIAL_SUFFIX: &str = ".partial";
 /// A backup is the whole database, so others get no access.
 const DIR_MODE: u32 = 0o750;
 const FILE_MODE: u32 = 0o640;
@@ -37,12 +37,43 @@ impl Directory {
             let key = format!("{prefix}{}", entry.file_name().to_string_lossy());
             match if_present(fs::metadata(entry.path()))? {
                 Some(metadata) if metadata.is_dir() => self.collect(&format!("{key}/"), objects)?,
-                Some(metadata) if !key.ends_with(PARTIAL_SUFFIX) => objects.push(Object { key, bytes: metadata.len() }),
-                _ => {}
+                Some(metadata) => {
+                    let modified = metadata.modified()?.try_into().map_err(io::Error::other)?;
+                    objects.push(Object { key, bytes: metadata.len(), modified });
+                }
+                None => {}
             }
         }
         Ok(())
     }
+
+    /// A restore run as root writes a lease, which must not shut the repository's owner out.
+    fn hand_over(&self, path: &Path) {
+        if rustix::process::geteuid().is_root()
+            && let Some(owner) = fs::metadata(&self.root).ok().filter(|owner| owner.uid() != 0)
+        {
+            for path in path.ancestors().take_while(|path| *path != self.root) {
+                lchown(path, Some(owner.uid()), Some(owner.gid())).ok();
+            }
+        }
+    }
+
+    fn write_and_rename(&self, partial: &Path, path: &Path, body: &[u8]) -> io::Result<()> {
+        create_dirs_durably(parent_of(partial), DIR_MODE)?;
+        let writer = FileWriter::create(partial, FILE_MODE)?;
+        self.hand_over(partial);
+        writer.write_at(body, 0)?;
+        writer.finish()?;
+        let rename = || create_dirs_durably(parent_of(path), DIR_MODE).and_then(|()| fs::rename(partial, path));
+        // A deletion elsewhere may remove the directory just after it was found.
+        if_present(rename())?.map_or_else(rename, Ok)?;
+        self.hand_over(parent_of(path));
+        sync_dir(parent_of(path))
+    }
+}
+
+fn parent_of(path: &Path) -> &Path {
+    path.parent().expect("a key lies under the root")
 }
 
 fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -52,16 +83,6 @@ fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn write_and_rename(partial: &Path, path: &Path, body: &[u8]) -> io::Result<()> {
-    let parent = path.parent().expect("a key lies under the root");
-    create_dirs_durably(parent, DIR_MODE)?;
-    let writer = FileWriter::create(partial, FILE_MODE)?;
-    writer.write_at(body, 0)?;
-    writer.finish()?;
-    fs::rename(partial, path)?;
-    sync_dir(parent)
-}
-
 impl Store for Directory {
     fn location(&self) -> &Location {
         &self.location
@@ -69,8 +90,8 @@ impl Store for Directory {
 
     fn put(&self, key: &str, body: Bytes, _: Class) -> Result<()> {
         let path = self.root.join(key);
-        let partial = self.root.join(format!("{key}.{}{PARTIAL_SUFFIX}", random::hex::<4>()));
-        write_and_rename(&partial, &path, &body).map_err(|error| {
+        let partial = self.root.join(format!("{PARTIAL_PREFIX}{}", random::hex::<8>()));
+        self.write_and_rename(&partial, &path, &body).map_err(|error| {
             fs::remove_file(&partial).ok();
             unwritable(&path, error)
         })
@@ -108,8 +129,11 @@ impl Store for Directory {
 
     fn delete(&self, key: &str) -> Result<()> {
         let path = self.root.join(key);
-        let parent = path.parent().expect("a key lies under the root");
-        let removed = if_present(fs::remove_file(&path).and_then(|()| sync_dir(parent)));
+        let removed = if_present(fs::remove_file(&path).and_then(|()| sync_dir(parent_of(&path))));
+        // A run's directory goes with its last object.
+        if key.matches('/').count() > 2 {
+            fs::remove_dir(parent_of(&path)).ok();
+        }
         removed.map(drop).map_err(|error| unwritable(&path, error))
     }
 }

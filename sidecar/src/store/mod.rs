@@ -10,6 +10,7 @@ pub mod s3;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 
 pub use self::location::Location;
 use crate::disk::ALIGN_BYTES;
@@ -18,6 +19,9 @@ use crate::error::{Failure, Reason, Result, damaged};
 
 /// What a buffer for [`Store::get_range`] needs beyond the range's length, to align both ends.
 pub const RANGE_SLACK_BYTES: usize = 2 * ALIGN_BYTES;
+
+/// Where a directory keeps the objects that are still being written, and a killed process leaves them.
+pub const PARTIAL_PREFIX: &str = "partial/";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -31,6 +35,8 @@ pub enum Class {
 pub struct Object {
     pub key: String,
     pub bytes: u64,
+    /// By the store's clock.
+    pub modified: Timestamp,
 }
 
 pub trait Store: Send + Sync {
@@ -50,8 +56,8 @@ pub trait Store: Send + Sync {
     /// Deleting what is not there succeeds.
     fn delete(&self, key: &str) -> Result<()>;
 
-    /// Makes calls that are waiting on the network, and all later ones, fail at once.
-    fn abandon(&self) {}
+    /// While set, calls that wait on the network fail at once.
+    fn set_abandoned(&self, _abandoned: bool) {}
 }
 
 pub fn open(location: &Location, options: &s3::Options) -> Result<Arc<dyn Store>> {

@@ -103,7 +103,7 @@ impl Contender {
     }
 }
 
-fn tiptoe(store: Store) -> Tiptoe {
+pub fn tiptoe(store: Store) -> Tiptoe {
     match store {
         Store::Directory(dir) => Tiptoe::new(dir),
         Store::S3(endpoint) => Tiptoe::on_s3(endpoint, "backups"),
@@ -136,7 +136,7 @@ fn wal_rus(server: &Server, store: Store, action: &str, dir: &Path) -> Command {
     command
 }
 
-fn backrest(server: &Server, store: Store, data_dir: &Path) -> Command {
+pub fn backrest(server: &Server, store: Store, data_dir: &Path) -> Command {
     let (mut command, scratch) = (as_owner("pgbackrest"), server.dir.parent().expect("a scratch directory"));
     command
         .args(["--no-config", "--stanza=bench", "--log-level-file=off", "--pg1-path"])

@@ -17,8 +17,7 @@ const COLUMNS: [&str; 4] = ["Wall s", "CPU s", "Peak memory MiB", "Plan's memory
 
 pub fn run(options: &Options, server: &Server, scratch: &Scratch) -> Vec<Table> {
     let repository = scratch.path("repository");
-    let measure = |table: &mut Table, tiptoe: Tiptoe, dir: &Path| {
-        remove(&repository);
+    let measure_one = |table: &mut Table, tiptoe: &Tiptoe, dir: &Path| {
         Command::new("sync").arg("-f").arg(dir).text();
         let backup = cost(server, &mut tiptoe.backup(dir));
         let (plan, result) = (backup.outcome.json_lines().remove(0), backup.outcome.last_json());
@@ -35,7 +34,17 @@ pub fn run(options: &Options, server: &Server, scratch: &Scratch) -> Vec<Table> 
         );
     };
 
-    let mut bytes = Table::new("Ten times the bytes", &COLUMNS, Reference::FirstRow).ratios_for(2);
+    // A full backup, and an incremental by scan on top of it.
+    let measure = |tables: &mut [Table; 2], tiptoe: Tiptoe, dir: &Path| {
+        remove(&repository);
+        tables.iter_mut().for_each(|table| measure_one(table, &tiptoe, dir));
+    };
+    let tables = |title: &str| {
+        ["full", "incremental"]
+            .map(|kind| Table::new(format!("{title}, {kind}"), &COLUMNS, Reference::FirstRow).ratios_for(3))
+    };
+
+    let mut bytes = tables("Ten times the bytes");
     let database = server.file_of("pgbench_accounts").parent().expect("a database's directory").to_owned();
     let copies: Vec<_> = (900_001..900_010).map(|oid: u32| database.with_file_name(oid.to_string())).collect();
     server.sql("CHECKPOINT");
@@ -48,7 +57,7 @@ pub fn run(options: &Options, server: &Server, scratch: &Scratch) -> Vec<Table> 
     }
 
     // All in one directory, as a database's relations are.
-    let mut files = Table::new("Ten times the files, of 4 KiB each", &COLUMNS, Reference::FirstRow).ratios_for(2);
+    let mut files = tables("Ten times the files, of 4 KiB each");
     let dirs = [options.files / 10, options.files].map(|count| {
         let dir = scratch.path(&format!("files-{count}"));
         fs::create_dir(&dir).expect("room in scratch");
@@ -61,5 +70,5 @@ pub fn run(options: &Options, server: &Server, scratch: &Scratch) -> Vec<Table> 
         measure(&mut files, Tiptoe::new(&repository), dir);
     }
     dirs.iter().chain([&repository]).for_each(|dir| remove(dir));
-    vec![bytes, files]
+    bytes.into_iter().chain(files).collect()
 }

@@ -5,9 +5,11 @@ mod chart;
 mod contenders;
 mod full;
 mod growth;
+mod incremental;
 mod load;
 mod measure;
 mod quiet;
+mod repository;
 mod saturation;
 mod stall;
 mod table;
@@ -33,6 +35,10 @@ enum Part {
     Saturation,
     /// Ten times the bytes, and ten times the files
     Growth,
+    /// Resuming at half done, encryption and zstd
+    Repository,
+    /// Incrementals after 1% of the pages changed, and restoring a chain of 30
+    Incremental,
 }
 
 #[derive(Parser)]
@@ -94,6 +100,8 @@ fn main() -> std::io::Result<()> {
             Part::Stall => stall::run(&options, &scratch),
             Part::Saturation => saturation::run(&options, &server, &scratch),
             Part::Growth => growth::run(&options, &server, &scratch),
+            Part::Repository => repository::run(&options, &server, &scratch),
+            Part::Incremental => incremental::run(&options, &server, &scratch),
         };
         for table in tables {
             println!("{table}");

@@ -60,6 +60,18 @@ pub fn cost(server: &Server, command: &mut Command) -> Cost {
     Cost { wall, cpu: own + server_seconds(server) - server_before, outcome }
 }
 
+impl Cost {
+    /// A field of tiptoe's result.
+    pub fn result(&self, pointer: &str) -> f64 {
+        self.outcome.last_json().pointer(pointer).and_then(serde_json::Value::as_f64).expect(pointer)
+    }
+
+    /// By tiptoe, WAL aside.
+    pub fn stored_mb(&self) -> f64 {
+        (self.result("/storedBytes") - self.result("/walStoredBytes")) / MB
+    }
+}
+
 pub fn bytes_in(dir: &Path) -> f64 {
     beneath(dir).iter().map(|file| file.metadata().map_or(0, |metadata| metadata.len())).sum::<u64>() as f64
 }

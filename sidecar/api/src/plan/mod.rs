@@ -14,7 +14,10 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-pub use memory::{INDEX_SEGMENT_BYTES, PROCESS_BYTES, RESTORE_FETCH_BYTES, RESTORE_WRITE_BYTES};
+pub use memory::{
+    AUTO_CHAIN_BACKUPS, INDEX_SEGMENT_BYTES, LAYER_SEGMENT_BYTES, PROCESS_BYTES, RESTORE_FETCH_BYTES,
+    RESTORE_SHARED_BYTES, RESTORE_WRITE_BYTES,
+};
 pub use rules::plan;
 
 /// The sidecar's share of contended CPU against a database's 100.

@@ -11,6 +11,7 @@ use aws_sdk_s3::config::Region;
 use aws_sdk_s3::primitives::ByteStream;
 use aws_sdk_s3::types::{ServerSideEncryption, StorageClass};
 use bytes::Bytes;
+use jiff::Timestamp;
 use tiptoe_api::size::MIB;
 use tokio::sync::watch;
 
@@ -198,7 +199,13 @@ impl Store for S3 {
             let page = page.map_err(|fault| self.failure("list", prefix, fault))?;
             objects.extend(page.contents().iter().filter_map(|object| {
                 let key = object.key()?.strip_prefix(&self.prefix)?.to_owned();
-                Some(Object { key, bytes: object.size().unwrap_or(0) as u64 })
+                let modified = object.last_modified().and_then(|time| Timestamp::from_second(time.secs()).ok());
+                // With no time, a lease would look expired.
+                Some(Object {
+                    key,
+                    bytes: object.size().unwrap_or(0) as u64,
+                    modified: modified.unwrap_or_else(Timestamp::now),
+                })
             }));
             token = page.next_continuation_token.filter(|token| !token.is_empty());
             if token.is_none() {
@@ -208,8 +215,8 @@ impl Store for S3 {
         }
     }
 
-    fn abandon(&self) {
-        self.abandoned.send_replace(true);
+    fn set_abandoned(&self, abandoned: bool) {
+        self.abandoned.send_replace(abandoned);
     }
 
     fn delete(&self, key: &str) -> Result<()> {

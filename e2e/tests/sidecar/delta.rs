@@ -1,0 +1,86 @@
+//! Restoring over an earlier copy, and knowing beforehand what a restore takes.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::{Scratch, assert_same_tree, overwrite};
+use tiptoe_e2e::postgres::{Server, as_owner};
+use tiptoe_e2e::tiptoe::Tiptoe;
+
+#[test]
+fn only_the_frames_that_differ_are_fetched_and_all_else_is_put_right() {
+    let scratch = Scratch::default();
+    let (source, target) = (scratch.dir_with_noise("source", 20 << 20), scratch.path("target"));
+    let outside = scratch.dir_with_noise("outside", 10);
+    fs::create_dir(source.join("dir")).unwrap();
+    for name in ["dir/file", "grown", "hard", "linked", "missing"] {
+        fs::write(source.join(name), name).unwrap();
+    }
+    let tiptoe = Tiptoe::new(scratch.path("repo"));
+    tiptoe.back_up(&source, &[]);
+    let planned = tiptoe.restore(&target).arg("--dry-run").outcome().ok().last_json();
+    assert!(!target.exists());
+    assert_eq!(tiptoe.restore(&target).outcome().ok().last_json()["fetchedBytes"], planned["fetchedBytes"]);
+
+    [0, 5 << 20, (5 << 20) + 9000, (20 << 20) - 3].iter().for_each(|at| overwrite(&target.join("noise"), *at, b"new"));
+    Command::new("sh")
+        .args(["-c", "rm -r dir hard linked missing; mkdir -p extra/deep; echo more >>grown"])
+        .current_dir(&target)
+        .text();
+    symlink(&outside, target.join("dir")).and_then(|()| symlink(outside.join("noise"), target.join("linked"))).unwrap();
+    fs::hard_link(outside.join("noise"), target.join("hard")).unwrap();
+    let untouched = fs::read(outside.join("noise")).unwrap();
+
+    tiptoe.restore(&target).outcome().fails(1, &["it is not empty", "--delta"]);
+    let planned = tiptoe.restore(&target).args(["--delta", "--dry-run"]).outcome().ok().last_json();
+    assert!(target.join("extra/deep").exists());
+    let done = tiptoe.restore(&target).arg("--delta").outcome().ok().last_json();
+    assert_eq!(
+        (done["fetchedBytes"].as_u64().unwrap() / (128 << 10), &done["fetchedBytes"]),
+        (3, &planned["fetchedBytes"])
+    );
+    assert_same_tree(&source, &target);
+    assert_eq!((fs::read(outside.join("noise")).unwrap(), fs::read_dir(&outside).unwrap().count()), (untouched, 1));
+}
+
+#[test]
+fn a_cluster_goes_back_in_place_with_its_tablespace() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    as_owner("mkdir").args([scratch.path("space"), scratch.path("space/PG_13_other")]).text();
+    server.sql(&format!("CREATE TABLESPACE space LOCATION '{}'", scratch.path("space").display()));
+    server.sql("CREATE TABLE t TABLESPACE space AS SELECT generate_series(1, 100000) AS n; VACUUM");
+    let tiptoe = Tiptoe::new(scratch.path("repo"));
+    let stored = tiptoe.login(&server).back_up(&server.dir, &[])["storedBytes"].as_u64().unwrap();
+    server.sql("DELETE FROM t WHERE n < 50; CREATE TABLE later TABLESPACE space AS SELECT 1; CREATE DATABASE later");
+
+    tiptoe.restore(&server.dir).arg("--delta").outcome().fails(1, &["a server is running on it"]);
+    // The tablespace is the live server's, and this target does not link to it.
+    tiptoe.restore(&scratch.path("elsewhere")).arg("--delta").outcome().fails(1, &["--tablespace"]);
+    let home = scratch.dir_with_noise("home", 10);
+    tiptoe.restore(&home).arg("--delta").outcome().fails(1, &["not a PostgreSQL data directory"]);
+    let other = Server::create(18, &scratch.path("other"), &[]);
+    other.stop();
+    tiptoe.restore(&other.dir).arg("--delta").outcome().fails(1, &["another cluster"]);
+
+    server.stop();
+    let done = tiptoe.restore(&server.dir).arg("--delta").outcome().ok().last_json();
+    assert!(done["fetchedBytes"].as_u64().unwrap() < stored / 4, "{done}");
+    assert!(scratch.path("space/PG_13_other").exists());
+    fs::remove_dir(scratch.path("space/PG_13_other")).unwrap();
+    assert_eq!(Server::judge(18, &server.dir).sql("SELECT count(*), to_regclass('later') FROM t"), "100000|");
+}
+
+#[test]
+fn a_target_that_is_too_small_is_refused_before_anything_is_written() {
+    let scratch = Scratch::default();
+    let (source, tiptoe) = (scratch.dir_with_noise("source", 3 << 20), Tiptoe::new(scratch.path("repo")));
+    tiptoe.back_up(&source, &[]);
+    let small = scratch.dir_with_noise("small", 0);
+    let script = r#"mount -t tmpfs -o size=1m small "$0" && "$@"; status=$?; ls -A "$0"; exit $status"#;
+    let wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, small.to_str().unwrap()];
+    let outcome = tiptoe.under(&wrapper, &["restore"]).arg(&small).outcome();
+    assert_eq!(outcome.fails(1, &["it takes 3 MiB, and there is room for 1 MiB"]).stdout, "");
+}

@@ -1,0 +1,1 @@
+//! Repositories that released versions wrote.

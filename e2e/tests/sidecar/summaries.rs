@@ -1,0 +1,103 @@
+//! WAL summaries are used only when nothing can have changed behind their back.
+
+use std::fs;
+use std::process::Command;
+
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::{Scratch, beneath, overwrite};
+use tiptoe_e2e::postgres::Server;
+use tiptoe_e2e::tiptoe::Tiptoe;
+
+const TABLE: &str =
+    "CREATE TABLE t WITH (fillfactor = 40) AS SELECT n, 'start' AS v FROM generate_series(1, 20000) AS n";
+const VALUES: &str = "SELECT string_agg(DISTINCT v, ',') FROM t";
+
+#[track_caller]
+fn assert_scans(tiptoe: &Tiptoe, server: &Server, why: &str, restored: &std::path::Path) {
+    let backup = tiptoe.login(server).back_up(&server.dir, &[]);
+    assert!(backup["method"] == "scan" && backup["typeReason"].to_string().contains(why), "{backup}");
+    assert_eq!(tiptoe.restore_and_judge(server.major, restored).sql(VALUES), server.sql(VALUES));
+}
+
+#[test]
+fn a_cluster_that_was_rolled_back_on_its_timeline() {
+    for major in [17, 18] {
+        let scratch = Scratch::default();
+        let (server, tiptoe) =
+            (Server::create_summarizing(major, &scratch.path("data")), Tiptoe::new(scratch.path("repo")));
+        server.sql(TABLE);
+        server.stop();
+        Command::new("cp").arg("-a").args([&server.dir, &scratch.path("snapshot")]).text();
+        server.start();
+        server.sql("UPDATE t SET v = 'lost' WHERE n <= 1000");
+        tiptoe.login(&server).back_up(&server.dir, &[]);
+        server.stop();
+
+        let rolled_back = Server::on(major, &scratch.path("snapshot"));
+        rolled_back.start();
+        rolled_back.sql(&"CREATE TABLE filler (); DROP TABLE filler; SELECT pg_switch_wal(); CHECKPOINT;".repeat(5));
+        assert_scans(&tiptoe, &rolled_back, "another run of the server", &scratch.path("restored"));
+    }
+}
+
+#[test]
+fn both_branches_of_a_fork() {
+    let scratch = Scratch::default();
+    let (old, tiptoe) = (Server::create_summarizing(18, &scratch.path("old")), Tiptoe::new(scratch.path("repo")));
+    old.sql(TABLE);
+    let new = old.standby(&scratch.path("new"));
+    tiptoe.login(&new).back_up(&new.dir, &[]);
+    old.sql("UPDATE t SET v = 'both' WHERE n > 19000; CHECKPOINT");
+    new.wait_for("count(*) > 0 FROM t WHERE v = 'both'");
+    assert_eq!(tiptoe.login(&new).back_up(&new.dir, &[])["method"], "summaries");
+    assert_eq!(tiptoe.restore_and_judge(18, &scratch.path("standby")).sql(VALUES), "both,start");
+
+    new.sql("SELECT pg_promote(); UPDATE t SET v = 'new' WHERE n <= 10");
+    assert_scans(&tiptoe, &new, "the timeline has changed", &scratch.path("promoted"));
+    old.sql("UPDATE t SET v = 'old' WHERE n BETWEEN 5000 AND 6000");
+    assert_scans(&tiptoe, &old, "another run of the server", &scratch.path("old-branch"));
+    assert_scans(&tiptoe, &new, "another run of the server", &scratch.path("new-branch"));
+}
+
+#[test]
+fn summaries_that_are_missing_or_corrupt() {
+    let scratch = Scratch::default();
+    let (server, tiptoe) = (Server::create_summarizing(18, &scratch.path("data")), Tiptoe::new(scratch.path("repo")));
+    server.sql(TABLE);
+    tiptoe.login(&server).back_up(&server.dir, &[]);
+    let summary_of = |value: &str| {
+        server.sql(&format!("UPDATE t SET v = '{value}' WHERE n % 2 = 0; CHECKPOINT"));
+        server.wait_for("max(end_lsn) >= (pg_control_checkpoint()).redo_lsn FROM pg_available_wal_summaries()");
+        beneath(&server.dir.join("pg_wal/summaries"))
+            .into_iter()
+            .rfind(|file| file.extension().is_some_and(|it| it == "summary"))
+            .unwrap()
+    };
+    fs::remove_file(summary_of("gap")).unwrap();
+    assert_scans(&tiptoe, &server, "none covers", &scratch.path("gap"));
+    overwrite(&summary_of("rot"), 5, b"\x01");
+    assert_scans(&tiptoe, &server, "fails its CRC", &scratch.path("rot"));
+}
+
+#[test]
+fn a_dense_change_and_a_move_between_tablespaces() {
+    let scratch = Scratch::default();
+    let (server, tiptoe) = (Server::create_summarizing(17, &scratch.path("data")), Tiptoe::new(scratch.path("repo")));
+    // A summary lists up to 4,095 blocks of a chunk, and holds more as a bitmap.
+    server.sql(
+        "SET allow_in_place_tablespaces = on; CREATE TABLESPACE other LOCATION '';
+         CREATE TABLE t (n int, v text, pad char(900)) WITH (fillfactor = 10, autovacuum_enabled = off) TABLESPACE other;
+         INSERT INTO t SELECT n, 'start', '' FROM generate_series(1, 15000) AS n;
+         CREATE TABLE moved AS SELECT 42; VACUUM",
+    );
+    let tiptoe = tiptoe.login(&server);
+    tiptoe.back_up(&server.dir, &[]);
+    server.sql(
+        "SET enable_seqscan = off; ALTER TABLE moved SET TABLESPACE other;
+         UPDATE t SET v = 'dense' WHERE ctid = ANY (ARRAY (SELECT format('(%s,1)', n)::tid FROM generate_series(1, 14999, 3) AS n))",
+    );
+    let backup = tiptoe.back_up(&server.dir, &[]);
+    assert!((5000..5500).contains(&(backup["readBytes"].as_u64().unwrap() / 8192)), "{backup}");
+    let restored = tiptoe.restore_and_judge(17, &scratch.path("restored"));
+    assert_eq!(restored.sql("SELECT count(*), (TABLE moved) FROM t WHERE v = 'dense' AND n % 3 = 2"), "5000|42");
+}

@@ -1,0 +1,115 @@
+//! What a backup builds on, a parent and dead runs, and keeping all of it from prunes until the manifest is written.
+
+use jiff::Timestamp;
+
+use super::Request;
+use super::parent::{self, Candidate, Wanted};
+use super::source::Source;
+use crate::error::{Failure, Reason, Result};
+use crate::repository::Repository;
+use crate::repository::fingerprint::FingerprintKey;
+use crate::repository::inventory::Inventory;
+use crate::repository::lease::{Claims, Intent, Lease};
+use crate::repository::manifest::Manifest;
+use crate::repository::names::RunId;
+use crate::repository::run::{Run, RunRef};
+use crate::repository::unfinished::Unfinished;
+
+/// Each costs a trailer in memory for every reader that it had.
+const MAX_DEAD_RUNS: usize = 8;
+
+pub struct Foundation {
+    /// Or why the backup is full.
+    pub parent: std::result::Result<Manifest, String>,
+    /// Those whose frames may be reused. They follow `data` among the runs.
+    pub dead_runs: Vec<Unfinished>,
+    pub inventory: Inventory,
+    pub fingerprint_key: FingerprintKey,
+    pub data: Run,
+    /// Apart from the data, since no later backup needs it.
+    pub wal: Run,
+    /// The announcements that this backup makes pointless.
+    superseded: Vec<RunId>,
+}
+
+impl Foundation {
+    pub fn lay(repository: &Repository, source: &Source, request: &Request) -> Result<(Self, Lease)> {
+        let (cluster, path) = (source.cluster_id(), source.dir.path().to_string_lossy());
+        let is_same_source = |other: &str| source.cluster.is_some() || other == path;
+        let mut dead_runs = repository.unfinished(&cluster)?;
+        dead_runs.retain(|run| is_same_source(&run.source_path));
+        let (manifests, _unreadable) = repository.manifests(&repository.find(Some(&cluster), None)?);
+        let latest = manifests.iter().rfind(|it| is_same_source(&it.source_path) && request.wanted != Wanted::Full);
+        let (data, wal) = (RunId::generate(), RunId::generate());
+        let superseded: Vec<_> = dead_runs.iter().map(|run| run.id.clone()).chain([data.clone()]).collect();
+
+        let inherited = latest.iter().flat_map(|latest| &latest.data.runs).map(|run| run.id.clone());
+        let runs = inherited.chain(superseded.iter().cloned()).chain([wal.clone()]).collect();
+        let lease = repository.lease(Intent::Use, Claims { runs, ..Claims::default() })?;
+        // In this order: a prune that is not in this listing has either ended, or will see the lease.
+        let doomed = lease.others(Intent::Delete)?.claims.runs;
+        let (inventory, marks) = (repository.inventory(Some(&cluster))?, repository.marks()?);
+
+        let candidate = latest.map(|manifest| Candidate {
+            manifest,
+            is_being_deleted: manifest.data.runs.iter().any(|run| doomed.contains(&run.id)),
+            has_known_damage: marks.is_chain_damaged(manifest),
+            is_all_there: manifest.data.runs.iter().all(|run| inventory.holds(run)),
+        });
+        let parent = parent::choose(request.wanted, request.full_every, Timestamp::now(), candidate).cloned();
+        // A full backup must not lean on a committed run, which may be the very one that is damaged.
+        let committed = Claims::of(&manifests).runs;
+        dead_runs
+            .retain(|run| !doomed.contains(&run.id) && !committed.contains(&run.id) && inventory.bytes(&run.id) > 0);
+        let fingerprint_key = match &parent {
+            Ok(parent) => parent.fingerprint_key.clone(),
+            Err(_) => dead_runs.first().map_or_else(FingerprintKey::generate, |run| run.fingerprint_key.clone()),
+        };
+        dead_runs.retain(|run| run.fingerprint_key == fingerprint_key);
+        dead_runs.truncate(MAX_DEAD_RUNS);
+
+        let position = parent.as_ref().map_or(0, |parent| parent.data.runs.len() as u16);
+        let data = repository.new_run(&cluster, data, position, request.codec, &fingerprint_key)?;
+        let wal = repository.new_run(&cluster, wal, 0, request.codec, &fingerprint_key)?;
+        repository.announce(&data, &fingerprint_key, &path)?;
+        Ok((Self { parent, dead_runs, inventory, fingerprint_key, data, wal, superseded }, lease))
+    }
+
+    pub fn data_runs(&self) -> Vec<RunRef> {
+        let dead = self.dead_runs.iter().map(|run| RunRef {
+            id: run.id.clone(),
+            data_key: run.data_key.clone(),
+            objects: self.inventory.objects(&run.id).len() as u32,
+            bytes: self.inventory.bytes(&run.id),
+        });
+        let inherited = self.parent.iter().flat_map(|parent| &parent.data.runs).cloned();
+        inherited.chain([self.data.to_ref()]).chain(dead).collect()
+    }
+
+    /// The manifest goes last, so a listed backup is always whole.
+    pub fn commit(&self, repository: &Repository, lease: &Lease, manifest: &Manifest) -> Result<()> {
+        let is_whole = || {
+            // Until now the lease also named runs that turned out to be doomed, and are not worth waiting for.
+            lease
+                .set_claims(Claims { runs: Claims::of([manifest]).runs, ..Claims::default() })
+                .and_then(|()| lease.outwait_deleters())?;
+            Ok::<_, Failure>(repository.inventory(Some(&manifest.cluster))?.holds_all_of(manifest))
+        };
+        let lost = || {
+            let message = "cannot finish the backup: objects that it needs were deleted while it ran";
+            let hint = "back up again; a prune takes a backup that stalls for longer than its lease for dead";
+            Failure::new(Reason::LeaseLost, message, hint)
+        };
+        if !is_whole()? {
+            return Err(lost());
+        }
+        repository.commit(manifest)?;
+        // It may have stalled just before that write. If it has not, a store that fails now changes nothing.
+        if !is_whole().or_else(|failure| lease.check_unbroken().map(|()| true).or(Err(failure)))? {
+            return repository.remove_manifest(&manifest.cluster, &manifest.id).and(Err(lost()));
+        }
+        // Whichever stay, a prune removes.
+        self.superseded.iter().try_for_each(|run| repository.remove_announcement(&manifest.cluster, run)).ok();
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! Finding, choosing, adding and removing manifests.
+
+use std::collections::BTreeSet;
+
+use super::manifest::Manifest;
+use super::names::{self, BackupId, ClusterId, MANIFESTS_PREFIX};
+use super::{REQUESTS_AT_ONCE, Repository};
+use crate::error::{Failure, Reason, Result, damaged, invalid_settings};
+use crate::pipeline;
+
+impl Repository {
+    pub fn commit(&self, manifest: &Manifest) -> Result<()> {
+        // Another first backup may have created the repository meanwhile, with or without a key.
+        self.check_marker(self.keyring.is_some())?;
+        self.put_document(&names::manifest_key(&manifest.cluster, &manifest.id), manifest)
+    }
+
+    pub fn remove_manifest(&self, cluster: &ClusterId, id: &BackupId) -> Result<()> {
+        self.store.delete(&names::manifest_key(cluster, id))
+    }
+
+    /// The backups that match, by name alone.
+    pub fn find(&self, cluster: Option<&ClusterId>, id: Option<&BackupId>) -> Result<Vec<(ClusterId, BackupId)>> {
+        let objects = self.store.list(MANIFESTS_PREFIX)?;
+        let all = objects.iter().filter_map(|object| names::parse_manifest_key(&object.key));
+        Ok(all.filter(|name| cluster.is_none_or(|c| *c == name.0) && id.is_none_or(|id| *id == name.1)).collect())
+    }
+
+    /// `None` if it was pruned since it was listed.
+    pub fn manifest(&self, cluster: &ClusterId, id: &BackupId) -> Result<Option<Manifest>> {
+        let (location, key) = (self.location(), names::manifest_key(cluster, id));
+        match self.get_document::<Manifest>(&key)? {
+            Some(other) if other.cluster != *cluster || other.id != *id => {
+                Err(damaged(format_args!("{location}/{key} describes backup {}", other.id)))
+            }
+            Some(manifest) if manifest.file_sets().any(|files| files.runs.is_empty() || files.layers.is_empty()) => {
+                Err(damaged(format_args!("{location}/{key} names no data")))
+            }
+            manifest => Ok(manifest),
+        }
+    }
+
+    /// The manifests that load, oldest first, and why the others do not.
+    pub fn manifests(&self, names: &[(ClusterId, BackupId)]) -> (Vec<Manifest>, Vec<(BackupId, Failure)>) {
+        let (mut manifests, mut failures) = (Vec::new(), Vec::new());
+        let loaded = pipeline::map(names, REQUESTS_AT_ONCE, |(cluster, id)| self.manifest(cluster, id));
+        for ((_, id), loaded) in names.iter().zip(loaded) {
+            match loaded {
+                Ok(manifest) => manifests.extend(manifest),
+                Err(failure) => failures.push((id.clone(), failure)),
+            }
+        }
+        manifests.sort_by_key(|manifest| manifest.finished_at);
+        (manifests, failures)
+    }
+
+    /// Oldest first. Fails if any cannot be read.
+    pub fn all_manifests(&self, names: &[(ClusterId, BackupId)]) -> Result<Vec<Manifest>> {
+        let (manifests, failures) = self.manifests(names);
+        failures.into_iter().next().map_or(Ok(manifests), |(_, failure)| Err(failure))
+    }
+
+    /// The backups that match: at least one, and all of one cluster. It never guesses between clusters.
+    pub fn find_of_one_cluster(
+        &self,
+        cluster: Option<&ClusterId>,
+        id: Option<&BackupId>,
+    ) -> Result<Vec<(ClusterId, BackupId)>> {
+        let names = self.find(cluster, id)?;
+        let clusters: BTreeSet<String> = names.iter().map(|(cluster, _)| cluster.to_string()).collect();
+        match clusters.len() {
+            0 => Err(self.no_backup(cluster, id)),
+            1 => Ok(names),
+            _ => Err(invalid_settings(
+                format!("{} holds several clusters: {}", self.location(), Vec::from_iter(clusters).join(", ")),
+                "choose one with --cluster, or a backup by ID; see `tiptoe list`",
+            )),
+        }
+    }
+
+    /// The backup with that ID, or else the latest.
+    pub fn select(&self, cluster: Option<&ClusterId>, id: Option<&BackupId>) -> Result<Manifest> {
+        // An unreadable manifest may be the latest one, so an older backup must be asked for by name.
+        self.all_manifests(&self.find_of_one_cluster(cluster, id)?)?.pop().ok_or_else(|| self.no_backup(cluster, id))
+    }
+
+    pub fn no_backup(&self, cluster: Option<&ClusterId>, id: Option<&BackupId>) -> Failure {
+        let which = id.map_or(String::new(), |id| format!(" {id}"));
+        let of = cluster.map_or(String::new(), |cluster| format!(" of cluster {cluster}"));
+        let hint = "check the repository's address; `tiptoe list` shows what it holds";
+        Failure::new(Reason::BackupNotFound, format!("{} holds no backup{which}{of}", self.location()), hint)
+    }
+}

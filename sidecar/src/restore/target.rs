@@ -1,0 +1,83 @@
+//! The directories of one restore: checking all of them, then claiming them, and letting go at the end.
+
+use std::path::{Path, PathBuf};
+
+use tiptoe_api::event::Warning;
+
+use super::claim::{self, Claim, MARKER, STAGED_CONTROL_PATH};
+use super::leftovers::Leftovers;
+use super::tree::{Treatment, Tree};
+use super::{Request, space, tablespaces};
+use crate::error::Result;
+use crate::observer::Observer;
+use crate::postgres::{backup_manifest, control};
+use crate::repository::manifest::Manifest;
+use crate::repository::path::RelPath;
+
+pub struct Target {
+    pub dir: PathBuf,
+    pub tablespaces: Vec<(u32, PathBuf)>,
+    delta: bool,
+    is_cluster: bool,
+}
+
+impl Target {
+    /// Changes nothing.
+    pub fn check(manifest: &Manifest, request: &Request, total_bytes: u64, observer: &dyn Observer) -> Result<Self> {
+        let (dir, postgres) = (tablespaces::real(&request.target)?, manifest.postgres.as_ref());
+        let tablespaces = tablespaces::place(postgres.map_or(&[], |it| &it.tablespaces), &request.tablespaces, &dir)?;
+        let target = Self { dir, tablespaces, delta: request.delta, is_cluster: postgres.is_some() };
+        if target.delta {
+            claim::check_for_delta(&target.dir, manifest)?;
+            if target.is_cluster && target.dir.join("pg_wal").is_symlink() {
+                let message = "pg_wal is a link, and becomes a directory; to keep WAL elsewhere, move it afterwards";
+                observer.warn(Warning::new("LinkReplaced", message));
+            }
+        } else {
+            claim::check(&target.dir, "choose an empty directory, or pass --delta to reuse what is there")?;
+        }
+        for (oid, dir) in target.tablespaces.iter().filter(|(oid, dir)| !target.owns(*oid, dir)) {
+            claim::check(dir, &format!("send this tablespace to an empty directory with --tablespace {oid}=NEW"))?;
+        }
+        if request.check_space {
+            let bytes_of = |oid: u32| postgres?.tablespace_bytes.iter().find(|it| it.0 == oid).map(|it| it.1);
+            let mut needs: Vec<_> = target.tablespaces.iter().map(|it| (&*it.1, bytes_of(it.0).unwrap_or(0))).collect();
+            needs.insert(0, (&target.dir, needs.iter().fold(total_bytes, |left, need| left.saturating_sub(need.1))));
+            space::check(&needs)?;
+        }
+        Ok(target)
+    }
+
+    /// Whether what a tablespace's directory holds goes with the data directory's contents.
+    fn owns(&self, oid: u32, dir: &Path) -> bool {
+        let is_linked = || self.dir.join(format!("pg_tblspc/{oid}")).canonicalize().is_ok_and(|linked| linked == dir);
+        dir.starts_with(&self.dir) || self.delta && (is_linked() || dir.join(MARKER).exists())
+    }
+
+    /// The data directory's claim comes first.
+    pub fn claim(&self) -> Result<(Vec<Claim>, Tree)> {
+        let locations = || self.tablespaces.iter().map(|(_, dir)| dir.clone());
+        let take = |dir: PathBuf| if self.delta { Claim::take_for_delta(&dir) } else { Claim::take(&dir) };
+        let claims: Vec<_> = [self.dir.clone()].into_iter().chain(locations()).map(take).collect::<Result<_>>()?;
+        let mut kept = vec![self.dir.join(MARKER)];
+        if self.delta && self.is_cluster {
+            claims[0].disable_cluster()?;
+            kept.push(self.dir.join(backup_manifest::NAME));
+        }
+        let treatment =
+            if self.delta { Treatment::Update(Leftovers::new(kept, locations().collect())) } else { Treatment::Fill };
+        Ok((claims, Tree::new(&self.dir, &self.tablespaces, treatment)))
+    }
+
+    pub fn release(&self, mut claims: Vec<Claim>, tree: &Tree) -> Result<()> {
+        let own = claims.remove(0);
+        if !self.is_cluster {
+            // The top may be read-only once it has its mode, so the marker goes first.
+            return own.release().and_then(|()| tree.finish());
+        }
+        tree.finish()?;
+        claims.into_iter().try_for_each(Claim::release)?;
+        let real = |path| tree.real_path(&RelPath::known(path));
+        own.release_as(&real(STAGED_CONTROL_PATH)?, &real(control::PATH)?)
+    }
+}

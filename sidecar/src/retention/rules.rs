@@ -1,0 +1,100 @@
+//! Which backups of one series to keep, and why. A backup stays if any rule keeps it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rules {
+    pub last: Option<u32>,
+    pub within: Option<Duration>,
+    pub daily: Option<u32>,
+    pub weekly: Option<u32>,
+    pub monthly: Option<u32>,
+    /// Good backups that stay whatever the other rules say. One always does.
+    pub minimum: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Backup {
+    pub finished_at: Timestamp,
+    /// No corrupt page, no known damage, and no object missing.
+    pub is_good: bool,
+    pub is_pinned: bool,
+}
+
+impl Rules {
+    pub fn are_set(&self) -> bool {
+        self.last.or(self.daily).or(self.weekly).or(self.monthly).is_some() || self.within.is_some()
+    }
+
+    /// For each of `backups`, which come oldest first, the reasons to keep it.
+    pub fn apply(&self, backups: &[Backup], now: Timestamp) -> Vec<Vec<&'static str>> {
+        let mut reasons = vec![Vec::new(); backups.len()];
+        let mut keep = |reason, kept: &mut dyn Iterator<Item = usize>| kept.for_each(|at| reasons[at].push(reason));
+        let all = || (0..backups.len()).rev();
+        let good = || all().filter(|at| backups[*at].is_good);
+        keep("pinned", &mut all().filter(|at| backups[*at].is_pinned));
+        if !self.are_set() {
+            keep("no rule", &mut all());
+            return reasons;
+        }
+        keep("last", &mut all().take(self.last.unwrap_or(0).max(1) as usize));
+        if let Some(within) = self.within {
+            let is_within = |at: &usize| {
+                now.duration_since(backups[*at].finished_at).try_into().map_or(true, |age: Duration| age <= within)
+            };
+            keep("within", &mut all().filter(is_within));
+            // Recovery to the window's first moment starts from the backup before it.
+            keep("window's base", &mut good().filter(|at| !is_within(at)).take(1));
+        }
+        for (reason, count, period) in
+            [("daily", self.daily, "%F"), ("weekly", self.weekly, "%G-%V"), ("monthly", self.monthly, "%Y-%m")]
+        {
+            let mut newest: Vec<_> = good().collect();
+            newest.dedup_by_key(|at| backups[*at].finished_at.strftime(period).to_string());
+            keep(reason, &mut newest.into_iter().take(count.unwrap_or(0) as usize));
+        }
+        keep("minimum", &mut good().take(self.minimum.max(1) as usize));
+        reasons
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DAY: Duration = Duration::from_secs(86_400);
+
+    /// One backup a day from 1 January to 1 March 2026, a Sunday. Gives the days that stay.
+    fn kept(rules: Rules, days_later: u32, change: impl Fn(&mut [Backup])) -> Vec<String> {
+        let first: Timestamp = "2026-01-01T03:00:00Z".parse().unwrap();
+        let backup = |day| Backup { finished_at: first + DAY * day, is_good: true, is_pinned: false };
+        let mut backups: Vec<_> = (0..60).map(backup).collect();
+        change(&mut backups);
+        let reasons = rules.apply(&backups, first + DAY * (59 + days_later) + DAY / 2);
+        let stays = backups.iter().zip(reasons).filter(|(_, reasons)| !reasons.is_empty());
+        stays.map(|(backup, _)| backup.finished_at.strftime("%m-%d").to_string()).collect()
+    }
+
+    #[test]
+    fn each_rule_keeps_its_own() {
+        let none = Rules::default;
+        assert_eq!(kept(none(), 0, |_| {}).len(), 60);
+        assert_eq!(
+            kept(Rules { last: Some(2), ..none() }, 0, |all| all[3].is_pinned = true),
+            ["01-04", "02-28", "03-01"]
+        );
+        assert_eq!(kept(Rules { within: Some(2 * DAY), ..none() }, 0, |_| {}), ["02-27", "02-28", "03-01"]);
+        let calendar = Rules { daily: Some(2), weekly: Some(3), monthly: Some(12), ..none() };
+        assert_eq!(kept(calendar, 0, |_| {}), ["01-31", "02-15", "02-22", "02-28", "03-01"]);
+    }
+
+    #[test]
+    fn good_backups_outlast_failures_and_bad_backups() {
+        let window = Rules { within: Some(7 * DAY), minimum: 2, ..Rules::default() };
+        assert_eq!(kept(window, 400, |_| {}), ["02-28", "03-01"]);
+        let spoil = |all: &mut [Backup]| all[10..].iter_mut().for_each(|backup| backup.is_good = false);
+        assert_eq!(kept(Rules { last: Some(1), ..Rules::default() }, 0, spoil), ["01-10", "03-01"]);
+    }
+}

@@ -1,0 +1,98 @@
+//! A store in memory, with a clock of its own, that does something sudden at a chosen operation.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+
+use crate::disk::buffer::AlignedBuf;
+use crate::error::{Failure, Reason, Result};
+use crate::store::{Class, Location, Object, Store, missing};
+
+#[derive(Default)]
+pub struct Bucket {
+    pub objects: BTreeMap<String, (Bytes, Timestamp)>,
+    pub ahead: Duration,
+}
+
+/// Returns whether the process lives on.
+pub type Sudden = Box<dyn FnOnce() -> bool + Send>;
+
+/// One process's view of the bucket.
+pub struct Connection {
+    bucket: Arc<Mutex<Bucket>>,
+    location: Location,
+    /// Each operation has two steps: before it acts, and before it answers.
+    steps_left: AtomicUsize,
+    sudden: Mutex<Option<Sudden>>,
+    is_dead: AtomicBool,
+}
+
+impl Connection {
+    pub fn new(bucket: &Arc<Mutex<Bucket>>, sudden: Option<(usize, Sudden)>) -> Self {
+        let (steps, sudden) = sudden.unzip();
+        Self {
+            bucket: bucket.clone(),
+            location: "s3://simulated".parse().unwrap(),
+            steps_left: steps.unwrap_or(usize::MAX).into(),
+            sudden: sudden.into(),
+            is_dead: false.into(),
+        }
+    }
+
+    fn step(&self) -> Result<()> {
+        // Held throughout, so that all of this process's threads stand still meanwhile.
+        let mut sudden = self.sudden.lock().unwrap();
+        if self.steps_left.fetch_sub(1, SeqCst) == 0 {
+            self.is_dead.store(!sudden.take().unwrap()(), SeqCst);
+        }
+        if self.is_dead.load(SeqCst) { Err(Failure::new(Reason::Terminated, "crashed", "")) } else { Ok(()) }
+    }
+
+    fn operate<T>(&self, act: impl FnOnce(MutexGuard<Bucket>) -> T) -> Result<T> {
+        self.step()?;
+        let answer = act(self.bucket.lock().unwrap());
+        self.step().map(|()| answer)
+    }
+}
+
+impl Store for Connection {
+    fn location(&self) -> &Location {
+        &self.location
+    }
+
+    fn put(&self, key: &str, body: Bytes, _: Class) -> Result<()> {
+        self.operate(|mut bucket| {
+            let object = (Bytes::copy_from_slice(&body), Timestamp::now() + bucket.ahead);
+            let replaced = bucket.objects.insert(key.into(), object);
+            assert!(replaced.is_none() || !key.starts_with("data/"), "{key} was written twice");
+        })
+    }
+
+    fn get(&self, key: &str, _: u64) -> Result<Option<Vec<u8>>> {
+        self.operate(|bucket| bucket.objects.get(key).map(|(body, _)| body.to_vec()))
+    }
+
+    fn get_range<'b>(&self, key: &str, offset: u64, len: usize, buffer: &'b mut AlignedBuf) -> Result<&'b [u8]> {
+        let body =
+            self.operate(|bucket| bucket.objects.get(key).cloned())?.ok_or_else(|| missing(&self.location, key))?;
+        buffer[..len].copy_from_slice(&body.0[offset as usize..][..len]);
+        Ok(&buffer[..len])
+    }
+
+    fn list(&self, prefix: &str) -> Result<Vec<Object>> {
+        self.operate(|bucket| {
+            let matching = bucket.objects.iter().filter(|(key, _)| key.starts_with(prefix));
+            matching
+                .map(|(key, (body, at))| Object { key: key.clone(), bytes: body.len() as u64, modified: *at })
+                .collect()
+        })
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        self.operate(|mut bucket| drop(bucket.objects.remove(key)))
+    }
+}

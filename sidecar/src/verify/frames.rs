@@ -1,0 +1,120 @@
+//! Decoding every stored frame, once however many backups share it.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use tiptoe_api::plan::RESTORE_FETCH_BYTES;
+
+use crate::disk::buffer::AlignedBuf;
+use crate::error::{Failure, Result, damaged};
+use crate::observer::Observer;
+use crate::pipeline::{self, Abort, Submitter, Worker};
+use crate::repository::frame::{Frame, MAX_FRAME_BYTES};
+use crate::repository::index::{Index, IndexReader};
+use crate::repository::path::RelPath;
+use crate::repository::record::Record;
+use crate::repository::stored::StoredFiles;
+use crate::store::RANGE_SLACK_BYTES;
+
+/// By the key of their pack, the offsets of the frames that are bad.
+pub type BadFrames = HashMap<String, HashSet<u32>>;
+
+/// Frames that lie in one range of one pack.
+struct Batch {
+    range: Range<u64>,
+    frames: Vec<(RelPath, Frame)>,
+}
+
+struct Checker<'a> {
+    files: &'a StoredFiles<'a>,
+    observer: &'a dyn Observer,
+    stored: AlignedBuf,
+    raw: Vec<u8>,
+}
+
+/// Damage to the index itself is left for the resolver to find.
+pub fn check_layer(
+    files: &StoredFiles,
+    layer: &Index,
+    threads: u32,
+    bad: &mut BadFrames,
+    observer: &dyn Observer,
+) -> Result<()> {
+    let checker = |_| Checker {
+        files,
+        observer,
+        stored: AlignedBuf::new(RESTORE_FETCH_BYTES as usize + RANGE_SLACK_BYTES),
+        raw: vec![0; MAX_FRAME_BYTES],
+    };
+    pipeline::run(
+        "verify",
+        &Abort::default(),
+        (0..threads).map(checker).collect(),
+        |queue| unless_damage(submit_batches(files, layer, queue)).map(drop),
+        |frames| {
+            frames.iter().try_for_each(|frame| {
+                bad.entry(files.key(frame.pack)?).or_default().insert(frame.pack_offset);
+                Ok(())
+            })
+        },
+    )
+}
+
+/// Damage is a finding. Any other failure means that nothing can be said.
+pub fn unless_damage<T>(result: Result<T>) -> Result<std::result::Result<T, Failure>> {
+    match result {
+        Err(failure) if !failure.reason.is_damage() => Err(failure),
+        finding => Ok(finding),
+    }
+}
+
+fn submit_batches(files: &StoredFiles, layer: &Index, queue: &Submitter<Checker>) -> Result<()> {
+    let (mut reader, mut path, mut open) = (IndexReader::open(files, layer)?, None, None::<Batch>);
+    let read = || {
+        while let Some(record) = reader.next_record()? {
+            let frame = match record {
+                Record::Frame(frame) => frame,
+                Record::Entry(entry) => {
+                    path = Some(entry.path);
+                    continue;
+                }
+            };
+            files.key(frame.pack)?;
+            let join = |range: &Range<u64>| range.start.min(frame.pack_offset.into())..range.end.max(frame.pack_end());
+            let is_apart = |batch: &mut Batch| {
+                batch.frames[0].1.pack != frame.pack
+                    || join(&batch.range).end - join(&batch.range).start > RESTORE_FETCH_BYTES
+            };
+            open.take_if(is_apart).map(|batch| queue.submit(batch)).transpose()?;
+            let batch =
+                open.get_or_insert(Batch { range: frame.pack_offset.into()..frame.pack_end(), frames: Vec::new() });
+            batch.range = join(&batch.range);
+            batch.frames.push((path.clone().ok_or_else(|| damaged("an index holds a frame of no file"))?, frame));
+        }
+        Ok(())
+    };
+    let outcome = { read }();
+    open.filter(|batch| !batch.frames.is_empty()).map(|batch| queue.submit(batch)).transpose().and(outcome)
+}
+
+impl Worker for Checker<'_> {
+    type Task = Batch;
+    type Output = Vec<Frame>;
+
+    fn process(&mut self, Batch { range, frames }: Batch) -> Result<Vec<Frame>> {
+        let len = (range.end - range.start) as usize;
+        let stored = unless_damage(self.files.fetch(frames[0].1.pack, range.start, len, &mut self.stored))?;
+        self.observer.advance(len as u64);
+        let is_bad = |(path, frame): &(RelPath, Frame)| {
+            let Ok(stored) = stored else { return true };
+            let stored =
+                &stored[(u64::from(frame.pack_offset) - range.start) as usize..][..frame.stored_bytes as usize];
+            self.files.decode(path, frame, stored, &mut self.raw[..frame.raw_bytes as usize]).is_err()
+        };
+        Ok(frames.into_iter().filter(is_bad).map(|(_, frame)| frame).collect())
+    }
+
+    fn finish(self) -> Result<()> {
+        Ok(())
+    }
+}
