@@ -9,6 +9,7 @@ pub mod kube;
 pub mod minio;
 pub mod node_database;
 pub mod postgres;
+pub mod shipper;
 pub mod tiptoe;
 pub mod wait;
 

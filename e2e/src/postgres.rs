@@ -145,6 +145,17 @@ impl Server {
         self.wait_for("count(*) = 1 FROM pg_stat_activity WHERE usename = 'tiptoe' AND query LIKE '%slot_advance%'");
     }
 
+    pub fn wal_position(&self) -> String {
+        self.sql(
+            "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END",
+        )
+    }
+
+    /// Makes the server drop all WAL that nothing holds.
+    pub fn recycle_wal(&self) {
+        self.sql(&"CREATE TABLE filler (); DROP TABLE filler; SELECT pg_switch_wal(); CHECKPOINT;".repeat(5));
+    }
+
     pub fn file_of(&self, relation: &str) -> PathBuf {
         self.dir.join(self.sql(&format!("SELECT pg_relation_filepath('{relation}')")))
     }

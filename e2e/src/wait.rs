@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-const DEADLINE: Duration = Duration::from_secs(180);
+/// `TIPTOE_DEADLINE` sets another, in seconds.
+fn deadline() -> Duration {
+    Duration::from_secs(std::env::var("TIPTOE_DEADLINE").map_or(180, |seconds| seconds.parse().expect("seconds")))
+}
 
 #[track_caller]
 pub fn for_value<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
@@ -11,7 +14,7 @@ pub fn for_value<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = probe() {
             return value;
         }
-        assert!(started.elapsed() < DEADLINE, "timed out waiting for {what}");
+        assert!(started.elapsed() < deadline(), "timed out waiting for {what}");
         std::thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_secs(1)));
     }
 }

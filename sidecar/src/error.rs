@@ -17,6 +17,14 @@ pub fn damaged(what: impl std::fmt::Display) -> Failure {
     Failure::new(Reason::RepositoryDamaged, format!("the repository is damaged: {what}"), hint)
 }
 
+/// Where damage is a finding. Any other failure means that nothing can be said.
+pub fn unless_damage<T>(result: Result<T>) -> Result<Result<T>> {
+    match result {
+        Err(failure) if !failure.reason.is_damage() => Err(failure),
+        finding => Ok(finding),
+    }
+}
+
 pub fn unreadable(path: &Path, error: impl Into<io::Error>) -> Failure {
     let error = error.into();
     let hint = match error.kind() {

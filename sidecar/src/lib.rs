@@ -3,7 +3,7 @@
 //! The modules are floors, and none imports from one above it:
 //!
 //! 1. `commands`
-//! 2. `backup`, `restore`, `retention`, `verify`
+//! 2. `backup`, `restore`, `retention`, `verify`, then `wal`
 //! 3. `repository`, then `postgres`
 //! 4. `store`, then `disk`
 //!
@@ -14,6 +14,7 @@ pub mod commands;
 mod restore;
 mod retention;
 mod verify;
+mod wal;
 
 mod postgres;
 mod repository;

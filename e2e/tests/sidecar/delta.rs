@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use tiptoe_e2e::command::Run;
-use tiptoe_e2e::files::{Scratch, assert_same_tree, overwrite};
+use tiptoe_e2e::files::{Scratch, assert_same_tree, beneath, overwrite};
 use tiptoe_e2e::postgres::{Server, as_owner};
 use tiptoe_e2e::tiptoe::Tiptoe;
 
@@ -60,17 +60,36 @@ fn a_cluster_goes_back_in_place_with_its_tablespace() {
     // The tablespace is the live server's, and this target does not link to it.
     tiptoe.restore(&scratch.path("elsewhere")).arg("--delta").outcome().fails(1, &["--tablespace"]);
     let home = scratch.dir_with_noise("home", 10);
-    tiptoe.restore(&home).arg("--delta").outcome().fails(1, &["not a PostgreSQL data directory"]);
+    let elsewhere = format!("--tablespace={}={}", scratch.path("space").display(), scratch.path("new").display());
+    tiptoe.restore(&home).args(["--delta", &elsewhere]).outcome().fails(1, &["not a PostgreSQL data directory"]);
     let other = Server::create(18, &scratch.path("other"), &[]);
     other.stop();
-    tiptoe.restore(&other.dir).arg("--delta").outcome().fails(1, &["another cluster"]);
+    tiptoe.restore(&other.dir).args(["--delta", &elsewhere]).outcome().fails(1, &["another cluster"]);
 
     server.stop();
+    Command::new("cp").arg("-a").args([&server.dir, &scratch.path("copy")]).text();
+    tiptoe.restore(&scratch.path("copy")).arg("--delta").outcome().fails(1, &["--tablespace"]);
     let done = tiptoe.restore(&server.dir).arg("--delta").outcome().ok().last_json();
     assert!(done["fetchedBytes"].as_u64().unwrap() < stored / 4, "{done}");
     assert!(scratch.path("space/PG_13_other").exists());
     fs::remove_dir(scratch.path("space/PG_13_other")).unwrap();
     assert_eq!(Server::judge(18, &server.dir).sql("SELECT count(*), to_regclass('later') FROM t"), "100000|");
+}
+
+#[test]
+fn nothing_is_destroyed_for_a_mistyped_path_or_a_backup_that_would_not_restore() {
+    let scratch = Scratch::default();
+    let (source, tiptoe) = (scratch.dir_with_noise("source", 100_000), Tiptoe::new(scratch.path("repo")));
+    tiptoe.back_up(&source, &[]);
+    fs::create_dir_all(scratch.path("home/letters")).unwrap();
+    tiptoe.restore(&scratch.path("home")).arg("--delta").outcome().fails(1, &["nothing in common"]);
+    tiptoe.restore(&scratch.path("")).arg("--delta").outcome().fails(1, &["that would delete", "repo"]);
+
+    let is_pack = |file: &std::path::PathBuf| file.extension().unwrap() == "pack";
+    fs::remove_file(beneath(&scratch.path("repo/data")).into_iter().find(is_pack).unwrap()).unwrap();
+    fs::write(source.join("later"), "").unwrap();
+    tiptoe.restore(&source).arg("--delta").outcome().fails(1, &["nothing was changed", "is missing"]);
+    assert_eq!(beneath(&source).len(), 2);
 }
 
 #[test]

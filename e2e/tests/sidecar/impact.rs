@@ -52,7 +52,7 @@ fn rate_limits_are_never_exceeded() {
     let source = scratch.dir_with_noise("source", 12 << 20);
     for limit in ["--max-read-rate=6MiB", "--max-upload-rate=6MiB/s"] {
         let started = Instant::now();
-        Tiptoe::new(scratch.path("repo")).backup(&source).args([limit, "--readers=4"]).text();
+        Tiptoe::new(scratch.path("repo")).backup(&source).args([limit, "--readers=4", "--type=full"]).text();
         assert!(started.elapsed() >= Duration::from_secs(2), "{limit}");
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use tiptoe_e2e::certificates::Authority;
 use tiptoe_e2e::command::Run;
-use tiptoe_e2e::files::Scratch;
+use tiptoe_e2e::files::{Scratch, beneath};
 use tiptoe_e2e::postgres::{PASSWORD, Server, hand_to_owner};
 use tiptoe_e2e::tiptoe::Tiptoe;
 
@@ -69,7 +69,7 @@ fn the_sql_that_check_suggests_is_all_that_a_role_needs() {
         let lines = tiptoe.command(&["check", "--json"]).outcome().ok().json_lines();
         let passed: Vec<_> = lines.iter().filter(|line| line["status"] == "ok").map(|line| &line["name"]).collect();
         assert_eq!(passed, ["database", "directory", "reads", "store"]);
-        assert_eq!(fs::read_dir(scratch.path("repo")).unwrap().count(), 0, "check leaves nothing behind");
+        assert_eq!(beneath(&scratch.path("repo")).len(), 0, "check leaves nothing behind");
         tiptoe.backup(&server.dir).text();
     }
 }

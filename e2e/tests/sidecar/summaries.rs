@@ -35,7 +35,7 @@ fn a_cluster_that_was_rolled_back_on_its_timeline() {
 
         let rolled_back = Server::on(major, &scratch.path("snapshot"));
         rolled_back.start();
-        rolled_back.sql(&"CREATE TABLE filler (); DROP TABLE filler; SELECT pg_switch_wal(); CHECKPOINT;".repeat(5));
+        rolled_back.recycle_wal();
         assert_scans(&tiptoe, &rolled_back, "another run of the server", &scratch.path("restored"));
     }
 }
@@ -83,6 +83,7 @@ fn summaries_that_are_missing_or_corrupt() {
 fn a_dense_change_and_a_move_between_tablespaces() {
     let scratch = Scratch::default();
     let (server, tiptoe) = (Server::create_summarizing(17, &scratch.path("data")), Tiptoe::new(scratch.path("repo")));
+    server.configure("allow_in_place_tablespaces = on");
     // A summary lists up to 4,095 blocks of a chunk, and holds more as a bitmap.
     server.sql(
         "SET allow_in_place_tablespaces = on; CREATE TABLESPACE other LOCATION '';

@@ -242,6 +242,6 @@ fn absorb(status: &mut BackupStatus, event: &Event) {
                 status.warnings.push(warning);
             }
         }
-        Event::Backup(_) | Event::Restore(_) | Event::Prune(_) | Event::Error(_) => {}
+        _ => {}
     }
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
 use crate::plan::Plan;
+use crate::wal::{Shipping, Window};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "camelCase")]
@@ -15,6 +16,8 @@ pub enum Event {
     Backup(Box<BackupSummary>),
     Restore(RestoreSummary),
     Prune(PruneSummary),
+    Window(Window),
+    Shipping(Shipping),
     Error(Failure),
 }
 
@@ -106,6 +109,8 @@ pub struct BackupSummary {
     pub pinned: bool,
     /// Whether `verify` or a restore has found damage in the repository that affects it.
     pub damaged: bool,
+    /// In `list`: the window that archived WAL opens from this backup on.
+    pub recoverable: Option<Window>,
     pub impact: Impact,
 }
 
@@ -144,6 +149,9 @@ pub struct RestoreSummary {
     pub written_bytes: u64,
     /// From the repository, indexes aside.
     pub fetched_bytes: u64,
+    /// Of an online backup: the start of the last WAL record that PostgreSQL will replay, and its timeline.
+    pub recovers_to: Option<String>,
+    pub timeline: Option<u32>,
     /// Nothing was written or fetched; the figures say what would be.
     pub dry_run: bool,
     pub seconds: f64,

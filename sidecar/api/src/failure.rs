@@ -12,6 +12,8 @@ pub mod exit_code {
     pub const USAGE: u8 = 2;
     /// The backup was stored, but the database holds pages that fail their checksum.
     pub const CORRUPT_PAGES: u8 = 3;
+    /// Any failure of `wal fetch`. PostgreSQL would take a lower code for the end of the archive.
+    pub const STOP_RECOVERY: u8 = 126;
     /// The same command may succeed later (`EX_TEMPFAIL`).
     pub const TRANSIENT: u8 = 75;
 }
@@ -29,6 +31,9 @@ pub enum Reason {
     SystemIdChanged,
     SourceUnreadable,
     WalUnavailable,
+    WalConflict,
+    WalGap,
+    TargetUnreachable,
     BucketNotFound,
     BucketUnreachable,
     StoreAccessDenied,

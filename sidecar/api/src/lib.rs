@@ -8,3 +8,5 @@ pub mod failure;
 pub mod instance;
 pub mod plan;
 pub mod size;
+pub mod time;
+pub mod wal;

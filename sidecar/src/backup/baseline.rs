@@ -77,7 +77,7 @@ impl<'a> Baseline<'a> {
         }
         for (run, salvage) in &mut self.dead_runs {
             let place = |frame: Frame| Frame { pack: Pack { run: *run, ..frame.pack }, ..frame };
-            known.salvaged.extend(salvage.frames(&entry.path, range).into_iter().map(place));
+            known.salvaged.extend(salvage.frames(&entry.path, range)?.into_iter().map(place));
         }
         let Some(parent) = &mut self.parent else { return Ok(known) };
         let parent_bytes = parent.seek(&entry.path)?;

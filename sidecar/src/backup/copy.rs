@@ -41,14 +41,19 @@ pub struct Copied {
 #[derive(Default)]
 pub struct Counts {
     pub read_bytes: u64,
-    pub resumed_bytes: u64,
+    /// By the position of the run that they come from.
+    pub resumed_bytes: BTreeMap<u16, u64>,
     pub tablespace_bytes: BTreeMap<u32, u64>,
 }
 
 impl Counts {
     fn add(&mut self, piece: &StoredPiece) {
         self.read_bytes += piece.read_bytes;
-        self.resumed_bytes += piece.sifted.resumed_bytes;
+        piece
+            .sifted
+            .resumed
+            .iter()
+            .for_each(|(run, bytes)| *self.resumed_bytes.entry(*run).or_default() += u64::from(*bytes));
         if let Some(oid) = files::tablespace_of(piece.entry.path.as_bytes()).filter(|_| piece.offset == 0) {
             *self.tablespace_bytes.entry(oid).or_default() += piece.entry.bytes();
         }

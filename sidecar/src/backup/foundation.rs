@@ -1,11 +1,13 @@
 //! What a backup builds on, a parent and dead runs, and keeping all of it from prunes until the manifest is written.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use tiptoe_api::event::Warning;
 
 use super::Request;
 use super::parent::{self, Candidate, Wanted};
 use super::source::Source;
-use crate::error::{Failure, Reason, Result};
+use crate::error::{Failure, Reason, Result, damaged};
+use crate::observer::Observer;
 use crate::repository::Repository;
 use crate::repository::fingerprint::FingerprintKey;
 use crate::repository::inventory::Inventory;
@@ -17,6 +19,7 @@ use crate::repository::unfinished::Unfinished;
 
 /// Each costs a trailer in memory for every reader that it had.
 const MAX_DEAD_RUNS: usize = 8;
+const WORTH_RESUMING: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 pub struct Foundation {
     /// Or why the backup is full.
@@ -28,23 +31,36 @@ pub struct Foundation {
     pub data: Run,
     /// Apart from the data, since no later backup needs it.
     pub wal: Run,
-    /// The announcements that this backup makes pointless.
-    superseded: Vec<RunId>,
+    /// Announced runs that are too old to be resumed.
+    stale: Vec<RunId>,
 }
 
 impl Foundation {
-    pub fn lay(repository: &Repository, source: &Source, request: &Request) -> Result<(Self, Lease)> {
+    pub fn lay(
+        repository: &Repository,
+        source: &Source,
+        request: &Request,
+        observer: &dyn Observer,
+    ) -> Result<(Self, Lease)> {
         let (cluster, path) = (source.cluster_id(), source.dir.path().to_string_lossy());
         let is_same_source = |other: &str| source.cluster.is_some() || other == path;
         let mut dead_runs = repository.unfinished(&cluster)?;
         dead_runs.retain(|run| is_same_source(&run.source_path));
-        let (manifests, _unreadable) = repository.manifests(&repository.find(Some(&cluster), None)?);
+        let is_stale = |run: &mut Unfinished| Timestamp::now().duration_since(run.started_at) > WORTH_RESUMING;
+        let stale = dead_runs.extract_if(.., is_stale).map(|run| run.id).collect();
+        let (manifests, unreadable) = repository.manifests(&repository.find(Some(&cluster), None)?);
+        for (id, failure) in unreadable {
+            if failure.reason.is_transient() {
+                return Err(failure);
+            }
+            observer.warn(Warning::new("ManifestUnreadable", format!("backup {id} cannot be built on: {failure}")));
+        }
         let latest = manifests.iter().rfind(|it| is_same_source(&it.source_path) && request.wanted != Wanted::Full);
         let (data, wal) = (RunId::generate(), RunId::generate());
-        let superseded: Vec<_> = dead_runs.iter().map(|run| run.id.clone()).chain([data.clone()]).collect();
 
         let inherited = latest.iter().flat_map(|latest| &latest.data.runs).map(|run| run.id.clone());
-        let runs = inherited.chain(superseded.iter().cloned()).chain([wal.clone()]).collect();
+        let runs =
+            inherited.chain(dead_runs.iter().map(|run| run.id.clone())).chain([data.clone(), wal.clone()]).collect();
         let lease = repository.lease(Intent::Use, Claims { runs, ..Claims::default() })?;
         // In this order: a prune that is not in this listing has either ended, or will see the lease.
         let doomed = lease.others(Intent::Delete)?.claims.runs;
@@ -72,18 +88,21 @@ impl Foundation {
         let data = repository.new_run(&cluster, data, position, request.codec, &fingerprint_key)?;
         let wal = repository.new_run(&cluster, wal, 0, request.codec, &fingerprint_key)?;
         repository.announce(&data, &fingerprint_key, &path)?;
-        Ok((Self { parent, dead_runs, inventory, fingerprint_key, data, wal, superseded }, lease))
+        Ok((Self { parent, dead_runs, inventory, fingerprint_key, data, wal, stale }, lease))
     }
 
-    pub fn data_runs(&self) -> Vec<RunRef> {
-        let dead = self.dead_runs.iter().map(|run| RunRef {
-            id: run.id.clone(),
-            data_key: run.data_key.clone(),
-            objects: self.inventory.objects(&run.id).len() as u32,
-            bytes: self.inventory.bytes(&run.id),
-        });
-        let inherited = self.parent.iter().flat_map(|parent| &parent.data.runs).cloned();
-        inherited.chain([self.data.to_ref()]).chain(dead).collect()
+    pub fn data_runs(&self, is_used: impl Fn(u16) -> bool) -> Vec<RunRef> {
+        let mut runs: Vec<_> =
+            self.parent.iter().flat_map(|parent| &parent.data.runs).cloned().chain([self.data.to_ref()]).collect();
+        for (run, position) in
+            self.dead_runs.iter().zip(self.data.position + 1..).filter(|(_, position)| is_used(*position))
+        {
+            // A dead run that gave nothing must not be kept, so this backup's own fills its position.
+            runs.resize(position.into(), self.data.to_ref());
+            let (objects, bytes) = (self.inventory.objects(&run.id).len() as u32, self.inventory.bytes(&run.id));
+            runs.push(RunRef { id: run.id.clone(), data_key: run.data_key.clone(), objects, bytes });
+        }
+        runs
     }
 
     /// The manifest goes last, so a listed backup is always whole.
@@ -103,13 +122,21 @@ impl Foundation {
         if !is_whole()? {
             return Err(lost());
         }
+        if manifest.parent.is_some() && repository.marks()?.is_chain_damaged(manifest) {
+            return Err(damaged("the parent's chain was found to be so while this backup ran"));
+        }
+        if !repository.find(Some(&manifest.cluster), Some(&manifest.id))?.is_empty() {
+            let message = format!("another attempt has stored backup {} meanwhile", manifest.id);
+            return Err(Failure::new(Reason::BackupInterrupted, message, "run this again to get its result"));
+        }
         repository.commit(manifest)?;
         // It may have stalled just before that write. If it has not, a store that fails now changes nothing.
         if !is_whole().or_else(|failure| lease.check_unbroken().map(|()| true).or(Err(failure)))? {
             return repository.remove_manifest(&manifest.cluster, &manifest.id).and(Err(lost()));
         }
         // Whichever stay, a prune removes.
-        self.superseded.iter().try_for_each(|run| repository.remove_announcement(&manifest.cluster, run)).ok();
+        let own = manifest.data.runs.iter().skip(self.data.position.into()).map(|run| &run.id);
+        own.chain(&self.stale).try_for_each(|run| repository.remove_announcement(&manifest.cluster, run)).ok();
         Ok(())
     }
 }

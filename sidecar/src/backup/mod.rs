@@ -113,7 +113,7 @@ pub fn take(
     observer.total(before.bytes);
     repository.prepare_for_writing()?;
 
-    let (foundation, lease) = Foundation::lay(repository, source, request)?;
+    let (foundation, lease) = Foundation::lay(repository, source, request, &observer)?;
     if let Some(why) = foundation.parent.as_ref().err().filter(|_| request.wanted == Wanted::Incremental) {
         observer.warn(Warning::new("FullInstead", format!("taking a full backup instead: {why}")));
     }
@@ -222,10 +222,10 @@ fn store(
             tablespace_bytes: counts.tablespace_bytes.into_iter().collect(),
             online,
         }),
-        data: FileSet { runs: foundation.data_runs(), layers },
+        data: FileSet { runs: foundation.data_runs(|run| counts.resumed_bytes.contains_key(&run)), layers },
         read_bytes: counts.read_bytes,
         stored_bytes: foundation.data.to_ref().bytes + foundation.wal.to_ref().bytes,
-        resumed_bytes: counts.resumed_bytes,
+        resumed_bytes: counts.resumed_bytes.values().sum(),
         plan: plan.clone(),
         impact,
         corruption,

@@ -13,13 +13,14 @@ use tiptoe_api::size;
 
 use super::copy::{Copied, copy_files};
 use super::governor::{Felt, Governor};
-use super::wal::{StoredWal, WalCopier, history_files};
+use super::wal::{StoredWal, WalCopier};
 use super::{Context, Request, changes};
 use crate::disk::buffer::Pool;
 use crate::disk::dir::Dir;
 use crate::error::{Failure, Reason, Result, unreadable};
 use crate::pipeline;
 use crate::postgres::control::{self, Control};
+use crate::postgres::history;
 use crate::postgres::lsn::{Lsn, WalRange};
 use crate::postgres::session::{Session, Stopped};
 use crate::repository::index::{Index, IndexWriter};
@@ -91,8 +92,9 @@ pub fn copy_cluster(context: &Context, session: Session) -> Result<CopiedCluster
     }
     let mut late_files =
         vec![("backup_label".to_owned(), stopped.label.into_bytes()), (control::PATH.into(), last_control.bytes)];
-    let history = history_files(&wal_dir)?.into_iter();
-    late_files.extend(history.map(|(timeline, contents)| (format!("pg_wal/{:08X}.history", timeline.0), contents)));
+    let history = history::history_of(&wal_dir, wal.ranges.last().map_or(control.timeline, |range| range.timeline))?;
+    let files = history::history_files(&wal_dir)?.into_iter();
+    late_files.extend(files.map(|(timeline, contents)| (format!("pg_wal/{}", history::file_name(timeline)), contents)));
     if !stopped.tablespace_map.is_empty() {
         late_files.push(("tablespace_map".into(), stopped.tablespace_map.into_bytes()));
     }
@@ -101,6 +103,7 @@ pub fn copy_cluster(context: &Context, session: Session) -> Result<CopiedCluster
     let online = Online {
         standby: server.standby,
         postmaster_started_at: server.started_at,
+        history,
         wal_ranges: wal.ranges,
         last_record: wal.last_record,
         wal: file_set(wal.index),

@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tiptoe_api::duration;
-use tiptoe_api::plan::AUTO_CHAIN_BACKUPS;
+use tiptoe_api::plan::MAX_CHAIN_BACKUPS;
 
 use crate::repository::manifest::Manifest;
-
-pub const MAX_CHAIN_BACKUPS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Wanted {
@@ -42,12 +40,11 @@ pub fn choose(
     let age = now.duration_since(latest.manifest.full_started_at());
     // Backups on a schedule start a little early or late, and the one that is due must not slip by a whole period.
     let is_due = age.unsigned_abs() >= full_every - (full_every / 24).min(Duration::from_secs(1800));
-    let longest = if wanted == Wanted::Auto { AUTO_CHAIN_BACKUPS as usize } else { MAX_CHAIN_BACKUPS };
     match () {
         () if latest.is_being_deleted => Err(format!("the latest backup, {id}, is being deleted")),
         () if latest.has_known_damage => Err(format!("damage was found in the chain of the latest backup, {id}")),
         () if !latest.is_all_there => Err(format!("objects of the latest backup, {id}, are missing or cut short")),
-        () if backups >= longest => Err(format!("the chain has reached {backups} backups")),
+        () if backups >= MAX_CHAIN_BACKUPS as usize => Err(format!("the chain has reached {backups} backups")),
         () if wanted == Wanted::Auto && is_due => Err(format!("one is due every {}", duration::format(full_every))),
         () => Ok(latest.manifest),
     }

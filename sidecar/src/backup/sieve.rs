@@ -23,7 +23,8 @@ pub struct Sieve<'a> {
 pub struct Sifted {
     /// Encoded here, so that the one thread that writes the index has only to append them.
     pub records: Vec<u8>,
-    pub resumed_bytes: u64,
+    /// The run and the stored length of each frame that was taken over.
+    pub resumed: Vec<(u16, u32)>,
 }
 
 impl<'a> Sieve<'a> {
@@ -78,11 +79,11 @@ impl<'a> Sieve<'a> {
     pub fn finish(mut self, pack: &mut PackWriter) -> Result<Sifted> {
         self.flush(pack)?;
         self.salvaged.retain(|frame| frame.outdated != frame.all_pages());
-        let resumed_bytes = self.salvaged.iter().map(|frame| u64::from(frame.stored_bytes)).sum();
+        let resumed = self.salvaged.iter().map(|frame| (frame.pack.run, frame.stored_bytes)).collect();
         self.frames.append(&mut self.salvaged);
         self.frames.sort_by_key(Frame::first_offset);
         let mut records = Vec::new();
         self.frames.iter().for_each(|frame| frame.encode(&mut records));
-        Ok(Sifted { records, resumed_bytes })
+        Ok(Sifted { records, resumed })
     }
 }

@@ -1,16 +1,15 @@
 //! Storing a backup's own WAL from `pg_wal`, checked record by record, as segments fill up.
 
-use std::ffi::OsStr;
-
 use super::Context;
 use crate::disk::buffer::{AlignedBuf, Pool};
 use crate::disk::dir::Dir;
 use crate::disk::reader::FileReader;
 use crate::error::{Failure, Reason, Result, unreadable};
 use crate::postgres::control::Control;
-use crate::postgres::history;
+use crate::postgres::history::{History, history_files};
 use crate::postgres::lsn::{Lsn, Timeline, WalRange};
 use crate::postgres::wal::Scanner;
+use crate::postgres::wal_record::Meaning;
 use crate::repository::index::{Index, IndexWriter};
 use crate::repository::pack::PackWriter;
 use crate::repository::path::RelPath;
@@ -22,6 +21,7 @@ pub struct WalCopier<'a> {
     attributes: Attributes,
     segment_bytes: u64,
     scanner: Scanner,
+    creates_tablespace: bool,
     /// The last one is open-ended until `finish`.
     ranges: Vec<WalRange>,
     /// The start of the first segment that is not yet stored.
@@ -42,14 +42,6 @@ fn unavailable(cause: impl std::fmt::Display) -> Failure {
     Failure::new(Reason::WalUnavailable, format!("cannot store the backup's WAL: {cause}"), hint)
 }
 
-/// Every history file in `pg_wal`, oldest first.
-pub fn history_files(dir: &Dir) -> Result<Vec<(Timeline, Vec<u8>)>> {
-    let names = dir.list().map_err(|error| unreadable(dir.path(), error))?;
-    let read = |name: &OsStr| dir.read_small(name).map_err(|error| unreadable(&dir.path().join(name), error));
-    let timelines = names.iter().filter_map(|name| Some((history::timeline_of(name)?, name)));
-    timelines.map(|(timeline, name)| Ok((timeline, read(name)?))).collect()
-}
-
 impl<'a> WalCopier<'a> {
     /// `control` was read after the backup started at `start`.
     pub fn new(context: &'a Context<'a>, dir: &'a Dir, pool: &'a Pool, control: &Control, start: Lsn) -> Self {
@@ -58,7 +50,8 @@ impl<'a> WalCopier<'a> {
             dir,
             attributes: context.new_file_attributes,
             segment_bytes: control.wal_segment_bytes,
-            scanner: Scanner::new(control, start),
+            scanner: Scanner::at_record(control.geometry(), start),
+            creates_tablespace: false,
             ranges: vec![WalRange { timeline: control.timeline, start, end: start }],
             next: start.segment_start(control.wal_segment_bytes),
             buffer: AlignedBuf::new(context.request.plan.wal_read_bytes() as usize),
@@ -103,7 +96,11 @@ impl<'a> WalCopier<'a> {
             let parent = self.open_range().timeline;
             let exists = |timeline| self.dir.contains(self.next.segment_name(timeline, self.segment_bytes));
             let forks_here = |(from, at): &(Timeline, Lsn)| *from == parent && (self.next..end).contains(at);
-            if let Some((_, fork)) = history::fork(&contents).filter(|fork| forks_here(fork) && exists(child)) {
+            if let Some((_, fork)) = History::parse(child, &contents)
+                .and_then(|mut it| it.forks.pop())
+                .map(|it| (it.timeline, it.at))
+                .filter(|fork| forks_here(fork) && exists(child))
+            {
                 if fork > self.next && exists(parent) {
                     self.store_file(parent, fork, false)?;
                 }
@@ -115,7 +112,7 @@ impl<'a> WalCopier<'a> {
         self.store_file(timeline, end, true)?;
         self.next.0 += self.segment_bytes;
         // Replay would link the tablespace to its original path, which on this machine is the live one.
-        if self.scanner.creates_tablespace() {
+        if self.creates_tablespace {
             let message = "cannot finish the backup: a tablespace was created since its checkpoint";
             let hint = "back up again; for a standby, first run CHECKPOINT on the primary";
             return Err(Failure::new(Reason::BackupInterrupted, message, hint));
@@ -141,7 +138,9 @@ impl<'a> WalCopier<'a> {
             }
             if scan {
                 self.scanner
-                    .feed(&self.buffer[..len])
+                    .feed(&self.buffer[..len], |record| {
+                        self.creates_tablespace |= matches!(record.meaning, Meaning::CreateTablespace { .. })
+                    })
                     .map_err(|cause| unavailable(format_args!("in {name}, {cause}")))?;
             }
             self.buffer[len..].fill(0);

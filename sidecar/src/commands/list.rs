@@ -1,12 +1,18 @@
 //! `tiptoe list`
 
+use std::collections::BTreeSet;
+
 use tiptoe_api::event::{BackupSummary, Event};
 use tiptoe_api::size;
+use tiptoe_api::wal::Window;
 
 use super::report::Report;
 use super::repository_args::RepositoryArgs;
 use crate::error::Result;
+use crate::repository::archive::Archive;
+use crate::repository::manifest::Manifest;
 use crate::repository::names::ClusterId;
+use crate::wal::window;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,20 +24,48 @@ pub struct Args {
 pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
     let repository = repository.open()?;
     let names = repository.find(args.cluster.as_ref(), None)?;
-    let (manifests, mut failures) = repository.manifests(&names);
+    let (manifests, unreadable) = repository.manifests(&names);
+    let mut failures: Vec<_> = unreadable.into_iter().map(|(_, failure)| failure).collect();
     let marks = repository.marks()?;
-    let summaries: Vec<_> = manifests.iter().map(|manifest| marks.summary(manifest)).collect();
+    let mut summaries: Vec<_> = manifests.iter().map(|manifest| marks.summary(manifest)).collect();
+    let mut windows = Vec::new();
+    for cluster in manifests.iter().filter(|it| it.online().is_some()).map(|it| &it.cluster).collect::<BTreeSet<_>>() {
+        match add_windows(Archive { repository: &repository, cluster }, &manifests, &mut summaries) {
+            Ok(found) => windows.extend(found),
+            Err(failure) => failures.push(failure),
+        }
+    }
     if names.is_empty() {
         report.note(format_args!("{} holds no backups", repository.location()));
     } else if report.is_json() {
         summaries.into_iter().for_each(|summary| report.json(&Event::Backup(summary.into())));
     } else {
         report.text(table(&summaries));
+        windows.iter().for_each(|window| report.text(format_args!("recoverable: {window}")));
     }
     // One damaged manifest must neither hide the others nor go unnoticed.
     let last = failures.pop();
-    failures.iter().for_each(|(_, failure)| report.note(format_args!("error: {failure}")));
-    last.map_or(Ok(0), |(_, failure)| Err(failure))
+    failures.iter().for_each(|failure| report.note(format_args!("error: {failure}")));
+    last.map_or(Ok(0), Err)
+}
+
+/// Gives each backup its window on the highest timeline that it leads to, and returns each timeline's windows.
+fn add_windows(archive: Archive, manifests: &[Manifest], summaries: &mut [BackupSummary]) -> Result<Vec<Window>> {
+    let (listing, mut windows) = (window::list(archive, manifests)?, Vec::new());
+    let is_own = |manifest: &&Manifest| manifest.cluster == *archive.cluster;
+    for route in window::branches(&listing).into_iter().map(|history| listing.route(history)) {
+        let found = window::of_route(archive.repository, &route, manifests.iter().filter(is_own))?;
+        for (manifest, summary) in
+            manifests.iter().zip(&mut *summaries).filter(|(it, summary)| is_own(it) && summary.recoverable.is_none())
+        {
+            let Some((online, end)) = manifest.online().zip(window::reach(&route, manifest)) else { continue };
+            let (from, from_lsn) = (manifest.finished_at, online.end().to_string());
+            let shared = found.iter().find(|window| window.until_lsn == end.to_string());
+            summary.recoverable = shared.map(|it| Window { from, from_lsn, until: it.until.max(from), ..it.clone() });
+        }
+        windows.extend(found);
+    }
+    Ok(windows)
 }
 
 pub fn state(backup: &BackupSummary) -> String {

@@ -5,6 +5,7 @@ mod check;
 mod impact;
 mod key;
 mod list;
+mod metrics;
 mod pin;
 mod plan;
 mod prune;
@@ -12,16 +13,20 @@ mod reading;
 mod report;
 mod repository_args;
 mod restore;
+mod ship;
 mod show;
 mod source_args;
+mod target_args;
 mod tuning_args;
 mod verify;
+mod wal;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
+use tiptoe_api::failure::exit_code;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -73,6 +78,9 @@ enum Command {
     Pin(BackupName),
     /// Let a backup expire again
     Unpin(BackupName),
+    /// Archive WAL, for recovery to any moment
+    #[command(subcommand)]
+    Wal(wal::Command),
     /// Manage the encryption key
     #[command(subcommand)]
     Key(key::Command),
@@ -92,7 +100,17 @@ struct BackupName {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { command, json, result_file, repository } = Cli::parse();
+    // Looked for by hand, since even a mistake on the command line must not pass for "absent".
+    let words: Vec<_> = std::env::args_os().collect();
+    let is_fetch = words.iter().skip_while(|word| *word != "wal").any(|word| word == "fetch");
+    let failing = move |code: u8| if is_fetch && code != 0 { exit_code::STOP_RECOVERY } else { code };
+    let Cli { command, json, result_file, repository } = match Cli::try_parse_from(words) {
+        Ok(cli) => cli,
+        Err(error) => {
+            error.print().ok();
+            return failing(error.exit_code() as u8).into();
+        }
+    };
     // Libraries stay silent whatever is asked for: their debug output holds requests and keys.
     let level = std::env::var("TIPTOE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
     tracing_subscriber::fmt()
@@ -104,7 +122,11 @@ pub fn main() -> ExitCode {
     let cpu_share = if let Command::Backup(args) = &command { Some(Arc::new(args.claim_cpu())) } else { None };
 
     let report = Report::new(json, result_file);
-    exit_on_signal_or_panic(&report, &cpu_share);
+    exit_on_panic(failing(101));
+    // A shipper has its own way to end. So have the other two: PostgreSQL expects them to die of its signal.
+    if !matches!(command, Command::Wal(_)) {
+        exit_on_signal(&report, &cpu_share);
+    }
     let outcome = match command {
         Command::Backup(args) => backup::run(args, cpu_share.as_ref().expect("claimed above"), &repository, &report),
         Command::Restore(args) => restore::run(args, &repository, &report),
@@ -115,17 +137,18 @@ pub fn main() -> ExitCode {
         Command::Delete(name) => prune::delete(&name, &repository, &report),
         Command::Pin(name) => pin::run(&name, true, &repository, &report),
         Command::Unpin(name) => pin::run(&name, false, &repository, &report),
+        Command::Wal(command) => wal::run(command, repository, &report),
         Command::Key(command) => key::run(&command, &repository, &report),
         Command::Check(args) => check::run(&args, &repository, &report),
         Command::Plan(args) => plan::run(&args, &report),
     };
     cpu_share.inspect(|share| share.release());
-    ExitCode::from(outcome.unwrap_or_else(|failure| report.fail(&failure)))
+    ExitCode::from(outcome.unwrap_or_else(|failure| failing(report.fail(&failure))))
 }
 
 /// There is nothing to unwind: the server ends the backup with its session, and unfinished work is
 /// never listed or startable. A container's first process must still handle signals to get them.
-fn exit_on_signal_or_panic(report: &Report, cpu_share: &Option<Arc<CpuShare>>) {
+fn exit_on_signal(report: &Report, cpu_share: &Option<Arc<CpuShare>>) {
     for (kind, name) in [(SignalKind::terminate(), "SIGTERM"), (SignalKind::interrupt(), "SIGINT")] {
         let (report, cpu_share) = (report.clone(), cpu_share.clone());
         let Ok(mut stream) = runtime::block_on(async { signal(kind) }) else { continue };
@@ -136,10 +159,13 @@ fn exit_on_signal_or_panic(report: &Report, cpu_share: &Option<Arc<CpuShare>>) {
             std::process::exit(report.fail(&failure).into());
         });
     }
-    // The other threads could otherwise wait for ever on the one that died, holding the database's WAL.
+}
+
+/// The other threads could otherwise wait for ever on the one that died, holding the database's WAL.
+fn exit_on_panic(code: u8) {
     let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |info| {
         print(info);
-        std::process::exit(101);
+        std::process::exit(code.into());
     }));
 }

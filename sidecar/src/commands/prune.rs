@@ -52,6 +52,10 @@ pub struct RetentionArgs {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     keep_monthly: Option<u32>,
 
+    /// Keep WAL only to recover to the last 3d, say [default: from the oldest backup that is not just pinned, weekly or monthly]
+    #[arg(long, value_name = "TIME", value_parser = duration::parse_retention)]
+    keep_wal_within: Option<Duration>,
+
     /// Good backups that stay whatever the rules say
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     keep_minimum: u32,
@@ -65,6 +69,8 @@ impl RetentionArgs {
             daily: self.keep_daily,
             weekly: self.keep_weekly,
             monthly: self.keep_monthly,
+            wal_within: self.keep_wal_within,
+            fresh: None,
             minimum: self.keep_minimum,
         }
     }

@@ -105,6 +105,10 @@ impl RepositoryArgs {
         store::open(&self.location()?, &options)
     }
 
+    pub fn key_files(&self) -> Vec<PathBuf> {
+        self.key_file.iter().chain(&self.previous_key_file).cloned().collect()
+    }
+
     pub fn keys(&self) -> Result<UserKeys> {
         let previous = self.previous_key_file.as_deref().map(UserKey::read_if_present).transpose()?.flatten();
         Ok(UserKeys { current: self.key_file.as_deref().map(UserKey::read).transpose()?, previous })

@@ -9,11 +9,11 @@ use tiptoe_api::size;
 use super::reading::with_lease;
 use super::report::Report;
 use super::repository_args::RepositoryArgs;
+use super::target_args::TargetArgs;
 use super::tuning_args::make_plan;
 use crate::disk::machine;
-use crate::error::Result;
+use crate::error::{Result, invalid_settings};
 use crate::observer::Observer;
-use crate::repository::names::{BackupId, ClusterId};
 use crate::restore::tablespaces::Mapping;
 use crate::{backup, restore};
 
@@ -21,14 +21,6 @@ use crate::{backup, restore};
 pub struct Args {
     /// Missing, empty, or left by a restore that did not finish; with --delta, an earlier copy
     target_dir: PathBuf,
-
-    /// [default: the latest]
-    #[arg(long, value_name = "ID")]
-    backup: Option<BackupId>,
-
-    /// The system identifier, where the repository holds several clusters
-    #[arg(long, value_name = "ID")]
-    cluster: Option<ClusterId>,
 
     /// Put a tablespace elsewhere; OLD is its location or OID
     #[arg(long, value_name = "OLD=NEW")]
@@ -49,12 +41,40 @@ pub struct Args {
     /// Parallel downloads [default: the CPUs, held to 10..128]
     #[arg(long, value_name = "N")]
     downloads: Option<u32>,
+
+    /// Make it a standby, which goes on replaying instead of being promoted
+    #[arg(long, conflicts_with = "target")]
+    standby: bool,
+
+    /// For that standby, such as 'host=db-0 user=replicator passfile=/etc/pgpass'
+    #[arg(long, value_name = "CONNINFO", requires = "standby")]
+    primary_conninfo: Option<String>,
+
+    #[command(flatten)]
+    target: TargetArgs,
 }
 
 pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
+    if args.primary_conninfo.as_ref().is_some_and(|it| {
+        it.contains("password")
+            || it.contains("://") && it.split_once('@').is_some_and(|(login, _)| login.matches(':').count() > 1)
+    }) {
+        return Err(invalid_settings(
+            "--primary-conninfo holds a password, which others could read",
+            "name a passfile in it instead",
+        ));
+    }
     let plan = make_plan(&machine::detect(), &Settings { downloads: args.downloads, ..Settings::default() })?;
-    let repository = repository.open()?;
-    let manifest = repository.select(args.cluster.as_ref(), args.backup.as_ref())?;
+    let (precious, repository) = (repository.key_files(), repository.open()?);
+    let holdings = args.target.look(&repository, report)?;
+    let recovery = args.target.choose(&repository, &holdings, report)?;
+    let manifest = recovery.manifest;
+    if args.standby && manifest.online().is_none() {
+        return Err(invalid_settings(
+            format!("backup {} is not of a running server", manifest.id),
+            "seed a standby from one that is",
+        ));
+    }
     let still_true = manifest.warnings.iter().filter(|warning| warning.reason == "ConfigurationOutside").cloned();
     still_true.chain(backup::corruption_warning(&manifest.corruption)).for_each(|warning| report.warn(warning));
 
@@ -63,16 +83,23 @@ pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u
         tablespaces: args.tablespace,
         downloads: plan.downloads,
         delta: args.delta,
+        precious,
         dry_run: args.dry_run,
         check_space: !args.no_space_check,
+        standby: args.standby,
+        primary_conninfo: args.primary_conninfo,
     };
-    let restore = || restore::restore(&repository, &manifest, &request, report);
+    let restore = || restore::restore(&repository, &recovery, &holdings.listing.histories, &request, report);
     let noting_damage = || {
-        restore()
-            .inspect_err(|failure| drop(failure.reason.is_damage().then(|| repository.set_damaged(&manifest, true))))
+        restore().inspect_err(|failure| {
+            drop(
+                (failure.reason.is_damage() && failure.message.contains("data/"))
+                    .then(|| repository.set_damaged(manifest, true)),
+            )
+        })
     };
     let summary =
-        if args.dry_run { restore() } else { with_lease(repository.lease_backup(&manifest), report, noting_damage) }?;
+        if args.dry_run { restore() } else { with_lease(repository.lease_backup(manifest), report, noting_damage) }?;
     let (id, target) = (&summary.id, request.target.display());
     let (fetched, written) = (size::format(summary.fetched_bytes), size::format(summary.written_bytes));
     let mut text = match summary.dry_run {
@@ -82,6 +109,9 @@ pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u
             summary.files, summary.seconds,
         ),
     };
+    if let Some((lsn, timeline)) = summary.recovers_to.as_ref().zip(summary.timeline) {
+        text += &format!("\nrecovery ends with the record at {lsn} on timeline {timeline}");
+    }
     if let Some(postgres) = manifest.postgres.as_ref().filter(|_| !summary.dry_run) {
         text += &format!("\nstart PostgreSQL {} on it with pg_ctl start", postgres.major_version);
     }

@@ -1,7 +1,7 @@
 //! `tiptoe verify`
 
 use serde_json::json;
-use tiptoe_api::event::Warning;
+use tiptoe_api::event::{Event, Warning};
 use tiptoe_api::plan::Settings;
 
 use super::reading::with_lease;
@@ -12,10 +12,11 @@ use crate::disk::machine;
 use crate::error::{Failure, Reason, Result};
 use crate::observer::Observer;
 use crate::repository::Repository;
+use crate::repository::archive::Archive;
 use crate::repository::lease::{Claims, Intent};
 use crate::repository::manifest::Manifest;
 use crate::repository::names::{BackupId, ClusterId};
-use crate::verify::Verifier;
+use crate::verify::{self, Verifier};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,11 +57,21 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
         };
         report.either(text, &json!({"event": "verified", "id": id, "ok": problems.is_empty(), "problems": problems}));
     }
+    let archive_problems =
+        if args.id.is_none() { verify_archives(args, &repository, &names, report)? } else { Vec::new() };
     let hurt: Vec<_> = findings.iter().filter(|(_, problems)| !problems.is_empty()).collect();
     if let Some((_, problems)) = hurt.first() {
         let ids: Vec<_> = hurt.iter().map(|(id, _)| id.to_string()).collect();
         let message = format!("these backups would not restore: {}; {}", ids.join(", "), problems[0]);
         return Err(Failure::new(Reason::RepositoryDamaged, message, "back up now; it will not build on the damage"));
+    }
+    if let Some(problem) = archive_problems.first() {
+        let message = format!("the WAL archive is damaged: {problem}");
+        return Err(Failure::new(
+            Reason::RepositoryDamaged,
+            message,
+            "back up now, so that later moments can be restored",
+        ));
     }
     let text = format!(
         "backups checked: {}; {}",
@@ -69,6 +80,29 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
     );
     report.either(text, &json!({"event": "verify", "backups": findings.len(), "deep": !args.quick}));
     Ok(0)
+}
+
+/// Prints the windows, and returns the problems.
+fn verify_archives(
+    args: &Args,
+    repository: &Repository,
+    names: &[(ClusterId, BackupId)],
+    report: &Report,
+) -> Result<Vec<String>> {
+    let mut problems = Vec::new();
+    for names in names.chunk_by(|a, b| a.0 == b.0) {
+        let found = verify::wal::check(
+            Archive { repository, cluster: &names[0].0 },
+            &repository.manifests(names).0,
+            !args.quick,
+        )?;
+        found.windows.into_iter().for_each(|it| report.either(format!("window   {it}"), &Event::Window(it)));
+        for problem in &found.problems {
+            report.either(format_args!("damaged  {problem}"), &json!({"event": "walDamaged", "problem": problem}));
+        }
+        problems.extend(found.problems);
+    }
+    Ok(problems)
 }
 
 fn verify(

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::lsn::Timeline;
+use super::lsn::{Lsn, Timeline};
+use super::wal::Geometry;
 use super::{u32_at, u64_at};
 use crate::disk::dir::Dir;
 use crate::error::{Failure, Reason, Result, unreadable};
@@ -19,7 +20,10 @@ pub struct Control {
     pub system_id: u64,
     pub catalog_version: u32,
     pub cleanly_shut_down: bool,
+    /// A primary that has shut down cleanly: its WAL ends with this record.
+    pub shutdown_checkpoint: Option<Lsn>,
     /// Of the latest checkpoint.
+    pub redo: Lsn,
     pub timeline: Timeline,
     pub block_bytes: usize,
     pub blocks_per_segment: u32,
@@ -47,6 +51,10 @@ impl Control {
         ))
     }
 
+    pub fn geometry(&self) -> Geometry {
+        Geometry { system_id: self.system_id, page_bytes: self.wal_page_bytes, segment_bytes: self.wal_segment_bytes }
+    }
+
     fn parse(bytes: Vec<u8>) -> Option<Self> {
         let head = bytes.get(..512)?;
         let crc_at = match u32_at(head, 8) {
@@ -58,6 +66,8 @@ impl Control {
             system_id: u64_at(head, 0),
             catalog_version: u32_at(head, 12),
             cleanly_shut_down: matches!(u32_at(head, 16), DB_SHUTDOWNED | DB_SHUTDOWNED_IN_RECOVERY),
+            shutdown_checkpoint: (u32_at(head, 16) == DB_SHUTDOWNED).then(|| Lsn(u64_at(head, 32))),
+            redo: Lsn(u64_at(head, 40)),
             timeline: Timeline(u32_at(head, 48)),
             block_bytes: u32_at(head, 216) as usize,
             blocks_per_segment: u32_at(head, 220),

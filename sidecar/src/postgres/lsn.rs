@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Lsn(pub u64);
 
@@ -20,6 +20,24 @@ pub struct WalRange {
 }
 
 impl Lsn {
+    pub const MAX: Self = Self(u64::MAX);
+
+    pub fn plus(self, bytes: u64) -> Self {
+        Self(self.0.saturating_add(bytes))
+    }
+
+    /// The bytes from `earlier` to here, or 0.
+    pub fn since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+
+    /// The timeline and the first position of a file in `pg_wal`.
+    pub fn of_segment(name: &str, segment_bytes: u64) -> Option<(Timeline, Self)> {
+        let field = |n: usize| u32::from_str_radix(name.get(8 * n..8 * n + 8)?, 16).ok();
+        let low = u32::try_from(u64::from(field(2)?) * segment_bytes).ok().filter(|_| name.len() == 24)?;
+        Some((Timeline(field(0)?), Self(u64::from(field(1)?) << 32 | u64::from(low))))
+    }
+
     pub fn segment_start(self, segment_bytes: u64) -> Self {
         Self(self.0 - self.0 % segment_bytes)
     }
@@ -41,7 +59,7 @@ impl FromStr for Lsn {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let half = |half| u32::from_str_radix(half, 16).ok().map(u64::from);
-        let lsn = text.split_once('/').and_then(|(high, low)| Some(Self(half(high)? << 32 | half(low)?)));
+        let lsn = text.trim().split_once('/').and_then(|(high, low)| Some(Self(half(high)? << 32 | half(low)?)));
         lsn.ok_or_else(|| format!("{text:?} is not an LSN such as 16/B374D848"))
     }
 }

@@ -11,9 +11,11 @@ mod passfile;
 pub mod probe;
 pub mod recovery;
 pub mod session;
+pub mod slot;
 pub mod summaries;
 mod tls;
 pub mod wal;
+pub mod wal_record;
 
 use std::ops::RangeInclusive;
 

@@ -3,25 +3,23 @@
 //! They live in a file that recovery deletes when it ends, so none lingers to surprise a later
 //! standby or backup of the restored cluster.
 
-use super::lsn::{Lsn, WalRange};
+use super::lsn::{Lsn, Timeline};
 
 pub const SETTINGS_PATH: &str = "pg_wal/tiptoe.conf";
 pub const CONF_PATH: &str = "postgresql.conf";
 pub const AUTO_CONF_PATH: &str = "postgresql.auto.conf";
 pub const SIGNAL_PATH: &str = "recovery.signal";
+pub const STANDBY_SIGNAL_PATH: &str = "standby.signal";
 
 /// Stored with a backup but not restored. The restore makes the tablespace links itself, which the
 /// map would put back to their old targets.
-pub const NOT_RESTORED: &[&str] = &[SIGNAL_PATH, "standby.signal", "tablespace_map"];
+pub const NOT_RESTORED: &[&str] = &[SIGNAL_PATH, STANDBY_SIGNAL_PATH, "tablespace_map"];
 
 const INHERITED_SETTINGS: &[&str] = &["archive_mode", "primary_conninfo", "primary_slot_name", "restore_command"];
 
-/// `last_record` is where the last record to replay starts.
-pub fn settings(wal: &[WalRange], last_record: Option<Lsn>) -> String {
-    let timeline = match wal {
-        [_, .., last] => last.timeline.0.to_string(),
-        _ => "current".to_owned(),
-    };
+/// `last_record` is where the last record to replay starts, and `timeline` is its timeline if replay starts on another.
+pub fn settings(timeline: Option<Timeline>, last_record: Option<Lsn>) -> String {
+    let timeline = timeline.map_or("current".to_owned(), |timeline| timeline.0.to_string());
     // With a target, missing WAL is fatal instead of a silent early promotion. The other targets are
     // cleared first, since PostgreSQL refuses to clear one after another is set.
     let target = last_record.map_or(String::new(), |lsn| lsn.to_string());
@@ -77,6 +75,12 @@ pub fn auto_conf(inherited: &[u8]) -> Vec<u8> {
     let ours = format!("archive_mode = 'off'\n{include}\n");
     let kept: Vec<&[u8]> = lines(inherited).filter(is_kept).chain([ours.as_bytes()]).collect();
     kept.join(&b'\n')
+}
+
+/// What a standby adds to `postgresql.auto.conf`.
+pub fn standby_settings(primary_conninfo: Option<&str>) -> String {
+    let quote = |text: &str| text.replace('\\', r"\\").replace('\'', "''").replace('\n', r"\n");
+    primary_conninfo.map_or(String::new(), |conninfo| format!("primary_conninfo = '{}'\n", quote(conninfo)))
 }
 
 #[cfg(test)]

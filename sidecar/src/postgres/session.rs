@@ -17,7 +17,7 @@ use super::lsn::{Lsn, Timeline};
 use crate::error::{Failure, Reason, Result, chain};
 use crate::{random, runtime};
 
-const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
+pub(super) const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
 /// `checkpoint_timeout` is a day at most, and one checkpoint may have to wait for another.
 const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(2 * 86_400);
 
@@ -58,9 +58,9 @@ pub struct Stopped {
 }
 
 pub struct Session {
-    client: Client,
+    pub(super) client: Client,
     pub server: Server,
-    slot: String,
+    pub(super) slot: String,
 }
 
 impl Session {
@@ -106,27 +106,6 @@ impl Session {
             data_directory,
         };
         Ok(Self { client, server, slot: format!("tiptoe_{}", random::hex::<8>()) })
-    }
-
-    /// Keeps WAL from the last checkpoint on, and returns the name of the slot that does it.
-    pub fn hold_wal(&self) -> Result<&str> {
-        let sql = "SELECT FROM pg_create_physical_replication_slot($1, true, true)";
-        query(&self.client, "create a temporary replication slot", sql, &[&self.slot], QUERY_TIMEOUT)?;
-        Ok(&self.slot)
-    }
-
-    pub fn release_wal_before(&self, lsn: Lsn) -> Result<()> {
-        let sql = "SELECT pg_replication_slot_advance(slot_name, $2::text::pg_lsn) IS NULL FROM pg_replication_slots
-                   WHERE slot_name = $1 AND restart_lsn < $2::text::pg_lsn";
-        query(&self.client, "advance the replication slot", sql, &[&self.slot, &lsn.to_string()], QUERY_TIMEOUT)
-            .map(drop)
-    }
-
-    /// How far the files in `pg_wal` are known to be good.
-    pub fn wal_position(&self) -> Result<Lsn> {
-        let sql = "SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
-                           ELSE pg_current_wal_flush_lsn() END)::text";
-        query_one(&self.client, "keep the backup's session", sql, &[], QUERY_TIMEOUT).and_then(|row| lsn(&row))
     }
 
     pub fn start_backup(&self, label: &str, checkpoint: Checkpoint) -> Result<Lsn> {
@@ -197,7 +176,13 @@ fn interrupted(action: &str, cause: &str) -> Failure {
     Failure::new(Reason::BackupInterrupted, format!("cannot {action}: {cause}"), hint)
 }
 
-fn query(client: &Client, action: &str, sql: &str, parameters: Parameters, limit: Duration) -> Result<Vec<Row>> {
+pub(super) fn query(
+    client: &Client,
+    action: &str,
+    sql: &str,
+    parameters: Parameters,
+    limit: Duration,
+) -> Result<Vec<Row>> {
     let answer = runtime::block_on(async { tokio::time::timeout(limit, client.query(sql, parameters)).await });
     answer.map_err(|_| interrupted(action, &format!("no answer in {limit:?}")))?.map_err(|error| {
         let cause = error.as_db_error().map_or_else(|| chain(&error), |error| error.message().to_owned());
@@ -217,10 +202,16 @@ fn query(client: &Client, action: &str, sql: &str, parameters: Parameters, limit
     })
 }
 
-fn query_one(client: &Client, action: &str, sql: &str, parameters: Parameters, limit: Duration) -> Result<Row> {
+pub(super) fn query_one(
+    client: &Client,
+    action: &str,
+    sql: &str,
+    parameters: Parameters,
+    limit: Duration,
+) -> Result<Row> {
     query(client, action, sql, parameters, limit)?.pop().ok_or_else(|| interrupted(action, "the server gave no row"))
 }
 
-fn lsn(row: &Row) -> Result<Lsn> {
+pub(super) fn lsn(row: &Row) -> Result<Lsn> {
     row.get::<_, Option<&str>>(0).unwrap_or("").parse().map_err(|cause: String| interrupted("read an LSN", &cause))
 }

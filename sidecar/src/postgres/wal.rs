@@ -1,78 +1,133 @@
-//! Checking WAL as it is read: page addresses, continuations and record CRCs.
+//! Checking WAL as it is read: page addresses, continuations, record CRCs and the links between records.
 //!
 //! A file in `pg_wal` may be recycled, stale or half written, and nothing but its content says so.
 //! Layouts follow `access/xlog_internal.h` and `access/xlogrecord.h`.
 
 use crc_fast::{CrcAlgorithm, Digest};
 
-use super::control::Control;
 use super::lsn::Lsn;
+use super::wal_record::{self, HEAD_BYTES, HEADER_BYTES, Meaning, WalRecord};
 use super::{u16_at, u32_at, u64_at};
 
 const SHORT_PAGE_HEADER_BYTES: usize = 24;
 const LONG_PAGE_HEADER_BYTES: usize = 40;
 const XLP_FIRST_IS_CONTRECORD: u16 = 1;
-const XLP_LONG_HEADER: u16 = 2;
 const XLP_FIRST_IS_OVERWRITE_CONTRECORD: u16 = 8;
-const RECORD_HEADER_BYTES: usize = 24;
 const RECORD_CRC_AT: usize = 20;
-const RM_XLOG_ID: u8 = 0;
-const XLOG_SWITCH: u8 = 0x40;
-const RM_TBLSPC_ID: u8 = 5;
-const XLOG_TBLSPC_CREATE: u8 = 0x00;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    pub system_id: u64,
+    pub page_bytes: usize,
+    pub segment_bytes: u64,
+}
+
+impl Geometry {
+    /// From the first bytes of a segment, with the position that they claim.
+    pub fn of_segment(head: &[u8]) -> Option<(Self, Lsn)> {
+        let head = head.get(..LONG_PAGE_HEADER_BYTES)?;
+        let (segment_bytes, page_bytes) = (u64::from(u32_at(head, 32)), u32_at(head, 36) as usize);
+        let is_sound = [(segment_bytes, 20..=30), (page_bytes as u64, 10..=16)]
+            .iter()
+            .all(|(bytes, powers)| bytes.is_power_of_two() && powers.contains(&bytes.ilog2()));
+        is_sound.then_some((Self { system_id: u64_at(head, 24), page_bytes, segment_bytes }, Lsn(u64_at(head, 8))))
+    }
+
+    fn header_bytes(self, page: u64) -> usize {
+        if page.is_multiple_of(self.segment_bytes) { LONG_PAGE_HEADER_BYTES } else { SHORT_PAGE_HEADER_BYTES }
+    }
+
+    /// Where a record of that length ends, provided that it is shorter than a page.
+    pub fn short_record_end(self, start: Lsn, record_bytes: u32) -> Lsn {
+        let (end, next_page) = (
+            start.plus(u64::from(record_bytes).next_multiple_of(8)),
+            (start.0 + 1).next_multiple_of(self.page_bytes as u64),
+        );
+        if end.0 > next_page { end.plus(self.header_bytes(next_page) as u64) } else { end }
+    }
+}
 
 pub struct Scanner {
-    system_id: u64,
-    page_bytes: usize,
-    segment_bytes: u64,
+    geometry: Geometry,
     /// Of the next byte to be fed.
     position: u64,
     /// Where the last whole record ends, with its padding. Bytes before it are not looked at.
     whole_up_to: u64,
     last_record: Option<Lsn>,
+    /// Until the first page has shown whether it starts inside a record.
+    is_adrift: bool,
+    page_header: Vec<u8>,
     open: Option<OpenRecord>,
+    head: Vec<u8>,
     crc: Digest,
-    creates_tablespace: bool,
 }
 
 struct OpenRecord {
-    start: Lsn,
-    header: [u8; RECORD_HEADER_BYTES],
-    total_bytes: usize,
-    seen_bytes: usize,
+    /// `None` if it began before the first byte.
+    start: Option<Lsn>,
+    left_bytes: usize,
 }
 
 impl Scanner {
     /// A record begins at `start`; feeding begins at the start of its segment.
-    pub fn new(control: &Control, start: Lsn) -> Self {
+    pub fn at_record(geometry: Geometry, start: Lsn) -> Self {
         Self {
-            system_id: control.system_id,
-            page_bytes: control.wal_page_bytes,
-            segment_bytes: control.wal_segment_bytes,
-            position: start.segment_start(control.wal_segment_bytes).0,
             whole_up_to: start.0,
-            last_record: None,
-            open: None,
-            creates_tablespace: false,
-            crc: Digest::new(CrcAlgorithm::Crc32Iscsi),
+            is_adrift: false,
+            ..Self::at_segment(geometry, start.segment_start(geometry.segment_bytes))
         }
     }
 
-    /// Takes the next bytes. Only the last call may end inside a page.
-    pub fn feed(&mut self, bytes: &[u8]) -> Result<(), String> {
-        for page in bytes.chunks(self.page_bytes) {
-            let address = self.position;
-            self.position += page.len() as u64;
-            if self.position > self.whole_up_to {
-                let header_bytes = self.check_header(page, address)?;
-                self.scan(page, address, header_bytes.max(self.whole_up_to.saturating_sub(address) as usize))?;
-            }
+    /// Passes over the rest of a record that began in the segment before.
+    pub fn at_segment(geometry: Geometry, start: Lsn) -> Self {
+        let (page_header, head, crc) = (Vec::new(), Vec::new(), Digest::new(CrcAlgorithm::Crc32Iscsi));
+        Self {
+            geometry,
+            position: start.0,
+            whole_up_to: start.0,
+            last_record: None,
+            is_adrift: true,
+            page_header,
+            open: None,
+            head,
+            crc,
+        }
+    }
+
+    /// Takes the next bytes, a multiple of 8, and shows `visit` each record that ends in them.
+    pub fn feed(&mut self, mut bytes: &[u8], mut visit: impl FnMut(WalRecord)) -> Result<(), String> {
+        while !bytes.is_empty() {
+            let page = self.position - self.position % self.geometry.page_bytes as u64;
+            let (header_end, page_end) =
+                (page + self.geometry.header_bytes(page) as u64, page + self.geometry.page_bytes as u64);
+            let up_to = |end: u64| &bytes[..bytes.len().min((end - self.position) as usize)];
+            let used = if self.whole_up_to >= page_end {
+                up_to(self.whole_up_to).len()
+            } else if self.position < header_end {
+                self.page_header.extend_from_slice(up_to(header_end));
+                let used = up_to(header_end).len();
+                if self.position + used as u64 == header_end {
+                    self.check_header(page)?;
+                }
+                used
+            } else if self.position < self.whole_up_to {
+                up_to(self.whole_up_to).len()
+            } else {
+                self.scan(up_to(page_end), &mut visit)?
+            };
+            self.position += used as u64;
+            bytes = &bytes[used..];
         }
         Ok(())
     }
 
-    pub fn creates_tablespace(&self) -> bool {
-        self.creates_tablespace
+    /// Whether what was fed ends inside a record that may be a commit or a restore point.
+    pub fn ends_in_notable_record(&self) -> bool {
+        self.open.as_ref().is_some_and(|open| open.start.is_some()) && wal_record::may_matter(&self.head)
+    }
+
+    pub fn whole_up_to(&self) -> Lsn {
+        Lsn(self.whole_up_to.min(self.position))
     }
 
     /// Where the last record starts, provided that all that was fed is whole records.
@@ -81,65 +136,75 @@ impl Scanner {
         self.last_record.filter(|_| whole).ok_or_else(|| format!("no record ends at {}", Lsn(self.position)))
     }
 
-    fn check_header(&mut self, page: &[u8], address: u64) -> Result<usize, String> {
+    fn check_header(&mut self, address: u64) -> Result<(), String> {
         let refuse = |what: &str| Err(format!("the page at {} {what}", Lsn(address)));
-        if page.len() < SHORT_PAGE_HEADER_BYTES + 8 || u64_at(page, 8) != address {
+        let header = &self.page_header;
+        if u64_at(header, 8) != address {
             return refuse("holds other WAL");
         }
-        let info = u16_at(page, 2);
-        let long = info & XLP_LONG_HEADER != 0;
-        if long && u64_at(page, 24) != self.system_id {
+        if header.len() == LONG_PAGE_HEADER_BYTES && u64_at(header, 24) != self.geometry.system_id {
             return refuse("belongs to another cluster");
         }
+        let info = u16_at(header, 2);
+        let continued_bytes = (info & XLP_FIRST_IS_CONTRECORD != 0).then(|| u32_at(header, 16) as usize);
+        self.page_header.clear();
         // After a crash in the middle of a record, the server abandons it and marks the next page so.
         if info & XLP_FIRST_IS_OVERWRITE_CONTRECORD != 0 {
             self.open = None;
         }
-        if let Some(open) = &self.open
-            && (info & XLP_FIRST_IS_CONTRECORD == 0 || u32_at(page, 16) as usize != open.total_bytes - open.seen_bytes)
-        {
+        if std::mem::take(&mut self.is_adrift) {
+            self.open =
+                continued_bytes.filter(|left| *left > 0).map(|left_bytes| OpenRecord { start: None, left_bytes });
+        }
+        if self.open.as_ref().is_some_and(|open| continued_bytes != Some(open.left_bytes)) {
             return refuse("does not continue the record before it");
         }
-        Ok(if long { LONG_PAGE_HEADER_BYTES } else { SHORT_PAGE_HEADER_BYTES })
+        Ok(())
     }
 
-    fn scan(&mut self, page: &[u8], address: u64, mut at: usize) -> Result<(), String> {
-        // Records start on multiples of 8, so a record's length is never split across pages.
-        while at + 4 <= page.len() {
-            let start = Lsn(address + at as u64);
-            let record = self.open.get_or_insert_with(|| {
+    /// Takes what `bytes` hold of one record, and returns how much that is.
+    fn scan(&mut self, bytes: &[u8], visit: &mut impl FnMut(WalRecord)) -> Result<usize, String> {
+        let here = Lsn(self.position);
+        let record = match &mut self.open {
+            Some(record) => record,
+            // Records start on multiples of 8, so a record's length is never split.
+            None if bytes.len() < 8 || (u32_at(bytes, 0) as usize) < HEADER_BYTES => {
+                return Err(format!("there is no record at {here}"));
+            }
+            None => {
                 self.crc.reset();
-                let total_bytes = u32_at(page, at) as usize;
-                OpenRecord { start, header: [0; RECORD_HEADER_BYTES], total_bytes, seen_bytes: 0 }
-            });
-            if record.total_bytes < RECORD_HEADER_BYTES {
-                return Err(format!("there is no record at {start}"));
+                self.head.clear();
+                self.open.insert(OpenRecord { start: Some(here), left_bytes: u32_at(bytes, 0) as usize })
             }
-            let piece = &page[at..][..(record.total_bytes - record.seen_bytes).min(page.len() - at)];
-            let header_left = &mut record.header[record.seen_bytes.min(RECORD_HEADER_BYTES)..];
-            let (header, body) = piece.split_at(header_left.len().min(piece.len()));
-            header_left[..header.len()].copy_from_slice(header);
-            self.crc.update(body);
-            record.seen_bytes += piece.len();
-            at = (at + piece.len()).next_multiple_of(8);
-            if record.seen_bytes < record.total_bytes {
-                break;
-            }
-
-            self.crc.update(&record.header[..RECORD_CRC_AT]);
-            if self.crc.finalize() as u32 != u32_at(&record.header, RECORD_CRC_AT) {
-                return Err(format!("the record at {} fails its CRC", record.start));
-            }
-            let kind = (record.header[17], record.header[16] & 0xF0);
-            self.creates_tablespace |= kind == (RM_TBLSPC_ID, XLOG_TBLSPC_CREATE);
-            self.last_record = Some(record.start);
-            self.whole_up_to = address + at as u64;
-            self.open = None;
-            if kind == (RM_XLOG_ID, XLOG_SWITCH) {
-                self.whole_up_to = self.whole_up_to.next_multiple_of(self.segment_bytes);
-                break;
-            }
+        };
+        let piece = &bytes[..record.left_bytes.min(bytes.len())];
+        let (header, body) = piece.split_at(HEADER_BYTES.saturating_sub(self.head.len()).min(piece.len()));
+        self.head.extend_from_slice(header);
+        if wal_record::may_matter(&self.head) {
+            self.head.extend_from_slice(&body[..body.len().min(HEAD_BYTES - self.head.len())]);
         }
-        Ok(())
+        self.crc.update(body);
+        record.left_bytes -= piece.len();
+        let used = piece.len().next_multiple_of(8).min(bytes.len());
+        if record.left_bytes > 0 {
+            return Ok(used);
+        }
+
+        let (start, end) = (record.start, here.plus(piece.len().next_multiple_of(8) as u64));
+        (self.open, self.whole_up_to) = (None, end.0);
+        let Some(start) = start else { return Ok(used) };
+        self.crc.update(&self.head[..RECORD_CRC_AT]);
+        if self.crc.finalize() as u32 != u32_at(&self.head, RECORD_CRC_AT) {
+            return Err(format!("the record at {start} fails its CRC"));
+        }
+        let (previous, meaning) = (Lsn(u64_at(&self.head, 8)), wal_record::meaning(&self.head));
+        if self.last_record.replace(start).is_some_and(|last| last != previous) {
+            return Err(format!("the record at {start} does not follow the one before it"));
+        }
+        if meaning == Meaning::Switch {
+            self.whole_up_to = end.0.next_multiple_of(self.geometry.segment_bytes);
+        }
+        visit(WalRecord { start, end, previous, meaning });
+        Ok(used)
     }
 }

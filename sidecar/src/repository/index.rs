@@ -160,7 +160,7 @@ impl<'a> IndexReader<'a> {
         }
     }
 
-    /// Gives each entry once, in order, followed by its frames.
+    /// Gives each entry once, in order, followed by its frames. After an error it goes on with the next segment.
     pub fn next_record(&mut self) -> Result<Option<Record>> {
         loop {
             while self.position == self.segment.len() {
@@ -169,8 +169,9 @@ impl<'a> IndexReader<'a> {
             }
             let starts_segment = self.position == 0;
             let mut input = &self.segment[self.position..];
-            let record = Record::decode(&mut input).ok_or_else(|| damaged("an index record is malformed"))?;
-            self.position = self.segment.len() - input.len();
+            let record = Record::decode(&mut input);
+            self.position = self.segment.len() - if record.is_some() { input.len() } else { 0 };
+            let record = record.ok_or_else(|| damaged("an index record is malformed"))?;
             if let Record::Entry(entry) = &record {
                 match self.last_path.replace(entry.path.clone()) {
                     Some(last) if last == entry.path && starts_segment => continue,

@@ -172,10 +172,14 @@ impl Lease {
     /// Call right after writing this lease. A prune that names one of its claims has either seen the lease and will
     /// let go, or is deleting it; so afterwards, check that all is still there.
     pub fn outwait_deleters(&self) -> Result<()> {
+        let mut is_told = false;
         loop {
             let doomed = self.others(Intent::Delete)?.claims;
             if lock(&self.shared.body).as_ref().is_none_or(|body| body.is_disjoint(&doomed)) {
                 return Ok(());
+            }
+            if !std::mem::replace(&mut is_told, true) {
+                tracing::info!("waiting for a prune to end, or for its lease to expire");
             }
             std::thread::sleep(POLL);
             self.renew()?;

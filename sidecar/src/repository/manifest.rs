@@ -10,6 +10,7 @@ use super::fingerprint::FingerprintKey;
 use super::index::{Index, Totals};
 use super::names::{BackupId, ClusterId};
 use super::run::RunRef;
+use crate::postgres::history::History;
 use crate::postgres::lsn::{Lsn, WalRange};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +87,8 @@ pub struct Tablespace {
 pub struct Online {
     pub standby: bool,
     pub postmaster_started_at: Timestamp,
+    /// Of the timeline that it ends on.
+    pub history: History,
     /// The WAL that the backup carries, one range a timeline, oldest first.
     pub wal_ranges: Vec<WalRange>,
     /// Where the last record to replay starts. Absent if the starting checkpoint is all there is.
@@ -110,6 +113,12 @@ pub struct CorruptPage {
     pub block: u32,
 }
 
+impl Online {
+    pub fn end(&self) -> Lsn {
+        self.wal_ranges.last().map(|range| range.end).unwrap_or_default()
+    }
+}
+
 impl Manifest {
     pub fn online(&self) -> Option<&Online> {
         self.postgres.as_ref()?.online.as_ref()
@@ -122,6 +131,11 @@ impl Manifest {
 
     pub fn runs(&self) -> impl Iterator<Item = &RunRef> {
         self.file_sets().flat_map(|files| &files.runs)
+    }
+
+    /// Of an online backup: the start of the segment that it ends in, from where on it needs the archive.
+    pub fn anchor(&self) -> Option<Lsn> {
+        Some(self.online()?.end().segment_start(self.postgres.as_ref()?.wal_segment_bytes.max(1)))
     }
 
     pub fn full_started_at(&self) -> Timestamp {
@@ -152,6 +166,7 @@ impl Manifest {
             corrupt_pages: self.corruption.pages,
             pinned: false,
             damaged: false,
+            recoverable: None,
             impact: self.impact.clone(),
         }
     }

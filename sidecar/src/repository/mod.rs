@@ -3,6 +3,7 @@
 //! Data is immutable, and a manifest is written only after all that it refers to is durable.
 //! So a listed backup is always whole, and a dead run leaves nothing but unreferenced data.
 
+pub mod archive;
 mod catalog;
 pub mod cipher;
 pub mod codec;
@@ -72,8 +73,8 @@ impl Repository {
         let (location, marker) = (self.location(), self.store.get(MARKER_KEY, document::MAX_BYTES)?);
         let is_encrypted = match &marker {
             Some(json) => is_encrypted(&format!("{location}/{MARKER_KEY}"), json)?,
-            None if !self.store.list(keyring::PREFIX)?.is_empty() => true,
-            None => has_key && self.find(None, None)?.is_empty(),
+            // In this order, since a first backup that is running writes its key before its manifest.
+            None => has_key && self.find(None, None)?.is_empty() || !self.store.list(keyring::PREFIX)?.is_empty(),
         };
         match (is_encrypted, has_key) {
             (true, false) => Err(Failure::new(
@@ -111,7 +112,17 @@ impl Repository {
             return Ok(());
         }
         let marker = Marker { format: FORMAT, encryption: self.keyring.as_ref().map(|_| cipher::NAME.to_owned()) };
-        self.store.put(MARKER_KEY, serde_json::to_vec(&marker).expect("plain data").into(), Class::Metadata)
+        self.store.put(MARKER_KEY, serde_json::to_vec(&marker).expect("plain data").into(), Class::Metadata)?;
+        // Of two first writers, the one with a key wins.
+        if self.keyring.is_none() && !self.store.list(keyring::PREFIX)?.is_empty() {
+            self.store.delete(MARKER_KEY)?;
+        }
+        self.check_marker(self.keyring.is_some()).map(drop)
+    }
+
+    /// Whether anything was ever written here.
+    pub fn exists(&self) -> Result<bool> {
+        self.check_marker(self.keyring.is_some())
     }
 
     /// Returns how many data keys moved from the previous key to the current one; `None` if there are none at all.

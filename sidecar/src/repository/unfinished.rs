@@ -18,8 +18,8 @@ use super::record::Record;
 use super::run::Run;
 use super::{REQUESTS_AT_ONCE, Repository};
 use crate::disk::buffer::AlignedBuf;
-use crate::error::Result;
-use crate::pipeline;
+use crate::error::{Result, unless_damage};
+use crate::pipeline::{self, Abort};
 use crate::store::{Object, RANGE_SLACK_BYTES};
 
 const PREFIX: &str = "unfinished/";
@@ -96,26 +96,36 @@ impl<'a> Salvage<'a> {
         let coder = repository.run_coder(cluster, &run.id, run.data_key.as_ref())?;
         let fingerprinter = Fingerprinter::new(&run.fingerprint_key);
         let mut salvage = Self { repository, coder, fingerprinter, waiting: Vec::new(), open: Vec::new() };
-        let first = |pack| salvage.trailer(pack)?.pop_front().map(|(path, frame)| ((path, frame.first_offset()), pack));
+        let abort = Abort::default();
+        let first = |pack| {
+            let (path, frame) = abort.on_failure(abort.check().and_then(|()| salvage.trailer(pack)))??.pop_front()?;
+            Some(((path, frame.first_offset()), pack))
+        };
         salvage.waiting = pipeline::map(objects, REQUESTS_AT_ONCE, first).into_iter().flatten().collect();
         salvage.waiting.sort_by(|a, b| b.cmp(a));
-        Ok(salvage)
+        abort.check().map(|()| salvage)
     }
 
     /// `None` for anything but a sound pack; its pages are then stored again.
-    fn trailer(&self, pack: &Object) -> Option<Frames> {
-        let number = pack.key.rsplit('/').next()?.strip_suffix(".pack")?.parse().ok()?;
+    fn trailer(&self, pack: &Object) -> Result<Option<Frames>> {
         let read = |end: u64, len: usize| {
-            let (offset, mut buffer) = (end.checked_sub(len as u64)?, AlignedBuf::new(len + RANGE_SLACK_BYTES));
-            Some((offset, self.repository.store.get_range(&pack.key, offset, len, &mut buffer).ok()?.to_vec()))
+            let Some(offset) = end.checked_sub(len as u64) else { return Ok(None) };
+            let mut buffer = AlignedBuf::new(len + RANGE_SLACK_BYTES);
+            let bytes = unless_damage(self.repository.store.get_range(&pack.key, offset, len, &mut buffer));
+            bytes.map(|bytes| Some((offset, bytes.ok()?.to_vec())))
         };
-        let (footer_offset, footer) = read(pack.bytes, Footer::BYTES)?;
-        let footer = Footer::decode(&footer)?;
-        let (offset, stored) = read(footer_offset, footer.stored_bytes as usize)?;
+        let number = pack.key.rsplit('/').next().and_then(|name| name.strip_suffix(".pack")?.parse().ok());
+        let Some(number) = number else { return Ok(None) };
+        let footer = read(pack.bytes, Footer::BYTES)?.and_then(|(at, bytes)| Some((at, Footer::decode(&bytes)?)));
+        let Some((end, footer)) = footer else { return Ok(None) };
+        Ok(read(end, footer.stored_bytes as usize)?
+            .and_then(|(offset, stored)| self.decode(number, offset, &footer, &stored)))
+    }
+
+    fn decode(&self, number: u32, offset: u64, footer: &Footer, stored: &[u8]) -> Option<Frames> {
         let (slot, mut raw) =
             (Slot { object: number, offset: offset.try_into().ok()? }, vec![0; footer.raw_bytes as usize]);
-        if !self.coder.decode(footer.codec, slot, &stored, &mut raw)
-            || self.fingerprinter.of(&raw) != footer.fingerprint
+        if !self.coder.decode(footer.codec, slot, stored, &mut raw) || self.fingerprinter.of(&raw) != footer.fingerprint
         {
             return None;
         }
@@ -132,10 +142,10 @@ impl<'a> Salvage<'a> {
     }
 
     /// The frames that lie wholly inside `range` of `path`. Calls come in ascending order.
-    pub fn frames(&mut self, path: &RelPath, range: &std::ops::Range<u64>) -> Vec<Frame> {
+    pub fn frames(&mut self, path: &RelPath, range: &std::ops::Range<u64>) -> Result<Vec<Frame>> {
         let is_due = |other: &RelPath, offset: u64| (other, offset) < (path, range.end);
         while let Some((_, pack)) = self.waiting.pop_if(|((other, offset), _)| is_due(other, *offset)) {
-            self.open.extend(self.trailer(pack));
+            self.open.extend(self.trailer(pack)?);
         }
         let mut found = Vec::new();
         for frames in &mut self.open {
@@ -146,6 +156,6 @@ impl<'a> Salvage<'a> {
             }
         }
         self.open.retain(|frames| !frames.is_empty());
-        found
+        Ok(found)
     }
 }

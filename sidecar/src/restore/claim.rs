@@ -12,12 +12,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 
 use super::leftovers;
-use crate::disk::dir::Root;
 use crate::disk::writer::{create_dirs_durably, sync_dir};
 use crate::error::{Failure, Reason, Result, unwritable};
 use crate::postgres::backup_manifest;
-use crate::postgres::control::{self, Control};
-use crate::repository::manifest::Manifest;
+use crate::postgres::control;
 
 pub const MARKER: &str = "tiptoe.restoring";
 pub const STAGED_CONTROL_PATH: &str = "global/pg_control.restoring";
@@ -28,7 +26,7 @@ pub struct Claim {
     _lock: File,
 }
 
-fn names(dir: &Path) -> io::Result<Vec<PathBuf>> {
+pub fn names(dir: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = match fs::read_dir(dir) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries?.map(|entry| entry.map(|entry| entry.path())),
@@ -36,11 +34,11 @@ fn names(dir: &Path) -> io::Result<Vec<PathBuf>> {
     entries.filter(|path| !path.as_ref().is_ok_and(|path| path.ends_with("lost+found"))).collect()
 }
 
-fn refuse(dir: &Path, cause: &str, hint: &str) -> Failure {
+pub fn refuse(dir: &Path, cause: &str, hint: &str) -> Failure {
     Failure::new(Reason::TargetNotEmpty, format!("cannot restore into {}: {cause}", dir.display()), hint)
 }
 
-const RUNNING: &str = "a server is running on it, or was";
+pub const RUNNING: &str = "a server is running on it, or was";
 
 /// Changes nothing. `hint` is the remedy for a directory that holds something else.
 pub fn check(dir: &Path, hint: &str) -> Result<()> {
@@ -55,28 +53,6 @@ pub fn check(dir: &Path, hint: &str) -> Result<()> {
         Err(refuse(dir, "a delta restore has not finished there", "run it again with --delta"))
     } else {
         Ok(())
-    }
-}
-
-/// Changes nothing. A delta restore deletes what the backup lacks, so a mistyped path must not get that far.
-pub fn check_for_delta(dir: &Path, backup: &Manifest) -> Result<()> {
-    let names = names(dir).map_err(|error| unwritable(dir, error))?;
-    let has = |name: &str| names.contains(&dir.join(name));
-    let hint = "name the directory that holds an earlier state of this backup's source, or an empty one";
-    if has("postmaster.pid") {
-        return Err(refuse(dir, RUNNING, "stop the server; if it has crashed, delete postmaster.pid"));
-    }
-    if names.is_empty() || has(MARKER) {
-        return Ok(());
-    }
-    let control =
-        Root::open(dir).and_then(|root| root.resolve("/".as_ref())).ok().and_then(|it| Control::read(&it).ok());
-    match (backup.postgres.is_some(), has("PG_VERSION"), control) {
-        (true, false, _) => Err(refuse(dir, "it is not a PostgreSQL data directory", hint)),
-        (_, _, Some(control)) if control.system_id.to_string() != backup.cluster.to_string() => {
-            Err(refuse(dir, &format!("it holds another cluster, {}", control.system_id), hint))
-        }
-        _ => Ok(()),
     }
 }
 

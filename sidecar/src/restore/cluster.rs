@@ -1,14 +1,13 @@
-//! What a restored cluster needs beyond its files: `backup_manifest` and the recovery settings.
+//! What a restored cluster needs beyond its files: `backup_manifest`, and settings free of ties to its source.
 
 use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Read};
+use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use crc_fast::{CrcAlgorithm, checksum_combine};
-use rustix::fs::{Mode, OFlags};
 use tiptoe_api::event::Warning;
 
-use super::attributes;
+use super::added::{hand_over, read, replace};
 use super::download::WrittenPiece;
 use super::tree::Tree;
 use crate::disk::writer::FileWriter;
@@ -17,8 +16,6 @@ use crate::observer::Observer;
 use crate::postgres::backup_manifest::{self, BackupManifest};
 use crate::postgres::recovery;
 use crate::repository::manifest::{Manifest, Online, Postgres};
-use crate::repository::path::RelPath;
-use crate::repository::record::Attributes;
 
 pub struct ClusterFiles<'a> {
     online: Option<&'a Online>,
@@ -90,33 +87,6 @@ impl<'a> ClusterFiles<'a> {
         if self.online.is_some() || recovery::may_have_ties(&conf) || recovery::may_have_ties(&auto_conf) {
             replace(tree, recovery::AUTO_CONF_PATH, &recovery::auto_conf(&auto_conf))?;
         }
-        let Some(online) = self.online else { return Ok(()) };
-        replace(tree, recovery::SETTINGS_PATH, recovery::settings(&online.wal_ranges, online.last_record).as_bytes())?;
-        replace(tree, recovery::SIGNAL_PATH, &[])
+        Ok(())
     }
-}
-
-fn hand_over(file: FileWriter, tree: &Tree) -> io::Result<()> {
-    let mtime_seconds = jiff::Timestamp::now().as_second();
-    let wanted = Attributes { mtime_seconds, ..tree.new_file_attributes() };
-    attributes::apply(file.file(), &wanted, false).and_then(|()| file.finish())
-}
-
-/// Empty if there is no such file. A link of that name is never followed.
-fn read(tree: &Tree, path: &str) -> Result<Vec<u8>> {
-    let (path, mut contents) = (tree.real_path(&RelPath::known(path))?, Vec::new());
-    let file = rustix::fs::open(&path, OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).map_err(io::Error::from);
-    match file.and_then(|file| File::from(file).read_to_end(&mut contents)) {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(unwritable(&path, error)),
-        _ => Ok(contents),
-    }
-}
-
-fn replace(tree: &Tree, path: &str, contents: &[u8]) -> Result<()> {
-    let path = tree.real_path(&RelPath::known(path))?;
-    // If it could not be removed, creating it says so.
-    std::fs::remove_file(&path).ok();
-    let file = FileWriter::create(&path, 0o600);
-    file.and_then(|file| file.write_at(contents, 0).and_then(|()| hand_over(file, tree)))
-        .map_err(|e| unwritable(&path, e))
 }

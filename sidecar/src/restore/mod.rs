@@ -3,13 +3,16 @@
 //! Every file and directory is synced, and `pg_control` appears only after that. So PostgreSQL
 //! refuses to start on a restore that was cut short, and running it again finishes it.
 
+mod added;
 mod attributes;
 mod claim;
 mod cluster;
 mod compare;
+mod delta;
 mod download;
 mod fetches;
 mod leftovers;
+mod replay;
 mod space;
 pub mod tablespaces;
 mod target;
@@ -25,6 +28,7 @@ use self::cluster::ClusterFiles;
 use self::compare::Comparer;
 use self::download::Downloader;
 use self::fetches::{GAP_BYTES, Grouper, Task};
+use self::replay::Replay;
 use self::tablespaces::Mapping;
 use self::target::Target;
 use self::tree::{Treatment, Tree};
@@ -32,9 +36,12 @@ use self::windows::Window;
 use crate::error::Result;
 use crate::observer::Observer;
 use crate::pipeline::{self, Abort};
+use crate::postgres::history::History;
 use crate::repository::Repository;
 use crate::repository::manifest::Manifest;
 use crate::repository::stored::StoredFiles;
+use crate::wal::recovery::Recovery;
+use crate::wal::staging::Staging;
 
 #[derive(Default)]
 pub struct Request {
@@ -42,8 +49,13 @@ pub struct Request {
     pub tablespaces: Vec<Mapping>,
     pub downloads: u32,
     pub delta: bool,
+    /// Paths that a delta restore must not delete.
+    pub precious: Vec<PathBuf>,
     pub dry_run: bool,
     pub check_space: bool,
+    /// Follow a primary afterwards, instead of being promoted.
+    pub standby: bool,
+    pub primary_conninfo: Option<String>,
 }
 
 #[derive(Default)]
@@ -53,30 +65,52 @@ struct Planned {
     fetched_bytes: u64,
 }
 
+/// `histories` are all that the repository knows of for the cluster.
 pub fn restore(
     repository: &Repository,
-    manifest: &Manifest,
+    recovery: &Recovery,
+    histories: &[History],
     request: &Request,
     observer: &dyn Observer,
 ) -> Result<RestoreSummary> {
-    let started = Instant::now();
+    let (started, manifest) = (Instant::now(), recovery.manifest);
+    let replay = manifest.online().map(|online| Replay {
+        online,
+        staging: Staging::new(repository, recovery),
+        histories,
+        request,
+    });
+    let staging = replay.as_ref().and_then(|replay| replay.staging.as_ref());
+    let (wal_bytes, wal_stored_bytes) = staging.map_or((0, 0), |staging| (staging.bytes(), staging.stored_bytes()));
     let sets: Vec<_> = manifest.file_sets().map(|set| repository.read(manifest, set)).collect::<Result<_>>()?;
-    let total_bytes = manifest.file_sets().map(|set| set.totals().bytes).fold(0, u64::saturating_add);
+    let total_bytes = manifest.file_sets().map(|set| set.totals().bytes).fold(wal_bytes, u64::saturating_add);
     let target = Target::check(manifest, request, total_bytes, observer)?;
+    if request.delta {
+        delta::check(repository, &sets[0], &target, &request.precious)?;
+    }
     let Planned { files, written_bytes, fetched_bytes } = if request.dry_run {
         let mut tree = Tree::new(&target.dir, &target.tablespaces, Treatment::Look { delta: request.delta });
         plan(&sets, &mut tree, request, |_| Ok(()))?
     } else {
         observer.total(total_bytes);
-        write(manifest, &sets, &target, request, observer)?
+        write(manifest, replay.as_ref(), &sets, &target, request, observer)?
     };
-    let (id, cluster, seconds) =
-        (manifest.id.to_string(), manifest.cluster.to_string(), started.elapsed().as_secs_f64());
-    Ok(RestoreSummary { id, cluster, files, written_bytes, fetched_bytes, dry_run: request.dry_run, seconds })
+    Ok(RestoreSummary {
+        id: manifest.id.to_string(),
+        cluster: manifest.cluster.to_string(),
+        files,
+        written_bytes: written_bytes + wal_bytes,
+        fetched_bytes: fetched_bytes + wal_stored_bytes,
+        recovers_to: replay.as_ref().and_then(Replay::last_record).map(|lsn| lsn.to_string()),
+        timeline: replay.as_ref().map(|replay| replay.history().timeline.0),
+        dry_run: request.dry_run,
+        seconds: started.elapsed().as_secs_f64(),
+    })
 }
 
 fn write<'a>(
     manifest: &Manifest,
+    replay: Option<&Replay>,
     sets: &'a [StoredFiles<'a>],
     target: &Target,
     request: &Request,
@@ -93,8 +127,10 @@ fn write<'a>(
         |queue| plan(sets, &mut tree, request, |task| queue.submit(task)).map(|done| planned = done),
         |pieces| pieces.iter().try_for_each(|piece| cluster.as_mut().map_or(Ok(()), |cluster| cluster.add(piece))),
     )?;
+    replay.map(|replay| replay.stage(&tree, observer)).transpose()?;
     observer.stage(Stage::Finishing);
     cluster.map(|cluster| cluster.finish(&tree, observer)).transpose()?;
+    replay.map(|replay| replay.configure(&tree)).transpose()?;
     target.release(claims, &tree).map(|()| planned)
 }
 

@@ -21,7 +21,7 @@ impl FromStr for Mapping {
 
 impl Mapping {
     /// Either path may itself hold `=`, so each one is tried as the divider.
-    fn new_location(&self, tablespace: &Tablespace) -> Option<&Path> {
+    pub fn new_location(&self, tablespace: &Tablespace) -> Option<&Path> {
         let is_it = |old: &str| Path::new(old) == Path::new(&tablespace.location) || old == tablespace.oid.to_string();
         let (at, _) = self.0.match_indices('=').find(|(at, _)| is_it(&self.0[..*at]))?;
         Some(Path::new(&self.0[at + 1..]))

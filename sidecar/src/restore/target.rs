@@ -28,7 +28,6 @@ impl Target {
         let tablespaces = tablespaces::place(postgres.map_or(&[], |it| &it.tablespaces), &request.tablespaces, &dir)?;
         let target = Self { dir, tablespaces, delta: request.delta, is_cluster: postgres.is_some() };
         if target.delta {
-            claim::check_for_delta(&target.dir, manifest)?;
             if target.is_cluster && target.dir.join("pg_wal").is_symlink() {
                 let message = "pg_wal is a link, and becomes a directory; to keep WAL elsewhere, move it afterwards";
                 observer.warn(Warning::new("LinkReplaced", message));
@@ -36,7 +35,13 @@ impl Target {
         } else {
             claim::check(&target.dir, "choose an empty directory, or pass --delta to reuse what is there")?;
         }
-        for (oid, dir) in target.tablespaces.iter().filter(|(oid, dir)| !target.owns(*oid, dir)) {
+        // A copy of a data directory still links to the original's tablespaces.
+        let is_meant = |oid: u32| {
+            let original = postgres.iter().flat_map(|it| &it.tablespaces).find(|it| it.oid == oid);
+            target.dir == Path::new(&manifest.source_path)
+                || original.is_some_and(|it| request.tablespaces.iter().any(|m| m.new_location(it).is_some()))
+        };
+        for (oid, dir) in target.tablespaces.iter().filter(|(oid, dir)| !target.owns(*oid, dir, is_meant(*oid))) {
             claim::check(dir, &format!("send this tablespace to an empty directory with --tablespace {oid}=NEW"))?;
         }
         if request.check_space {
@@ -49,9 +54,9 @@ impl Target {
     }
 
     /// Whether what a tablespace's directory holds goes with the data directory's contents.
-    fn owns(&self, oid: u32, dir: &Path) -> bool {
+    fn owns(&self, oid: u32, dir: &Path, is_meant: bool) -> bool {
         let is_linked = || self.dir.join(format!("pg_tblspc/{oid}")).canonicalize().is_ok_and(|linked| linked == dir);
-        dir.starts_with(&self.dir) || self.delta && (is_linked() || dir.join(MARKER).exists())
+        dir.starts_with(&self.dir) || self.delta && (is_meant && is_linked() || dir.join(MARKER).exists())
     }
 
     /// The data directory's claim comes first.

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
+
 use super::Selection;
 use super::rules::Backup;
 use crate::error::{Failure, Reason, Result};
@@ -25,6 +27,9 @@ pub struct Decision {
     pub runs: BTreeSet<RunId>,
     /// The backups that stay, oldest first.
     pub kept: Vec<Manifest>,
+    /// Those of them with no corrupt page, no known damage, and no object missing.
+    pub good: BTreeSet<BackupId>,
+    pub now: Timestamp,
     pub users: Others,
     pub marks: Marks,
 }
@@ -47,6 +52,10 @@ impl Decision {
     ) -> Result<Self> {
         let names = repository.find(cluster, None)?;
         let ((manifests, mut unreadable), marks) = (repository.manifests(&names), repository.marks()?);
+        // A clock that runs ahead, here or in the store, must not age the backups.
+        let now = users.now.min(Timestamp::now());
+        let is_good =
+            |it: &Manifest| it.corruption.pages == 0 && !marks.is_damaged(it) && stock.inventory.holds_all_of(it);
         let mut verdicts = match selection {
             Selection::Rules(rules) => {
                 if let Some((id, failure)) = unreadable.pop() {
@@ -57,11 +66,10 @@ impl Decision {
                 manifests.iter().for_each(|manifest| series.entry(manifest.series()).or_default().push(manifest));
                 let facts = |it: &&Manifest| Backup {
                     finished_at: it.finished_at,
-                    is_good: it.corruption.pages == 0 && !marks.is_damaged(it) && stock.inventory.holds_all_of(it),
+                    is_good: is_good(it),
+                    is_suspect: marks.is_chain_damaged(it),
                     is_pinned: marks.is_pinned(&it.cluster, &it.id),
                 };
-                // A clock that runs ahead, here or in the store, must not age the backups.
-                let now = users.now.min(jiff::Timestamp::now());
                 let judge = |all: Vec<&Manifest>| {
                     let reasons = rules.apply(&all.iter().map(facts).collect::<Vec<_>>(), now);
                     let verdict = |(it, reasons): (&Manifest, _)| Verdict {
@@ -80,6 +88,8 @@ impl Decision {
             }
         };
         for verdict in verdicts.iter_mut().filter(|verdict| verdict.reasons.is_empty()) {
+            let is_fresh = matches!(selection, Selection::Rules(rules) if rules.fresh.as_ref() == Some(&verdict.id));
+            verdict.reasons.extend(is_fresh.then_some("last"));
             verdict.reasons.extend(users.claims.backups.contains(&verdict.id).then_some("in use"));
             verdict.reasons.extend(earlier.filter(|it| !it.backups.contains(&verdict.id)).map(|_| "until next time"));
         }
@@ -93,7 +103,8 @@ impl Decision {
         let stored = stock.inventory.runs.keys().chain(stock.announced.iter().map(|(_, run)| run));
         let runs =
             stored.filter(is_free).filter(|run| earlier.is_none_or(|it| it.runs.contains(run))).cloned().collect();
-        Ok(Self { verdicts, runs, kept, users, marks })
+        let good = kept.iter().filter(|it| is_good(it)).map(|it| it.id.clone()).collect();
+        Ok(Self { verdicts, runs, kept, good, now, users, marks })
     }
 
     pub fn expired(&self) -> impl Iterator<Item = &Verdict> {

@@ -5,6 +5,7 @@
 
 mod decision;
 pub mod rules;
+mod wal;
 
 use tiptoe_api::event::PruneSummary;
 
@@ -42,7 +43,7 @@ pub fn prune(
         || stock.inventory.runs.is_empty() && stock.announced.is_empty() && repository.find(cluster, None)?.is_empty()
     {
         let decision = decide(repository.leases(Intent::Use)?, None)?;
-        let doomed = doomed_objects(repository, &stock, &decision)?;
+        let doomed = doomed_objects(repository, selection, &stock, &decision)?;
         return Ok(conclude(decision, if dry_run { &doomed } else { &[] }, dry_run));
     }
     let lease = repository.lease(Intent::Delete, Claims::default())?;
@@ -53,7 +54,7 @@ pub fn prune(
         if decision.claims() != intended {
             lease.set_claims(decision.claims())?;
         }
-        let doomed = doomed_objects(repository, &stock, &decision)?;
+        let doomed = doomed_objects(repository, selection, &stock, &decision)?;
         delete(repository, &lease, &stock, &decision, &doomed)?;
         Ok(conclude(decision, &doomed, false))
     };
@@ -61,11 +62,19 @@ pub fn prune(
     lease.release_after(outcome)
 }
 
-fn doomed_objects(repository: &Repository, stock: &Stock, decision: &Decision) -> Result<Vec<Object>> {
+fn doomed_objects(
+    repository: &Repository,
+    selection: &Selection,
+    stock: &Stock,
+    decision: &Decision,
+) -> Result<Vec<Object>> {
     let mut objects = repository.store().list(PARTIAL_PREFIX)?;
     let timeout = repository.lease_timeout.as_secs() as i64;
     objects.retain(|partial| decision.users.now.duration_since(partial.modified).as_secs() > timeout);
     objects.extend(decision.runs.iter().flat_map(|run| stock.inventory.objects(run)).cloned());
+    if let Selection::Rules(rules) = selection {
+        objects.extend(wal::doomed(repository, rules, decision)?);
+    }
     Ok(objects)
 }
 

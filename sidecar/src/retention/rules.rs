@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::repository::names::BackupId;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
     pub last: Option<u32>,
@@ -11,6 +13,10 @@ pub struct Rules {
     pub daily: Option<u32>,
     pub weekly: Option<u32>,
     pub monthly: Option<u32>,
+    /// How far back WAL is kept, where that is less far than backups are.
+    pub wal_within: Option<Duration>,
+    /// The backup that was just taken. It is the latest, even if an earlier one's clock ran ahead.
+    pub fresh: Option<BackupId>,
     /// Good backups that stay whatever the other rules say. One always does.
     pub minimum: u32,
 }
@@ -20,6 +26,8 @@ pub struct Backup {
     pub finished_at: Timestamp,
     /// No corrupt page, no known damage, and no object missing.
     pub is_good: bool,
+    /// Damage to another backup of its chain may have hurt it too.
+    pub is_suspect: bool,
     pub is_pinned: bool,
 }
 
@@ -51,11 +59,21 @@ impl Rules {
         for (reason, count, period) in
             [("daily", self.daily, "%F"), ("weekly", self.weekly, "%G-%V"), ("monthly", self.monthly, "%Y-%m")]
         {
-            let mut newest: Vec<_> = good().collect();
-            newest.dedup_by_key(|at| backups[*at].finished_at.strftime(period).to_string());
-            keep(reason, &mut newest.into_iter().take(count.unwrap_or(0) as usize));
+            let period_of = |at: &usize| backups[*at].finished_at.strftime(period).to_string();
+            let (newest_first, mut left) = (Vec::from_iter(all()), count.unwrap_or(0));
+            for of_period in newest_first.chunk_by(|a, b| period_of(a) == period_of(b)) {
+                // A flawed backup is better than none for its period, but uses up no place.
+                let good = of_period.iter().copied().find(|at| backups[*at].is_good);
+                keep(reason, &mut good.or(of_period.first().copied()).into_iter().filter(|_| left > 0));
+                left = left.saturating_sub(good.is_some().into());
+            }
         }
-        keep("minimum", &mut good().take(self.minimum.max(1) as usize));
+        let minimum = self.minimum.max(1) as usize;
+        let mut surest: Vec<_> =
+            good().take(minimum).chain(good().filter(|at| !backups[*at].is_suspect).take(minimum)).collect();
+        surest.sort_unstable();
+        surest.dedup();
+        keep("minimum", &mut surest.into_iter());
         reasons
     }
 }
@@ -69,7 +87,8 @@ mod tests {
     /// One backup a day from 1 January to 1 March 2026, a Sunday. Gives the days that stay.
     fn kept(rules: Rules, days_later: u32, change: impl Fn(&mut [Backup])) -> Vec<String> {
         let first: Timestamp = "2026-01-01T03:00:00Z".parse().unwrap();
-        let backup = |day| Backup { finished_at: first + DAY * day, is_good: true, is_pinned: false };
+        let backup =
+            |day| Backup { finished_at: first + DAY * day, is_good: true, is_suspect: false, is_pinned: false };
         let mut backups: Vec<_> = (0..60).map(backup).collect();
         change(&mut backups);
         let reasons = rules.apply(&backups, first + DAY * (59 + days_later) + DAY / 2);
@@ -96,5 +115,8 @@ mod tests {
         assert_eq!(kept(window, 400, |_| {}), ["02-28", "03-01"]);
         let spoil = |all: &mut [Backup]| all[10..].iter_mut().for_each(|backup| backup.is_good = false);
         assert_eq!(kept(Rules { last: Some(1), ..Rules::default() }, 0, spoil), ["01-10", "03-01"]);
+        assert_eq!(kept(Rules { monthly: Some(1), ..Rules::default() }, 0, spoil), ["01-10", "02-28", "03-01"]);
+        let suspect = |all: &mut [Backup]| all[50..].iter_mut().for_each(|backup| backup.is_suspect = true);
+        assert_eq!(kept(Rules { last: Some(1), ..Rules::default() }, 0, suspect), ["02-19", "03-01"]);
     }
 }

@@ -27,6 +27,7 @@ use crate::repository::names::BackupId;
 use crate::repository::user_key::{UserKey, UserKeys};
 use crate::retention::Selection;
 use crate::retention::rules::Rules;
+use crate::wal::recovery::Recovery;
 use crate::{backup, restore, retention};
 
 pub struct Silent;
@@ -114,7 +115,7 @@ impl World {
             fs::remove_dir_all(&target).ok();
         }
         let request = restore::Request { target, downloads: 2, delta, ..restore::Request::default() };
-        restore::restore(repository, manifest, &request, &Silent)?;
+        restore::restore(repository, &Recovery { manifest, replay: None }, &[], &request, &Silent)?;
         let is_right = files_under(&request.target, "".as_ref()) == self.expected.lock().unwrap()[&manifest.id];
         assert!(is_right, "backup {} restored to other bytes", manifest.id);
         Ok(())

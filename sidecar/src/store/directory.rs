@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Advice, Mode, OFlags};
 
 use super::{Class, Location, Object, PARTIAL_PREFIX, Store, missing, too_long, too_short};
 use crate::disk::ALIGN_BYTES;
@@ -100,7 +100,11 @@ impl Store for Directory {
     fn get(&self, key: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
         let path = self.root.join(key);
         let mut body = Vec::new();
-        let read = File::open(&path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut body));
+        let read = File::open(&path).and_then(|file| {
+            let count = (&file).take(max_bytes + 1).read_to_end(&mut body);
+            rustix::fs::fadvise(&file, 0, None, Advice::DontNeed).ok();
+            count
+        });
         match if_present(read).map_err(|error| unreadable(&path, error))? {
             Some(count) if count as u64 > max_bytes => Err(too_long(&self.location, key, max_bytes)),
             found => Ok(found.map(|_| body)),

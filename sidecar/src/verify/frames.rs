@@ -6,7 +6,7 @@ use std::ops::Range;
 use tiptoe_api::plan::RESTORE_FETCH_BYTES;
 
 use crate::disk::buffer::AlignedBuf;
-use crate::error::{Failure, Result, damaged};
+use crate::error::{Result, unless_damage};
 use crate::observer::Observer;
 use crate::pipeline::{self, Abort, Submitter, Worker};
 use crate::repository::frame::{Frame, MAX_FRAME_BYTES};
@@ -50,7 +50,7 @@ pub fn check_layer(
         "verify",
         &Abort::default(),
         (0..threads).map(checker).collect(),
-        |queue| unless_damage(submit_batches(files, layer, queue)).map(drop),
+        |queue| submit_batches(files, layer, queue),
         |frames| {
             frames.iter().try_for_each(|frame| {
                 bad.entry(files.key(frame.pack)?).or_default().insert(frame.pack_offset);
@@ -60,41 +60,31 @@ pub fn check_layer(
     )
 }
 
-/// Damage is a finding. Any other failure means that nothing can be said.
-pub fn unless_damage<T>(result: Result<T>) -> Result<std::result::Result<T, Failure>> {
-    match result {
-        Err(failure) if !failure.reason.is_damage() => Err(failure),
-        finding => Ok(finding),
-    }
-}
-
 fn submit_batches(files: &StoredFiles, layer: &Index, queue: &Submitter<Checker>) -> Result<()> {
-    let (mut reader, mut path, mut open) = (IndexReader::open(files, layer)?, None, None::<Batch>);
-    let read = || {
-        while let Some(record) = reader.next_record()? {
-            let frame = match record {
-                Record::Frame(frame) => frame,
-                Record::Entry(entry) => {
-                    path = Some(entry.path);
-                    continue;
-                }
-            };
-            files.key(frame.pack)?;
-            let join = |range: &Range<u64>| range.start.min(frame.pack_offset.into())..range.end.max(frame.pack_end());
-            let is_apart = |batch: &mut Batch| {
-                batch.frames[0].1.pack != frame.pack
-                    || join(&batch.range).end - join(&batch.range).start > RESTORE_FETCH_BYTES
-            };
-            open.take_if(is_apart).map(|batch| queue.submit(batch)).transpose()?;
-            let batch =
-                open.get_or_insert(Batch { range: frame.pack_offset.into()..frame.pack_end(), frames: Vec::new() });
-            batch.range = join(&batch.range);
-            batch.frames.push((path.clone().ok_or_else(|| damaged("an index holds a frame of no file"))?, frame));
-        }
-        Ok(())
-    };
-    let outcome = { read }();
-    open.filter(|batch| !batch.frames.is_empty()).map(|batch| queue.submit(batch)).transpose().and(outcome)
+    let Ok(mut reader) = unless_damage(IndexReader::open(files, layer))? else { return Ok(()) };
+    let (mut path, mut open) = (RelPath::default(), None::<Batch>);
+    loop {
+        let frame = match unless_damage(reader.next_record())? {
+            Ok(None) => return open.map_or(Ok(()), |batch| queue.submit(batch)),
+            Ok(Some(Record::Frame(frame))) if files.key(frame.pack).is_ok() => frame,
+            Ok(Some(Record::Entry(entry))) => {
+                path = entry.path;
+                continue;
+            }
+            // A later backup may do without this segment, and still need the frames of the next.
+            _ => continue,
+        };
+        let own = u64::from(frame.pack_offset)..frame.pack_end();
+        let join = |range: &Range<u64>| range.start.min(own.start)..range.end.max(own.end);
+        let is_apart = |batch: &mut Batch| {
+            batch.frames[0].1.pack != frame.pack
+                || join(&batch.range).end - join(&batch.range).start > RESTORE_FETCH_BYTES
+        };
+        open.take_if(is_apart).map(|batch| queue.submit(batch)).transpose()?;
+        let batch = open.get_or_insert(Batch { range: own.clone(), frames: Vec::new() });
+        batch.range = join(&batch.range);
+        batch.frames.push((path.clone(), frame));
+    }
 }
 
 impl Worker for Checker<'_> {

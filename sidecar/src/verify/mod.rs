@@ -1,14 +1,15 @@
 //! Finding out, without restoring, which backups would restore. It resolves each chain as a restore does.
 
 mod frames;
+pub mod wal;
 
 use std::collections::BTreeSet;
 
 use tiptoe_api::event::Stage;
 use tiptoe_api::size::MIB;
 
-use self::frames::{BadFrames, unless_damage};
-use crate::error::Result;
+use self::frames::BadFrames;
+use crate::error::{Result, unless_damage};
 use crate::observer::Observer;
 use crate::repository::Repository;
 use crate::repository::inventory::Inventory;

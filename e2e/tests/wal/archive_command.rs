@@ -1,0 +1,138 @@
+//! `wal push` and `wal fetch` keep PostgreSQL's contracts.
+
+use std::fs;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+
+use rustix::process::Signal;
+use tiptoe_e2e::command::{Run, free_port};
+use tiptoe_e2e::files::{beneath, overwrite};
+use tiptoe_e2e::http::Gate;
+use tiptoe_e2e::minio::Minio;
+use tiptoe_e2e::postgres::{Server, as_owner};
+use tiptoe_e2e::setting;
+use tiptoe_e2e::tiptoe::Tiptoe;
+
+use crate::{ROWS, Site, insert, now};
+
+fn archive_all(server: &Server) {
+    let last = server.sql("SELECT pg_walfile_name(pg_switch_wal() - 1)");
+    server.wait_for(&format!("count(*) = 1 FROM pg_ls_archive_statusdir() WHERE name = '{last}.done'"));
+}
+
+#[test]
+fn postgresql_archives_and_recovers_through_them() {
+    let site = Site::new(18);
+    let (primary, repository) = (&site.primary, site.scratch.path("repo"));
+    as_owner("mkdir").arg(&repository).text();
+    let wal = format!("{} --repo {} wal", setting("TIPTOE_BIN").join("tiptoe").display(), repository.display());
+    primary.configure(&format!("archive_mode = on\narchive_command = '{wal} push %p'\nwal_keep_size = 100MB"));
+    primary.restart();
+    site.back_up(primary, "base");
+    let (successor, copy) =
+        (primary.standby(&site.scratch.path("successor")), Server::on(18, &site.scratch.path("copy")));
+    primary.tool("pg_basebackup").args(["--checkpoint=fast", "--wal-method=none", "--pgdata"]).arg(&copy.dir).text();
+    insert(primary, "first");
+    let time = now(primary);
+    insert(primary, "second");
+    (0..3).for_each(|_| primary.recycle_wal());
+    archive_all(primary);
+    insert(primary, "tail");
+    successor.wait_for("count(*) = 3 FROM t");
+    primary.tool("pg_ctl").args(["stop", "--mode=immediate"]).text();
+    successor.sql("SELECT pg_promote()");
+    insert(&successor, "promoted");
+    archive_all(&successor);
+    assert_eq!(successor.sql("SELECT failed_count FROM pg_stat_archiver"), "0");
+
+    let (restored, archived) = (site.restore(&["--target-time", &time]).0, site.pieces());
+    restored.recycle_wal();
+    assert_eq!(
+        (restored.sql(ROWS), restored.sql("SHOW archive_mode"), site.pieces()),
+        ("first".into(), "off".into(), archived)
+    );
+    assert_eq!(site.rows_at(&[]), "first,second,tail,promoted");
+
+    let prefetched = site.scratch.path("prefetched");
+    let note = format!("ls pg_wal/tiptoe-prefetch >>{} 2>/dev/null", prefetched.display());
+    copy.configure(&format!("archive_mode = off\nrestore_command = '{note}; {wal} fetch %f %p'"));
+    fs::write(copy.dir.join("recovery.signal"), "").unwrap();
+    copy.start();
+    copy.wait_for("NOT pg_is_in_recovery()");
+    assert_eq!(copy.sql(ROWS), "first,second,tail,promoted");
+    assert!(
+        fs::read_to_string(prefetched).unwrap().lines().count() > 7
+            && !copy.dir.join("pg_wal/tiptoe-prefetch").exists()
+    );
+}
+
+/// A whole segment, copied out of `pg_wal`.
+fn segment_of(site: &Site) -> (String, PathBuf) {
+    insert(&site.primary, "word");
+    let name = site.primary.sql("SELECT pg_walfile_name(pg_switch_wal() - 1)");
+    fs::copy(site.primary.dir.join("pg_wal").join(&name), site.scratch.path(&name)).unwrap();
+    (name.clone(), site.scratch.path(&name))
+}
+
+#[test]
+fn the_same_wal_may_be_pushed_again_and_other_wal_may_not() {
+    let site = Site::new(15);
+    let (name, file) = segment_of(&site);
+    let push = |file: &PathBuf| site.tiptoe.command(&["wal", "push"]).arg(file).outcome();
+    (0..2).for_each(|_| drop(push(&file).ok()));
+    assert_eq!(site.pieces().len(), 1);
+    let (whole, fetched) = (fs::read(&file).unwrap(), site.scratch.path("fetched"));
+    overwrite(&file, (1 << 20) - 5, b"other");
+    push(&file).fails(1, &["holds other WAL"]);
+    overwrite(&file, 5000, b"rot");
+    push(&file).fails(1, &["cannot archive", &name]);
+    site.tiptoe.command(&["wal", "fetch", &name]).arg(&fetched).text();
+    assert!(fs::read(&fetched).unwrap() == whole);
+
+    for (name, text) in
+        [("00000002.history", "1\t0/3000000\tone\n"), ("000000010000000000000002.00000028.backup", "one")]
+    {
+        let file = site.scratch.path(name);
+        fs::write(&file, text).unwrap();
+        (0..2).for_each(|_| drop(push(&file).ok()));
+        fs::write(&file, text.replace("one", "two")).unwrap();
+        push(&file).fails(1, &["holds other WAL"]);
+        fs::remove_file(file).unwrap();
+        site.tiptoe.command(&["wal", "fetch", name]).arg(&fetched).text();
+        assert_eq!(fs::read_to_string(&fetched).unwrap(), text);
+    }
+}
+
+#[test]
+fn only_a_definite_absence_exits_with_one_and_no_file_is_ever_partial() {
+    let (site, minio) = (Site::new(18), Minio::start(None));
+    let (tiptoe, (name, file)) = (Tiptoe::on_s3(&minio.endpoint, "backups"), segment_of(&site));
+    tiptoe.command(&["wal", "push"]).arg(file).text();
+    let dir = site.scratch.path("fetched");
+    fs::create_dir(&dir).unwrap();
+    let fetch = |tiptoe: &Tiptoe, name: &str| {
+        let mut command = tiptoe.env("TIPTOE_S3_ATTEMPTS", "1").command(&["wal", "fetch", name]);
+        command.arg(dir.join("RECOVERYXLOG")).current_dir(&site.primary.dir);
+        command
+    };
+    for absent in ["0000000100000000000000FF", "00000002.history"] {
+        fetch(&tiptoe, absent).outcome().fails(1, &[]);
+    }
+    for (variable, value, cause) in [
+        ("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{}", free_port()), "cannot read"),
+        ("AWS_SECRET_ACCESS_KEY", "wrong".into(), "check the keys"),
+        ("TIPTOE_REPO", "s3://backups/typo".into(), "there is no repository"),
+        ("TIPTOE_S3_TIMEOUT", "soon".into(), "invalid value"),
+    ] {
+        fetch(&tiptoe.env(variable, value), &name).outcome().fails(126, &[cause]);
+    }
+
+    let gate = Gate::new(minio.port, |request| request.is("GET", ".wal"));
+    let mut stalled = fetch(&tiptoe.env("AWS_ENDPOINT_URL", &gate.url), &name).start();
+    gate.wait_until_reached();
+    stalled.signal(Signal::TERM);
+    assert_eq!(stalled.child().wait().unwrap().signal(), Some(15));
+    assert!(!dir.join("RECOVERYXLOG").exists());
+    fetch(&tiptoe, &name).text();
+    assert_eq!(beneath(&dir), [dir.join("RECOVERYXLOG")]);
+}

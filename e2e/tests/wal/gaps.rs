@@ -1,0 +1,62 @@
+//! WAL that is missing, damaged or another cluster's is named, and never replayed past.
+
+use std::fs;
+use std::process::Command;
+
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::overwrite;
+use tiptoe_e2e::postgres::Server;
+
+use crate::{Site, insert};
+
+#[test]
+fn any_one_piece_that_is_removed_or_damaged_is_noticed() {
+    let site = Site::new(18);
+    let (primary, mut shipper) = (&site.primary, site.start_shipping());
+    shipper.catch_up(primary);
+    let before = site.pieces();
+    for word in ["a", "b", "c"] {
+        insert(primary, word);
+        shipper.catch_up(primary);
+    }
+    shipper.stop();
+    for piece in site.pieces().into_iter().filter(|piece| !before.contains(piece)) {
+        let whole = fs::read(&piece).unwrap();
+        fs::remove_file(&piece).unwrap();
+        site.assert_refused(&[], 1, &["WAL is missing from"]);
+        site.tiptoe.command(&["verify", "--quick"]).outcome().fails(1, &["WAL is missing from", "backup base"]);
+        assert!(site.tiptoe.list()[0]["recoverable"]["gapUntilLsn"].is_string());
+
+        fs::write(&piece, &whole).unwrap();
+        overwrite(&piece, whole.len() as u64 - 3, b"rot");
+        let name = piece.file_name().unwrap().to_str().unwrap();
+        site.assert_refused(&[], 1, &[name]);
+        site.tiptoe.command(&["verify"]).outcome().fails(1, &[name]);
+        fs::write(&piece, whole).unwrap();
+    }
+    assert_eq!(site.rows_at(&[]), "a,b,c");
+}
+
+#[test]
+fn a_cluster_that_was_rolled_back_cannot_mix_its_wal_in() {
+    let site = Site::new(18);
+    let primary = &site.primary;
+    site.back_up(primary, "base");
+    let mut shipper = site.ship(primary);
+    primary.stop();
+    let copy = Server::on(18, &site.scratch.path("copy"));
+    Command::new("cp").arg("-a").args([&primary.dir, &copy.dir]).text();
+    primary.start();
+    insert(primary, "real");
+    primary.recycle_wal();
+    shipper.catch_up(primary);
+    shipper.stop();
+
+    copy.start();
+    insert(&copy, "fake");
+    site.tiptoe.login(&copy).command(&["wal", "ship"]).outcome().fails(1, &["holds other WAL", "rolled back"]);
+    assert_eq!(site.rows_at(&[]), "real");
+    site.back_up(&copy, "of-the-copy");
+    site.tiptoe.restore(&site.new_dir()).outcome().fails(1, &["is not the backup's", "--backup"]);
+    assert_eq!(site.rows_at(&["--backup=of-the-copy"]), "fake");
+}

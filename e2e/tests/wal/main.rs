@@ -1,0 +1,87 @@
+//! Point-in-time recovery, against real PostgreSQL and a real S3 server on loopback.
+
+mod archive_command;
+mod database_first;
+mod failover;
+mod gaps;
+mod retention;
+mod shipping;
+mod targets;
+
+use std::cell::Cell;
+
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::{Scratch, beneath};
+use tiptoe_e2e::postgres::Server;
+use tiptoe_e2e::shipper::Shipper;
+use tiptoe_e2e::tiptoe::Tiptoe;
+
+const ROWS: &str = "SELECT string_agg(v, ',' ORDER BY n) FROM t";
+
+/// A primary with 1 MiB segments and a table `t` of words, and a directory as the repository.
+struct Site {
+    primary: Server,
+    tiptoe: Tiptoe,
+    restores: Cell<u32>,
+    scratch: Scratch,
+}
+
+fn insert(server: &Server, word: &str) {
+    server.sql(&format!("INSERT INTO t (v) VALUES ('{word}')"));
+}
+
+fn now(server: &Server) -> String {
+    server.sql("SELECT clock_timestamp()")
+}
+
+impl Site {
+    fn new(major: u32) -> Self {
+        let scratch = Scratch::default();
+        let primary = Server::create(major, &scratch.path("primary"), &["--wal-segsize=1"]);
+        primary.sql("CREATE TABLE t (n serial, v text)");
+        Self { primary, tiptoe: Tiptoe::new(scratch.path("repo")), restores: Cell::new(0), scratch }
+    }
+
+    fn back_up(&self, server: &Server, id: &str) {
+        self.tiptoe.login(server).back_up(&server.dir, &["--id", id]);
+    }
+
+    fn ship(&self, server: &Server) -> Shipper {
+        Shipper::start(&self.tiptoe, server, &[])
+    }
+
+    /// With a backup named `base`.
+    fn start_shipping(&self) -> Shipper {
+        let shipper = self.ship(&self.primary);
+        self.back_up(&self.primary, "base");
+        shipper
+    }
+
+    fn new_dir(&self) -> std::path::PathBuf {
+        self.scratch.path(&format!("restored-{}", self.restores.replace(self.restores.get() + 1)))
+    }
+
+    /// Returns the recovered server, and the backup that it started from.
+    #[track_caller]
+    fn restore(&self, arguments: &[&str]) -> (Server, String) {
+        let dir = self.new_dir();
+        let result = self.tiptoe.restore(&dir).args(arguments).outcome().ok().last_json();
+        (Server::judge(self.primary.major, &dir), result["id"].as_str().unwrap().to_owned())
+    }
+
+    #[track_caller]
+    fn rows_at(&self, arguments: &[&str]) -> String {
+        self.restore(arguments).0.sql(ROWS)
+    }
+
+    #[track_caller]
+    fn assert_refused(&self, arguments: &[&str], code: i32, words: &[&str]) {
+        let dir = self.new_dir();
+        self.tiptoe.restore(&dir).args(arguments).outcome().fails(code, words);
+        assert!(!dir.exists(), "it was refused only after the restore had begun");
+    }
+
+    fn pieces(&self) -> Vec<std::path::PathBuf> {
+        beneath(&self.scratch.path("repo/wal")).into_iter().filter(|file| file.extension().unwrap() == "wal").collect()
+    }
+}

@@ -1,0 +1,53 @@
+//! Retention keeps just the WAL that the window needs.
+
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::wait;
+
+use crate::{Site, insert, now};
+
+#[test]
+fn a_backup_from_before_a_fork_expires_and_both_branches_still_restore() {
+    let site = Site::new(18);
+    let (old, mut of_old) = (&site.primary, site.start_shipping());
+    old.recycle_wal();
+    insert(old, "shared");
+    site.back_up(old, "trunk");
+    let new = old.standby(&site.scratch.path("new"));
+    new.sql("SELECT pg_promote()");
+    let mut of_new = site.ship(&new);
+    insert(&new, "new");
+    insert(old, "old");
+    of_old.catch_up(old);
+    of_new.catch_up(&new);
+
+    let before = site.pieces();
+    site.tiptoe.command(&["prune", "--keep-last=1"]).text();
+    assert!(before.iter().filter(|piece| !piece.exists()).count() >= 5);
+    assert_eq!((site.rows_at(&[]), site.rows_at(&["--timeline=1"])), ("shared,new".into(), "shared,old".into()));
+    site.tiptoe.command(&["verify"]).text();
+}
+
+#[test]
+fn wal_may_go_sooner_than_backups_and_a_pin_keeps_none() {
+    for rules in [&["--keep-last=9", "--keep-wal-within=1s"][..], &["--keep-last=1"]] {
+        let site = Site::new(18);
+        let (primary, mut shipper) = (&site.primary, site.start_shipping());
+        site.tiptoe.command(&["pin", "base"]).text();
+        insert(primary, "early");
+        let early = now(primary);
+        primary.recycle_wal();
+        site.back_up(primary, "later");
+        insert(primary, "late");
+        shipper.catch_up(primary);
+
+        let first = site.pieces().remove(0);
+        wait::until("old WAL to go", || {
+            !site.tiptoe.command(&["prune"]).args(rules).text().is_empty() && !first.exists()
+        });
+        site.assert_refused(&["--target-time", &early], 1, &["choose a point from"]);
+        assert_eq!((site.rows_at(&["--backup=base"]), site.rows_at(&[])), ("".into(), "early,late".into()));
+        let windows: Vec<_> = site.tiptoe.list().iter().map(|backup| backup["recoverable"].is_object()).collect();
+        assert_eq!(windows, [false, true]);
+        site.tiptoe.command(&["verify"]).text();
+    }
+}

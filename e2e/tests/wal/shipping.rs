@@ -1,0 +1,111 @@
+//! Restarts of either side leave no gap, and shipping costs the database and the store next to nothing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Instant;
+
+use rustix::process::Signal;
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::{beneath, cached_bytes, evict};
+use tiptoe_e2e::http::{self, Reply};
+use tiptoe_e2e::minio::Minio;
+use tiptoe_e2e::shipper::Shipper;
+use tiptoe_e2e::tiptoe::Tiptoe;
+use tiptoe_e2e::wait;
+
+use crate::{Site, insert};
+
+#[test]
+fn restarts_and_crashes_under_load_leave_no_gap() {
+    let site = Site::new(18);
+    let primary = &site.primary;
+    primary.load_pgbench(1);
+    let mut shipper = site.start_shipping();
+    for mode in ["fast", "immediate", "fast"] {
+        let _load = primary.write_load();
+        primary.sql("UPDATE pgbench_accounts SET filler = 'x' WHERE aid % 20 = 0");
+        shipper.catch_up(primary);
+        primary.tool("pg_ctl").args(["stop", "--mode", mode]).text();
+        primary.start();
+    }
+    // An upgrade, and a shipper that is killed.
+    let _load = primary.write_load();
+    let successor = site.ship(primary);
+    assert_eq!(shipper.catch_up(primary)["gaps"], 0);
+    shipper.stop();
+    drop(successor);
+    let (committed, mut last) = (primary.transactions(), site.ship(primary));
+    assert_eq!(last.catch_up(primary)["gaps"], 0);
+    site.restore(&[]).0.assert_balanced_with_at_least(committed);
+    site.tiptoe.command(&["verify"]).text();
+}
+
+#[test]
+fn after_sigterm_it_ships_until_the_server_has_stopped() {
+    let site = Site::new(18);
+    let primary = &site.primary;
+    site.back_up(primary, "before-shipping");
+    let mut shipper = Shipper::start(&site.tiptoe, primary, &["--max-delay=1h", "--grace=1h"]);
+    shipper.catch_up(primary);
+    shipper.process.signal(Signal::TERM);
+    primary.sql("SELECT pg_switch_wal()");
+    insert(primary, "draining");
+    // This would wait for ever on a shipper that stayed connected.
+    primary.tool("pg_ctl").args(["stop", "--mode=smart"]).text();
+    shipper.process.finish().ok();
+    assert_eq!(site.rows_at(&[]), "draining");
+
+    primary.start();
+    let mut shipper = Shipper::start(&site.tiptoe, primary, &["--max-delay=1h", "--grace=1s"]);
+    insert(primary, "grace");
+    shipper.process.signal(Signal::TERM);
+    shipper.process.finish().ok();
+    assert_eq!(site.rows_at(&[]), "draining,grace");
+}
+
+#[test]
+fn a_bad_store_is_outlasted_and_an_idle_database_costs_few_requests() {
+    let (mut site, minio) = (Site::new(18), Minio::start(None));
+    let (requests, uploads, port) = (Arc::new(AtomicU32::new(0)), AtomicU32::new(0), minio.port);
+    let counted = requests.clone();
+    let flaky = http::serve(move |request| {
+        counted.fetch_add(1, Relaxed);
+        match request.is("PUT", "/wal/").then(|| uploads.fetch_add(1, Relaxed)) {
+            // The first is the history's.
+            Some(0 | 3) => Reply::s3_error(403, "AccessDenied", "for a moment"),
+            Some(2) => Reply::new(200, "", ""),
+            Some(5) => Reply::Bytes(request.forward(port)[..5].to_vec()),
+            _ => Reply::Bytes(request.forward(port)),
+        }
+    });
+    site.tiptoe = Tiptoe::on_s3(&minio.endpoint, "backups");
+    let primary = &site.primary;
+    site.back_up(primary, "base");
+    let mut shipper = Shipper::start(&site.tiptoe.env("AWS_ENDPOINT_URL", flaky), primary, &[]);
+    for word in ["a", "b", "c", "d"] {
+        insert(primary, word);
+        shipper.catch_up(primary);
+    }
+    shipper.wait_for("a survey", |status| status["survey"]["windows"][0].is_object());
+    assert!(shipper.get("/metrics").contains("\ntiptoe_shipper_needs_backup 0\n"));
+
+    let (before, since) = (requests.load(Relaxed), Instant::now());
+    assert_eq!(site.rows_at(&[]), "a,b,c,d");
+    wait::until("some idle time", || since.elapsed().as_secs() >= 8);
+    // Heartbeats double their interval, and the server may log a snapshot once.
+    let allowed = 2 * (since.elapsed().as_secs().ilog2() + 2) + 10;
+    assert!(requests.load(Relaxed) - before <= allowed, "{} requests", requests.load(Relaxed) - before);
+}
+
+#[test]
+fn wal_that_was_not_cached_stays_so() {
+    let site = Site::new(18);
+    let primary = &site.primary;
+    primary.sql("CHECKPOINT; INSERT INTO t (v) SELECT md5(n::text) FROM generate_series(1, 100000) AS n");
+    let current = primary.dir.join("pg_wal").join(primary.sql("SELECT pg_walfile_name(pg_current_wal_lsn())"));
+    let closed: Vec<_> = beneath(&primary.dir.join("pg_wal")).into_iter().filter(|file| *file < current).collect();
+    evict(&closed);
+    site.ship(primary).catch_up(primary);
+    assert!(site.pieces().len() > 8);
+    assert_eq!(cached_bytes(&closed), 0);
+}

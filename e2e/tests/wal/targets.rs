@@ -1,0 +1,103 @@
+//! Restoring to the latest point, a time, an LSN, a name or a transaction.
+
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::postgres::{Server, as_owner};
+use tiptoe_e2e::wait;
+
+use crate::{ROWS, Site, insert, now};
+
+#[test]
+fn every_kind_of_target_stops_where_it_should() {
+    for major in [14, 18] {
+        let mut site = Site::new(major);
+        std::fs::write(site.scratch.path("key"), "a key that is long enough").unwrap();
+        site.tiptoe = site.tiptoe.env("TIPTOE_KEY_FILE", site.scratch.path("key"));
+        let (primary, mut shipper) = (&site.primary, site.start_shipping());
+        insert(primary, "time");
+        let time = primary.sql("SET timezone = 'Asia/Kolkata'; SELECT clock_timestamp()");
+        // Longer than a segment.
+        primary.sql("SELECT pg_logical_emit_message(false, 'filler', repeat('x', 2500000))");
+        insert(primary, "name");
+        primary.sql("SELECT pg_create_restore_point('it''s $(odd)'), pg_switch_wal()");
+        insert(primary, "lsn");
+        let lsn = primary.wal_position();
+        let xid = primary.sql("INSERT INTO t (v) VALUES ('xid') RETURNING pg_current_xact_id()");
+        site.back_up(primary, "later");
+        insert(primary, "latest");
+        shipper.catch_up(primary);
+
+        assert_eq!(site.rows_at(&["--backup=base"]), "");
+        assert_eq!(site.rows_at(&["--target-time", &time]), "time");
+        assert_eq!(site.rows_at(&["--target-name=it's $(odd)"]), "time,name");
+        assert_eq!(site.rows_at(&["--target-lsn", &lsn]), "time,name,lsn");
+        assert_eq!(site.rows_at(&["--target-xid", &xid, "--exclusive"]), "time,name,lsn");
+        assert_eq!(site.rows_at(&["--target-xid", &xid]), "time,name,lsn,xid");
+        let (restored, base) = site.restore(&[]);
+        assert_eq!((restored.sql(ROWS).as_str(), base.as_str()), ("time,name,lsn,xid,latest", "later"));
+        assert!(!restored.dir.join("pg_wal/tiptoe.conf").exists());
+        let grep = std::process::Command::new("grep").args(["-rqF", "odd)"]).arg(site.scratch.path("repo")).outcome();
+        assert_eq!(grep.code, Some(1), "the archive is encrypted");
+    }
+}
+
+#[test]
+fn a_time_is_judged_before_anything_is_downloaded() {
+    let site = Site::new(17);
+    let (primary, too_early) = (&site.primary, now(&site.primary));
+    let mut shipper = site.start_shipping();
+    insert(primary, "last");
+    shipper.catch_up(primary);
+    let idle = now(primary);
+    let dry_run = || site.tiptoe.restore(&site.new_dir()).args(["--dry-run", "--target-time", &idle]).outcome();
+    wait::until("a heartbeat to prove the database idle", || dry_run().code == Some(0));
+    assert_eq!(site.rows_at(&["--target-time", &idle]), "last");
+
+    shipper.stop();
+    let listed = site.tiptoe.command(&["list"]).text();
+    let window = listed.split_once("recoverable: ").unwrap().1;
+    site.assert_refused(&["--target-time", &too_early], 1, &["no backup had finished by then", window]);
+    site.assert_refused(&["--target-time=2099-01-01T00:00:00Z"], 1, &["not known to be complete", window]);
+    site.assert_refused(&["--target-time=2026-03-01 14:30:00"], 2, &["has no time zone", "2026-03-01T14:30:00Z"]);
+    for target in ["--target-name=absent", "--target-xid=999999", "--target-lsn=FF/0"] {
+        site.assert_refused(&[target], 1, &["does not hold it", window]);
+    }
+    site.assert_refused(&["--timeline=7"], 1, &["there is no timeline 7"]);
+    let ends: Vec<_> = window.split(' ').collect();
+    assert_eq!(
+        (site.rows_at(&["--target-time", ends[0]]), site.rows_at(&["--target-time", ends[2]])),
+        ("".into(), "last".into())
+    );
+}
+
+#[test]
+fn a_restore_seeds_a_standby() {
+    let site = Site::new(16);
+    let (primary, mut shipper) = (&site.primary, site.start_shipping());
+    insert(primary, "archived");
+    shipper.catch_up(primary);
+    primary.recycle_wal();
+    shipper.catch_up(primary);
+    site.assert_refused(&["--standby", "--primary-conninfo=password=x"], 1, &["passfile"]);
+
+    let standby = Server::on(16, &site.new_dir());
+    let conninfo = format!(r"host=127.0.0.1 port={} user=postgres application_name='a\'b'", primary.port);
+    site.tiptoe.restore(&standby.dir).args(["--standby", "--primary-conninfo", &conninfo]).text();
+    standby.start();
+    insert(primary, "streamed");
+    standby.wait_for(&format!("pg_is_in_recovery() AND ({ROWS}) = 'archived,streamed'"));
+    assert_eq!(primary.sql("SELECT application_name FROM pg_stat_replication"), "a'b");
+}
+
+#[test]
+fn replay_never_shares_a_new_tablespace_with_the_live_server() {
+    let site = Site::new(15);
+    let (primary, mut shipper, space) = (&site.primary, site.start_shipping(), site.scratch.path("space"));
+    as_owner("mkdir").arg(&space).text();
+    primary.sql(&format!("CREATE TABLESPACE space LOCATION '{}'; ALTER TABLE t SET TABLESPACE space", space.display()));
+    insert(primary, "moved");
+    shipper.catch_up(primary);
+    site.tiptoe.restore(&site.new_dir()).outcome().fails(1, &["creates a tablespace", "not empty"]);
+    primary.stop();
+    std::fs::remove_dir_all(&space).unwrap();
+    assert_eq!(site.rows_at(&[]), "moved");
+}

@@ -1,0 +1,18 @@
+# One server from the official postgres image, 17 or 18.
+# docs/databases.md has the login and the way back.
+apiVersion: tiptoe.dev/v1alpha1
+kind: BackupPolicy
+metadata: {name: orders, namespace: db}
+spec:
+  schedule: "0 3 * * *"
+  source:
+    podSelector: {matchLabels: {app: orders-db}}
+  postgres:
+    secretRef: {name: orders-login}        # keys: username, password
+  wal: {enabled: true}
+  storage:
+    s3:
+      bucket: backups
+      prefix: orders
+      endpoint: https://s3.example.com     # omit on AWS
+      secretRef: {name: s3-keys}           # AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY; omit with IRSA or Pod Identity

@@ -1,0 +1,62 @@
+//! What is said about archived WAL: the times that can be restored to, and how shipping is going.
+
+use std::fmt;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::failure::Failure;
+
+/// A stretch of one timeline's history in which every moment can be restored to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Window {
+    pub cluster: String,
+    pub timeline: u32,
+    /// Tells timelines of the same number apart.
+    pub timeline_id: String,
+    pub from: Timestamp,
+    pub until: Timestamp,
+    pub from_lsn: String,
+    pub until_lsn: String,
+    /// Where WAL is missing after the window: the position at which it goes on.
+    pub gap_until_lsn: Option<String>,
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { timeline, until, from_lsn, until_lsn, .. } = self;
+        // Both times as printed lie inside the window.
+        let from = self.from.checked_add(SignedDuration::from_nanos(999_999)).unwrap_or(self.from).min(*until);
+        write!(f, "{from:.3} to {until:.3} on timeline {timeline} ({from_lsn} to {until_lsn})")?;
+        self.gap_until_lsn.as_ref().map_or(Ok(()), |end| write!(f, ", then a gap until {end}"))
+    }
+}
+
+/// A shipper prints this when anything but the lag changes, and twice a minute.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Shipping {
+    /// What keeps it from shipping now.
+    pub problem: Option<Failure>,
+    /// Whether its slot keeps the server from removing WAL that is not yet stored.
+    pub holds_wal: bool,
+    pub stored_lsn: Option<String>,
+    pub lag_bytes: u64,
+    /// The age of the oldest WAL that is not yet stored.
+    pub lag_millis: u64,
+    /// Times that WAL was gone before it could be stored.
+    pub gaps: u64,
+    pub survey: Option<Survey>,
+}
+
+/// What a shipper last saw of the backups. The end of the last window is as old as this is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Survey {
+    pub time: Timestamp,
+    /// Of its own timeline.
+    pub windows: Vec<Window>,
+    /// If no backup leads to the WAL that is being shipped: a name for the gap, the same until there is another.
+    pub needs_backup: Option<String>,
+}

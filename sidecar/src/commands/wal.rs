@@ -1,0 +1,80 @@
+//! `tiptoe wal`
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::report::Report;
+use super::repository_args::RepositoryArgs;
+use super::ship;
+use crate::error::{Failure, Reason, Result};
+use crate::repository::archive::Archive;
+use crate::repository::codec::Codec;
+use crate::repository::names::ClusterId;
+use crate::wal::push::{check_name, cluster_beside, no_cluster};
+use crate::wal::{fetch, push};
+
+/// PostgreSQL takes any exit code from 1 to 125 for "absent", and then promotes with what it has.
+const ABSENT: u8 = 1;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Store a running server's WAL within seconds, until stopped
+    Ship(ship::Args),
+
+    /// For archive_command = 'tiptoe wal push %p'
+    Push {
+        path: PathBuf,
+
+        #[arg(long, value_enum, default_value = "lz4")]
+        compression: Codec,
+
+        /// The system identifier [default: that of the data directory that this runs in]
+        #[arg(long, value_name = "ID")]
+        cluster: Option<ClusterId>,
+    },
+
+    /// For restore_command = 'tiptoe wal fetch %f %p'; exits with 1 if absent, and above 125 on any error
+    Fetch {
+        name: String,
+        destination: PathBuf,
+
+        /// Segments to fetch ahead during recovery
+        #[arg(long, value_name = "N", default_value_t = 7, value_parser = clap::value_parser!(u32).range(0..=64))]
+        prefetch: u32,
+
+        /// The system identifier [default: that of the data directory that this runs in]
+        #[arg(long, value_name = "ID")]
+        cluster: Option<ClusterId>,
+    },
+}
+
+pub fn run(command: Command, repository: RepositoryArgs, report: &Report) -> Result<u8> {
+    match command {
+        Command::Ship(args) => ship::run(args, repository, report),
+        Command::Push { path, compression, cluster } => {
+            push::push(&repository.open()?, &path, cluster.as_ref(), compression)?;
+            if report.is_json() {
+                report.json(&json!({"event": "pushed", "path": path.to_string_lossy()}));
+            }
+            Ok(0)
+        }
+        Command::Fetch { name, destination, prefetch, cluster } => {
+            check_name(&name)?;
+            let found = fetch::take_prefetched(&name, &destination) || {
+                let repository = &repository.open()?;
+                if !repository.exists()? {
+                    let message = format!("there is no repository at {}", repository.location());
+                    return Err(Failure::new(Reason::BackupNotFound, message, "check its address"));
+                }
+                let cluster =
+                    &cluster.map_or_else(|| cluster_beside(repository, &destination)?.ok_or_else(no_cluster), Ok)?;
+                fetch::fetch(Archive { repository, cluster }, &name, &destination, prefetch)?
+            };
+            if report.is_json() {
+                report.json(&json!({"event": "fetched", "name": name, "found": found}));
+            }
+            Ok(if found { 0 } else { ABSENT })
+        }
+    }
+}

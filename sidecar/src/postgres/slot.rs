@@ -1,0 +1,96 @@
+//! The session's replication slot, and asking the server how far its WAL goes.
+
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+
+use super::lsn::{Lsn, Timeline};
+use super::session::{QUERY_TIMEOUT, Session, lsn, query, query_one};
+use crate::error::{Result, invalid_settings};
+
+const SHIPPER_TIMEOUT: Duration = Duration::from_secs(30);
+/// A shipper asks at least once a second. When it stops asking, the server ends the session and frees the WAL.
+const SHIPPER_SETTINGS: &str = "
+    SELECT set_config('idle_session_timeout', '15s', false), set_config('idle_in_transaction_session_timeout', '15s', false)";
+
+/// The time is taken first, so whatever was committed by then lies before the position.
+const PROGRESS: &str = "
+    SELECT position::text, CASE WHEN NOT standby THEN left(pg_walfile_name(position), 8) END, statement_timestamp(),
+           EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1 AND restart_lsn IS NOT NULL)
+    FROM pg_is_in_recovery() AS standby,
+         LATERAL (SELECT CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END OFFSET 0) AS wal (position)";
+
+pub struct Progress {
+    /// The files in `pg_wal` are good up to here.
+    pub position: Lsn,
+    /// Of a primary: its timeline, and its time just before `position` was taken.
+    pub primary: Option<(Timeline, Timestamp)>,
+    pub holds_wal: bool,
+}
+
+impl Session {
+    /// Keeps WAL from the last checkpoint on, and returns the name of the slot that does it.
+    pub fn hold_wal(&self) -> Result<&str> {
+        let sql = "SELECT FROM pg_create_physical_replication_slot($1, true, true)";
+        query(&self.client, "create a temporary replication slot", sql, &[&self.slot], QUERY_TIMEOUT)?;
+        Ok(&self.slot)
+    }
+
+    pub fn release_wal_before(&self, lsn: Lsn) -> Result<()> {
+        let sql = "SELECT pg_replication_slot_advance(slot_name, $2::text::pg_lsn) IS NULL FROM pg_replication_slots
+                   WHERE slot_name = $1 AND restart_lsn < $2::text::pg_lsn";
+        query(&self.client, "advance the replication slot", sql, &[&self.slot, &lsn.to_string()], QUERY_TIMEOUT)
+            .map(drop)
+    }
+
+    /// How far the files in `pg_wal` are known to be good.
+    pub fn wal_position(&self) -> Result<Lsn> {
+        let sql = "SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                           ELSE pg_current_wal_flush_lsn() END)::text";
+        query_one(&self.client, "keep the backup's session", sql, &[], QUERY_TIMEOUT).and_then(|row| lsn(&row))
+    }
+
+    /// With `persistent`, a slot of that name takes the place of the temporary one.
+    pub fn prepare_for_shipping(&mut self, persistent: Option<&str>) -> Result<()> {
+        query(&self.client, "set up the session", SHIPPER_SETTINGS, &[], SHIPPER_TIMEOUT)?;
+        let Some(name) = persistent else { return Ok(()) };
+        let sql = "SELECT current_setting('max_slot_wal_keep_size') = '-1'";
+        if query_one(&self.client, "read max_slot_wal_keep_size", sql, &[], SHIPPER_TIMEOUT)?.get(0) {
+            let message = "a persistent slot would fill the disk once the shipper is gone";
+            return Err(invalid_settings(message, "set max_slot_wal_keep_size on the server, or leave --slot out"));
+        }
+        self.let_go_of_wal()?;
+        self.slot = name.to_owned();
+        Ok(())
+    }
+
+    /// Replaces a slot that the server has invalidated.
+    pub fn hold_wal_again(&self, is_persistent: bool) -> Result<()> {
+        self.let_go_of_wal()?;
+        let sql = "SELECT FROM pg_create_physical_replication_slot($1, true, $2)";
+        query(&self.client, "create a replication slot", sql, &[&self.slot, &!is_persistent], SHIPPER_TIMEOUT).map(drop)
+    }
+
+    pub fn let_go_of_wal(&self) -> Result<()> {
+        let sql = "SELECT pg_drop_replication_slot(slot_name) IS NULL FROM pg_replication_slots
+                   WHERE slot_name = $1 AND slot_type = 'physical'";
+        query(&self.client, "drop the replication slot", sql, &[&self.slot], SHIPPER_TIMEOUT).map(drop)
+    }
+
+    pub fn progress(&self) -> Result<Progress> {
+        let row = query_one(&self.client, "ask how far WAL goes", PROGRESS, &[&self.slot], SHIPPER_TIMEOUT)?;
+        let timeline = row.get::<_, Option<&str>>(1).and_then(|digits| u32::from_str_radix(digits, 16).ok());
+        let time = row.get::<_, SystemTime>(2).try_into().unwrap_or_default();
+        Ok(Progress { position: lsn(&row)?, primary: timeline.map(|it| (Timeline(it), time)), holds_wal: row.get(3) })
+    }
+
+    pub fn has_other_clients(&self) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT FROM pg_stat_get_activity(NULL)
+                                  WHERE datid IS NOT NULL AND usesysid IS NOT NULL AND application_name <> 'tiptoe')";
+        Ok(query_one(&self.client, "look for other clients", sql, &[], SHIPPER_TIMEOUT)?.get(0))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.client.is_closed()
+    }
+}

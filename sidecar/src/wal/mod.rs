@@ -1,0 +1,9 @@
+//! Point-in-time recovery: getting WAL into the archive, and finding and staging it for a restore.
+
+pub mod fetch;
+pub mod push;
+pub mod recovery;
+mod search;
+pub mod ship;
+pub mod staging;
+pub mod window;

@@ -1,0 +1,115 @@
+//! The files in `pg_wal`, found by position.
+//!
+//! A temporary slot ends with its session, just before the checkpoint of a shutdown removes old segments. So the
+//! next few are held open, which keeps them readable whether they are renamed or deleted.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use crate::backup::source::Source;
+use crate::disk::buffer::AlignedBuf;
+use crate::disk::dir::Dir;
+use crate::disk::reader::{FileReader, ReadMethod};
+use crate::error::{Failure, Reason, Result, unreadable};
+use crate::postgres::control::Control;
+use crate::postgres::history::{self, History, history_of};
+use crate::postgres::lsn::{Lsn, Timeline};
+use crate::postgres::wal::Geometry;
+
+pub struct Segments {
+    pub source: Source,
+    pub dir: Dir,
+    pub geometry: Geometry,
+    held: Mutex<BTreeMap<String, Arc<FileReader>>>,
+}
+
+pub fn unavailable(cause: impl std::fmt::Display) -> Failure {
+    Failure::new(Reason::WalUnavailable, format!("cannot ship WAL: {cause}"), "take a backup if a gap follows")
+}
+
+impl Segments {
+    /// Takes over what `before` holds open.
+    pub fn open(source: Source, before: Option<&Self>) -> Result<Self> {
+        let geometry = Control::read(&source.dir)?.geometry();
+        let held =
+            before.filter(|it| it.geometry == geometry).map(|it| std::mem::take(&mut *it.held())).unwrap_or_default();
+        Ok(Self { dir: source.wal_dir()?, source, geometry, held: Mutex::new(held) })
+    }
+
+    fn held(&self) -> MutexGuard<'_, BTreeMap<String, Arc<FileReader>>> {
+        self.held.lock().expect("no panic holds this lock")
+    }
+
+    /// A timeline's first file begins with a copy of its parent's last one, which may have been renamed since.
+    fn name(&self, history: &History, position: Lsn) -> String {
+        let Geometry { segment_bytes, .. } = self.geometry;
+        let last_byte = position.segment_start(segment_bytes).plus(segment_bytes - 1);
+        position.segment_name(history.leg_at(last_byte).0.timeline, segment_bytes)
+    }
+
+    fn file(&self, name: &str) -> std::io::Result<Arc<FileReader>> {
+        // Through the cache, which WAL has just passed: a direct read would hold up commits.
+        let opened = FileReader::open(&self.dir, name.as_ref(), ReadMethod::Sparing).map(Arc::new);
+        opened.or_else(|error| self.held().get(name).cloned().ok_or(error))
+    }
+
+    /// Holds `count` segments from `position` on, and lets go of all others.
+    pub fn hold(&self, history: &History, position: Lsn, count: u64) {
+        let names = (0..count).map(|n| self.name(history, position.plus(n * self.geometry.segment_bytes)));
+        let wanted =
+            names.filter_map(|name| Some((self.file(&name).ok()?, name))).map(|(file, name)| (name, file)).collect();
+        *self.held() = wanted;
+    }
+
+    /// The range lies within one segment.
+    pub fn read(&self, history: &History, start: Lsn, len: usize) -> Result<AlignedBuf> {
+        let (name, mut buffer) = (self.name(history, start), AlignedBuf::new(len));
+        let read =
+            self.file(&name).and_then(|file| file.read_at(&mut buffer, start.0 % self.geometry.segment_bytes, len));
+        match read {
+            Ok(count) if count == len => Ok(buffer),
+            Ok(_) => Err(unavailable(format_args!("{name} is too short"))),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                Err(unavailable(format_args!("the server has removed {name}")))
+            }
+            Err(error) => Err(unreadable(&self.dir.path().join(name), error)),
+        }
+    }
+
+    pub fn has(&self, history: &History, segment: Lsn) -> bool {
+        self.read(history, segment, 64).is_ok_and(|head| Geometry::of_segment(&head) == Some((self.geometry, segment)))
+    }
+
+    /// The timeline that a standby replays `position` on. It fetches every history file, but only its own WAL.
+    pub fn follow(&self, known: &History, position: Lsn) -> Result<Option<History>> {
+        let later = (known.timeline.0.saturating_add(1)..)
+            .map(Timeline)
+            .take_while(|it| self.dir.contains(history::file_name(*it)));
+        let mut found = None;
+        for timeline in later {
+            let history = history_of(&self.dir, timeline)?;
+            let is_entered = history.forks.last().is_some_and(|fork| fork.at < position);
+            if is_entered
+                && history.passes(known, Lsn(0))
+                && self.dir.contains(self.name(&history, Lsn(position.0 - 1)))
+            {
+                found = Some(history);
+            }
+        }
+        Ok(found)
+    }
+
+    /// Where WAL ends, if the server has shut down cleanly as a primary, and on which timeline.
+    pub fn end_after_shutdown(&self) -> Option<(History, Lsn)> {
+        let control = Control::read(&self.source.dir).ok()?;
+        let (checkpoint, history) = (control.shutdown_checkpoint?, history_of(&self.dir, control.timeline).ok()?);
+        let record_bytes = u32::from_ne_bytes(*self.read(&history, checkpoint, 8).ok()?.first_chunk()?);
+        Some((history, self.geometry.short_record_end(checkpoint, record_bytes)))
+    }
+
+    /// What `postmaster.pid` says, such as `ready` or `stopping`. `None` once the server is gone.
+    pub fn server_status(&self) -> Option<String> {
+        let file = self.source.dir.read_small("postmaster.pid").ok()?;
+        Some(String::from_utf8_lossy(&file).lines().nth(7).unwrap_or_default().trim().to_owned())
+    }
+}
