@@ -1,4 +1,4 @@
-# One image holds the sidecar and the operator. e2e/lab/lib/images.sh builds the same without Docker.
+# One image holds the sidecar and the operator.
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /src

@@ -14,11 +14,31 @@ allowedHostPaths:
   - /data
   - /mnt
 
-# Namespaces whose policies may name a host path outright, with nodeSelector and hostPath.
+# Namespaces whose policies and Restores may name a host path outright, with nodeSelector and hostPath.
 hostPathNamespaces: []
 
 # Lets a policy with no credentials of its own use the node's IAM role.
 allowNodeRole: false
+
+# The only namespaces to work in. Empty means all.
+namespaces: []
+
+backups:
+  # How many may run at once. The rest wait their turn.
+  max: 20
+  maxPerNode: 1
+  # Each policy starts late by its own share of this, and by a twentieth of its period at most.
+  startSpreadSeconds: 300
+
+# The PostgreSQL image for drills of databases that run on a node. A pod's drills use its own.
+drillImage: ""
+
+# These need the Prometheus Operator's CRDs.
+monitoring:
+  serviceMonitor: false
+  alerts: false
+  # Labels by which your Prometheus selects them.
+  labels: {}
 
 # The ways back for the whole fleet. They outrank every policy.
 tuning:
@@ -31,6 +51,8 @@ tuning:
 installCRDs: true
 
 # The rest concerns the operator's own pod.
+# One leads, and the other takes over within 20 s.
+replicas: 2
 logLevel: info
 resources:
   requests:

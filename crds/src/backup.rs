@@ -14,7 +14,7 @@ use crate::plan::Plan;
 #[kube(group = "tiptoe.dev", version = "v1alpha1", kind = "Backup", namespaced, status = "BackupStatus")]
 #[kube(
     category = "tiptoe",
-    doc = "One run of a BackupPolicy. Create one to back up now. Deleting it deletes no stored backup."
+    doc = "One run of a BackupPolicy. Create one to back up now, and annotate it tiptoe.dev/cancel=true to stop it. Deleting it deletes no stored backup."
 )]
 #[kube(printcolumn(name = "Policy", type_ = "string", json_path = ".spec.policyRef.name"))]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]

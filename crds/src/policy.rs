@@ -7,12 +7,15 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::DURATION;
+use crate::drill::{Drill, DrillStatus};
+use crate::impact::Impact;
 use crate::plan::Plan;
 use crate::retention::Retention;
 use crate::source::{Postgres, Source};
 use crate::storage::Storage;
 use crate::tuning::Tuning;
+use crate::wal::{Wal, WalStatus};
+use crate::{DURATION, NAME};
 
 /// Backs up PostgreSQL to S3 on a schedule. Deleting it deletes no stored backup.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
@@ -54,6 +57,17 @@ pub struct PolicySpec {
     pub retention: Option<Retention>,
 
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub wal: Option<Wal>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drill: Option<Drill>,
+
+    /// How many of the Backup objects that it made to keep, of the succeeded and of the failed. Default: 5.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 100))]
+    pub history_limit: Option<i32>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub tuning: Option<Tuning>,
 
     /// Default: true wherever the namespace's Pod Security level allows it. Otherwise the sidecar runs
@@ -63,7 +77,7 @@ pub struct PolicySpec {
 
     /// For IRSA or Pod Identity. It must carry the annotation tiptoe.dev/allow-backups: "true".
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    #[schemars(length(max = 253), pattern(NAME))]
     pub service_account_name: Option<String>,
 
     /// Labels for the sidecar's pod, such as those that a NetworkPolicy selects.
@@ -87,7 +101,7 @@ pub struct PolicyStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
-    /// Ready, and while it is false, Reconciling or Stalled.
+    /// Ready, and while it is false, Reconciling or Stalled. Also WalShipping and DrillPassed, where they apply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -114,6 +128,34 @@ pub struct PolicyStatus {
     /// That backup's ID in the repository, where it covered a single database.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_backup_id: Option<String>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_success: Option<Figures>,
+
+    /// Backups that have failed since the policy was created.
+    #[serde(default)]
+    pub failures: i64,
+
+    /// When the latest of those ended, and its name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_failure: Option<String>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wal: Option<WalStatus>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drill: Option<DrillStatus>,
+}
+
+/// Of the last backup that succeeded.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    pub seconds: i64,
+    pub read_bytes: i64,
+    pub stored_bytes: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub impact: Option<Impact>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

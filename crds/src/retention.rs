@@ -35,6 +35,12 @@ pub struct Retention {
     #[schemars(range(min = 1))]
     pub keep_monthly: Option<i32>,
 
+    /// Keeps WAL only to recover to the last 3d, say. Default: from the oldest backup that is kept by more than a
+    /// pin, keepWeekly or keepMonthly.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 30), pattern(DURATION))]
+    pub keep_wal_within: Option<String>,
+
     /// Good backups that stay whatever the rules say. Default: 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]

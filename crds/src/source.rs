@@ -5,7 +5,7 @@ use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::NameRef;
+use crate::{NAME, NameRef, SECRET_KEY};
 
 /// Either pods (podSelector), or PostgreSQL on the nodes themselves (nodeSelector and hostPath).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -62,8 +62,7 @@ pub struct Source {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Postgres {
-    /// A Secret with the keys username and password.
-    pub secret_ref: NameRef,
+    pub secret_ref: LoginRef,
 
     /// It must lead to the very server whose files are read. Default: the pod's IP, or 127.0.0.1 on a node.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,4 +91,22 @@ pub struct Postgres {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = ["spread", "fast"]))]
     pub checkpoint: Option<String>,
+}
+
+/// A Secret with the role's name and password.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LoginRef {
+    #[schemars(length(min = 1, max = 253), pattern(NAME))]
+    pub name: String,
+
+    /// Default: username.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(SECRET_KEY))]
+    pub username_key: Option<String>,
+
+    /// Default: password.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(SECRET_KEY))]
+    pub password_key: Option<String>,
 }

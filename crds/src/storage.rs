@@ -4,7 +4,7 @@ use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::NameRef;
+use crate::{NAME, NameRef, SECRET_KEY};
 
 /// The repository.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -60,10 +60,8 @@ pub struct S3 {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path_style: Option<bool>,
 
-    /// A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and optionally AWS_SESSION_TOKEN.
-    /// Omit it with IRSA or Pod Identity.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub secret_ref: Option<NameRef>,
+    pub secret_ref: Option<AccessKeysRef>,
 
     /// A Secret whose key ca.crt holds the CA of the store's certificate.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -89,4 +87,22 @@ pub struct S3 {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = ["WhenSupported", "WhenRequired"]))]
     pub checksums: Option<String>,
+}
+
+/// A Secret with the store's keys, and optionally AWS_SESSION_TOKEN. Omit it with IRSA or Pod Identity.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AccessKeysRef {
+    #[schemars(length(min = 1, max = 253), pattern(NAME))]
+    pub name: String,
+
+    /// Default: AWS_ACCESS_KEY_ID.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(SECRET_KEY))]
+    pub access_key_id_key: Option<String>,
+
+    /// Default: AWS_SECRET_ACCESS_KEY.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(SECRET_KEY))]
+    pub secret_access_key_key: Option<String>,
 }

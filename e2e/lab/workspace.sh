@@ -10,7 +10,7 @@ step() {
 }
 
 require_cargo() {
-  command -v cargo >/dev/null || die "cargo is missing: install Rust 1.95 or later, with rustfmt and clippy"
+  command -v cargo >/dev/null || die "cargo is missing: install Rust 1.94 or later, with rustfmt and clippy"
 }
 
 # On disk, since /tmp is often in memory, where O_DIRECT does nothing.
@@ -49,8 +49,9 @@ in_cluster() {
   e2e/lab/cluster run "$@"
 }
 
-# Takes further arguments for helm.
+# From its package, as users get it. Takes further arguments for helm.
 install_chart() {
-  in_cluster helm install tiptoe charts/tiptoe --namespace tiptoe --create-namespace --wait \
+  helm package charts/tiptoe --destination "$WORK" >/dev/null
+  in_cluster helm install tiptoe "$WORK"/tiptoe-*.tgz --namespace tiptoe --create-namespace --wait \
     --set image.repository=localhost/tiptoe,image.tag=dev,image.pullPolicy=Never "$@"
 }

@@ -34,6 +34,35 @@ fn objects(path: &str) -> Vec<Value> {
     serde_json::Deserializer::from_str(&json).into_iter().map(|object| object.expect("JSON")).collect()
 }
 
+pub fn database_pod() -> Value {
+    objects("e2e/manifests/database.yaml").remove(0)
+}
+
+/// A condition of an object, or null.
+pub fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
+    object["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|it| it["type"] == type_)
+        .unwrap_or(&Value::Null)
+}
+
+/// The operator's replica that holds the Lease.
+pub fn leader() -> String {
+    let mut holder = Command::new("kubectl");
+    holder.args(["get", "--namespace=tiptoe", "lease/tiptoe", "--output=jsonpath={.spec.holderIdentity}"]);
+    holder.text().split('_').next().unwrap_or_default().to_owned()
+}
+
+/// Empty while there is no leader.
+pub fn metrics() -> String {
+    Command::new("kubectl")
+        .args(["get", "--raw", &format!("/api/v1/namespaces/tiptoe/pods/{}:8080/proxy/metrics", leader())])
+        .outcome()
+        .stdout
+}
+
 /// Deleted when dropped, after showing what it held if the scenario failed.
 pub struct Namespace {
     pub name: String,
@@ -82,11 +111,36 @@ impl Namespace {
 
     /// Starts `manifests/database.yaml` under this name, as `change` leaves it, and gives it tiptoe's role.
     pub fn database(&self, name: &str, change: impl FnOnce(&mut Value)) {
-        let mut pod = objects("e2e/manifests/database.yaml").remove(0);
+        self.start_database(name, change);
+        self.add_role(name);
+    }
+
+    fn start_database(&self, name: &str, change: impl FnOnce(&mut Value)) {
+        let mut pod = database_pod();
         pod["metadata"]["name"] = json!(name);
         change(&mut pod);
         self.apply(pod).ok();
-        self.kubectl(&["wait", "--for=condition=Ready", "--timeout=180s", &format!("pod/{name}")]).text();
+        self.wait_until_ready(name);
+    }
+
+    /// Starts PostgreSQL on the directory `data` of a volume that a Restore has written to.
+    pub fn start_restored(&self, name: &str, mut volume: Value, change: impl FnOnce(&mut Value)) {
+        self.start_database(name, |pod| {
+            volume["name"] = json!("data");
+            pod["metadata"]["labels"].take();
+            pod["spec"]["initContainers"].take();
+            pod["spec"]["volumes"] = json!([volume]);
+            pod["spec"]["containers"][0]["volumeMounts"][0]["subPathExpr"].take();
+            change(pod);
+        });
+    }
+
+    #[track_caller]
+    pub fn wait_until_ready(&self, pod: &str) -> Value {
+        self.wait_for(&format!("pod/{pod}"), |pod| pod["status"]["containerStatuses"][0]["ready"] == true)
+    }
+
+    pub fn add_role(&self, name: &str) {
         let role = fs::read_to_string(project("examples/role.sql")).expect("the example");
         self.exec(name, &["psql", "--set=ON_ERROR_STOP=1", &format!("--set=password={PASSWORD}")])
             .with_input(&role)
@@ -114,12 +168,62 @@ impl Namespace {
 
     /// Returns the new Backup as `backup/NAME`.
     pub fn back_up_now(&self, name: &str, policy: &str) -> String {
-        let spec = json!({"policyRef": {"name": policy}});
+        self.create("Backup", name, json!({"policyRef": {"name": policy}}))
+    }
+
+    /// Returns the new object as `KIND/NAME`.
+    #[track_caller]
+    pub fn create(&self, kind: &str, name: &str, spec: Value) -> String {
         self.apply(
-            json!({"apiVersion": "tiptoe.dev/v1alpha1", "kind": "Backup", "metadata": {"name": name}, "spec": spec}),
+            json!({"apiVersion": "tiptoe.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}),
         )
         .ok();
-        format!("backup/{name}")
+        format!("{kind}/{name}")
+    }
+
+    /// A claim on a new local volume at `/data/NAMESPACE-NAME` on n1. Returns it as a pod's volume.
+    pub fn claim(&self, name: &str) -> Value {
+        let (volume_name, path) = (format!("{}-{name}", self.name), format!("/data/{}-{name}", self.name));
+        lab(&["node", "n1", "mkdir", "--mode=777", &path]).text();
+        let on_n1 =
+            json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["n1"]}]});
+        let (size, modes) = (json!({"storage": "1Gi"}), json!(["ReadWriteOnce"]));
+        let volume = json!({"capacity": size, "accessModes": modes, "local": {"path": path}, "nodeAffinity": {"required": {"nodeSelectorTerms": [on_n1]}}});
+        let claim = json!({"accessModes": modes, "resources": {"requests": size}, "volumeName": volume_name});
+        for (kind, name, spec) in [("PersistentVolume", &*volume_name, volume), ("PersistentVolumeClaim", name, claim)]
+        {
+            self.apply(json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec})).ok();
+        }
+        json!({"name": "data", "persistentVolumeClaim": {"claimName": name}})
+    }
+
+    /// Restores from the policy `orders` into a new claim, and starts a pod of the same name on it.
+    #[track_caller]
+    pub fn restore_and_start(&self, name: &str, mut spec: Value) {
+        let volume = self.claim(name);
+        merge(&mut spec, json!({"policyRef": {"name": "orders"}, "into": {"claimName": name, "subPath": "data"}}));
+        self.ended(&self.create("Restore", name, spec), "Succeeded");
+        self.start_restored(name, volume, |_| {});
+    }
+
+    /// Waits until the policy `orders` has that reason in a condition.
+    #[track_caller]
+    pub fn wait_for_reason(&self, type_: &str, reason: &str) -> Value {
+        self.wait_for("backuppolicy/orders", |policy| condition(policy, type_)["reason"] == reason)
+    }
+
+    /// Waits until the repository can be restored to `time`.
+    #[track_caller]
+    pub fn wait_until_recoverable(&self, time: &str) {
+        let mut dry_run = self.repository().command(&[
+            "restore",
+            "--dry-run",
+            "--no-space-check",
+            "--target-time",
+            time,
+            "/nonexistent",
+        ]);
+        wait::until(&format!("{time} to be recoverable"), || dry_run.outcome().code == Some(0));
     }
 
     /// The Backup that the policy made under a name that starts with `prefix`, as `backup/NAME`.
@@ -130,7 +234,7 @@ impl Namespace {
         })
     }
 
-    /// Waits for the Backup to end, asserts how, and returns its status.
+    /// Waits for a Backup or a Restore to end, asserts how, and returns its status.
     #[track_caller]
     pub fn ended(&self, backup: &str, phase: &str) -> Value {
         let status = self.wait_for(backup, |backup| !backup["status"]["completionTime"].is_null())["status"].take();
@@ -176,7 +280,13 @@ impl Namespace {
 impl Drop for Namespace {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.kubectl(&["describe", "backuppolicies,backups,jobs,pods"]).outcome().stdout);
+            eprintln!("{}", self.kubectl(&["describe", "backuppolicies,backups,restores,pods"]).outcome().stdout);
+            eprintln!(
+                "{}",
+                self.kubectl(&["logs", "--selector=app.kubernetes.io/managed-by=tiptoe", "--all-containers"])
+                    .outcome()
+                    .stdout
+            );
         }
         self.kubectl(&["delete", "namespace", &self.name, "--wait=false"]).outcome();
     }

@@ -14,11 +14,14 @@ use crate::postgres::{PASSWORD, Server};
 #[derive(Clone)]
 pub struct Tiptoe {
     environment: BTreeMap<&'static str, OsString>,
+    /// The words that run it.
+    program: Vec<OsString>,
 }
 
 impl Tiptoe {
     pub fn new(repository: impl AsRef<OsStr>) -> Self {
-        let bare = Self { environment: BTreeMap::new() };
+        let bare =
+            Self { environment: BTreeMap::new(), program: vec![crate::setting("TIPTOE_BIN").join("tiptoe").into()] };
         bare.env("TIPTOE_REPO", repository).env("AWS_EC2_METADATA_DISABLED", "true").env("HOME", "/nonexistent")
     }
 
@@ -40,6 +43,14 @@ impl Tiptoe {
         changed
     }
 
+    pub fn on_arm64(&self) -> Self {
+        let emulator = ["/usr/bin/qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"].map(OsString::from);
+        Self {
+            program: [&emulator[..], &[crate::setting("TIPTOE_BIN").join("tiptoe-arm64").into()]].concat(),
+            ..self.clone()
+        }
+    }
+
     pub fn login(&self, server: &Server) -> Self {
         self.env("PGHOST", "127.0.0.1")
             .env("PGPORT", server.port.to_string())
@@ -49,9 +60,11 @@ impl Tiptoe {
 
     /// Runs it through `wrapper`, which is a program and its arguments.
     pub fn under(&self, wrapper: &[&str], arguments: &[&str]) -> Command {
-        let program = crate::setting("TIPTOE_BIN").join("tiptoe");
-        let mut words =
-            wrapper.iter().map(OsStr::new).chain([program.as_os_str()]).chain(arguments.iter().map(OsStr::new));
+        let mut words = wrapper
+            .iter()
+            .map(OsStr::new)
+            .chain(self.program.iter().map(OsString::as_os_str))
+            .chain(arguments.iter().map(OsStr::new));
         let mut command = Command::new(words.next().expect("a program"));
         command.args(words).env_clear().envs(&self.environment);
         command

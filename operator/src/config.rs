@@ -7,8 +7,8 @@ use crate::target::host_path;
 #[derive(Clone, Debug, clap::Parser)]
 #[command(name = "tiptoe-operator", version, about = "Runs tiptoe backups from BackupPolicy objects")]
 pub struct Config {
-    /// The image of backup Jobs
-    #[arg(long)]
+    /// The sidecar's image
+    #[arg(long, env = "TIPTOE_IMAGE")]
     pub image: String,
 
     #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
@@ -21,6 +21,37 @@ pub struct Config {
     /// A class that never preempts
     #[arg(long, value_name = "NAME")]
     pub priority_class: Option<String>,
+
+    /// The same for shippers, with an ordinary pod's priority
+    #[arg(long, value_name = "NAME")]
+    pub shipper_priority_class: Option<String>,
+
+    /// The PostgreSQL image for drills of databases that run on a node
+    #[arg(long, value_name = "IMAGE")]
+    pub drill_image: Option<String>,
+
+    /// Watch only this namespace; may be repeated
+    #[arg(long = "namespace", value_name = "NAME")]
+    pub namespaces: Vec<String>,
+
+    /// Work only while holding the Lease of this name in the operator's own namespace
+    #[arg(long, value_name = "NAME")]
+    pub lease: Option<String>,
+
+    /// Serve /metrics and /healthz there
+    #[arg(long, value_name = "ADDRESS")]
+    pub listen: Option<std::net::SocketAddr>,
+
+    /// Backups that may run at once in the whole fleet
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    pub max_backups: usize,
+
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub max_backups_per_node: usize,
+
+    /// Each policy starts late by its own share of this, and by a twentieth of its period at most
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    pub start_spread: u32,
 
     /// A prefix that host paths may lie under; may be repeated
     #[arg(long = "allowed-host-path", value_name = "PATH", value_parser = parse_prefix)]

@@ -1,4 +1,4 @@
-//! What both controllers share: the client, the configuration, and publishing Events.
+//! What the controllers share: the client, the configuration, what is kept in memory, and publishing Events.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,10 @@ use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 
+use crate::backup::admission::Admission;
 use crate::config::Config;
+use crate::metrics::Metrics;
+use crate::surroundings::Surroundings;
 
 /// The API server refuses a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -17,13 +20,25 @@ const MAX_NOTE_BYTES: usize = 1024;
 pub struct Context {
     pub client: Client,
     pub config: Config,
+    pub surroundings: Surroundings,
+    pub admission: Admission,
+    pub metrics: Arc<Metrics>,
     recorder: Recorder,
 }
 
 impl Context {
-    pub fn new(client: Client, config: Config) -> Self {
+    pub async fn new(client: Client, config: Config, metrics: Arc<Metrics>) -> Self {
         let reporter = Reporter { controller: "tiptoe-operator".into(), instance: std::env::var("HOSTNAME").ok() };
-        Self { recorder: Recorder::new(client.clone(), reporter), client, config }
+        let (surroundings, admission) = (Surroundings::watch(&client).await, Admission::default());
+        Self { recorder: Recorder::new(client.clone(), reporter), surroundings, admission, metrics, client, config }
+    }
+
+    /// The API for `K` in one namespace, or in all.
+    pub fn within<K>(&self, namespace: Option<&str>) -> Api<K>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+    {
+        namespace.map_or_else(|| Api::all(self.client.clone()), |name| Api::namespaced(self.client.clone(), name))
     }
 
     /// The API for `K` in the namespace of `beside`.

@@ -4,8 +4,10 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::{Resource, ResourceExt};
 
-/// On a Backup's Jobs and their pods; the value is the Backup's UID.
-pub const BACKUP_LABEL: &str = "tiptoe.dev/backup-uid";
+/// On Jobs and their pods; the value is the UID of the Backup, the Restore, or a drill's policy.
+pub const RUN_LABEL: &str = "tiptoe.dev/run-of";
+/// On shippers; the value is the policy's UID.
+pub const SHIPPER_LABEL: &str = "tiptoe.dev/shipper-of";
 /// A Job's name also becomes a label's value.
 const MAX_NAME_BYTES: usize = 63;
 

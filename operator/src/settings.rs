@@ -23,6 +23,10 @@ pub struct Settings {
     pub timeout: SignedDuration,
     pub full_every: Option<Duration>,
     pub keep_within: Option<Duration>,
+    pub keep_wal_within: Option<Duration>,
+    pub wal_max_delay: Option<Duration>,
+    pub wal_max_backlog_bytes: Option<u64>,
+    pub wal_min_free_bytes: Option<u64>,
 }
 
 impl Settings {
@@ -30,7 +34,16 @@ impl Settings {
         let tuning = spec.tuning.clone().unwrap_or_default();
         let asked = tuning.io_mode.as_deref().map(str::parse).transpose();
         let asked = asked.map_err(|hint| Problem::invalid_spec("tuning.ioMode is not known", hint))?;
+        let (retention, wal) = (spec.retention.clone().unwrap_or_default(), spec.wal.clone().unwrap_or_default());
+        let wal_max_delay = duration("wal.maxDelay", &wal.max_delay)?;
+        if wal_max_delay.is_some_and(|delay| delay.as_secs() > 3600) {
+            return Err(Problem::invalid_spec("wal.maxDelay is too long", "choose 1s to 1h"));
+        }
         Ok(Self {
+            wal_max_delay: wal_max_delay.map(SignedDuration::unsigned_abs),
+            wal_max_backlog_bytes: bytes("wal.maxBacklog", &wal.max_backlog)?,
+            wal_min_free_bytes: bytes("wal.minFree", &wal.min_free)?,
+            keep_wal_within: long_duration("retention.keepWalWithin", &retention.keep_wal_within)?,
             plan: plan::Settings {
                 io_mode: if config.buffered { IoMode::Buffered } else { asked.unwrap_or_default() },
                 tuning_off: config.no_tuning || tuning.enabled == Some(false),
@@ -43,17 +56,18 @@ impl Settings {
             memory_limit_bytes: bytes("tuning.memoryLimit", &tuning.memory_limit)?,
             max_read_bytes_per_second: bytes("tuning.maxReadRate", &tuning.max_read_rate)?,
             start_timeout: duration("startTimeout", &spec.start_timeout)?.unwrap_or(DEFAULT_START_TIMEOUT),
-            timeout: duration("timeout", &spec.timeout)?.unwrap_or(DEFAULT_TIMEOUT),
+            timeout: timeout("timeout", &spec.timeout)?,
             full_every: long_duration("fullEvery", &spec.full_every)?,
-            keep_within: long_duration(
-                "retention.keepWithin",
-                &spec.retention.clone().unwrap_or_default().keep_within,
-            )?,
+            keep_within: long_duration("retention.keepWithin", &retention.keep_within)?,
         })
     }
 }
 
-fn bytes(field: &str, value: &Option<Size>) -> Result<Option<u64>, Problem> {
+pub fn timeout(field: &str, value: &Option<String>) -> Result<SignedDuration, Problem> {
+    Ok(duration(field, value)?.unwrap_or(DEFAULT_TIMEOUT))
+}
+
+pub fn bytes(field: &str, value: &Option<Size>) -> Result<Option<u64>, Problem> {
     let parsed = value.as_ref().map(|value| size::parse(&value.to_string())).transpose();
     parsed.map_err(|error| Problem::invalid_spec(format!("{field} cannot be used"), &error.to_string()))
 }
@@ -61,7 +75,12 @@ fn bytes(field: &str, value: &Option<Size>) -> Result<Option<u64>, Problem> {
 fn duration(field: &str, value: &Option<String>) -> Result<Option<SignedDuration>, Problem> {
     let sensible = |duration: &SignedDuration| duration.is_positive() && duration.as_hours() <= 8760;
     let refuse = || Problem::invalid_spec(format!("{field} cannot be used"), "write 1s to 8760h, such as 90s or 1h30m");
-    value.as_ref().map(|text| text.parse().ok().filter(sensible).ok_or_else(refuse)).transpose()
+    value
+        .as_ref()
+        .map(|text| {
+            tiptoe_api::duration::parse(text).ok().and_then(|it| it.try_into().ok()).filter(sensible).ok_or_else(refuse)
+        })
+        .transpose()
 }
 
 fn long_duration(field: &str, value: &Option<String>) -> Result<Option<Duration>, Problem> {

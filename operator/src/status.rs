@@ -26,7 +26,6 @@ pub enum Health {
 }
 
 impl Health {
-    /// A condition keeps its time for as long as its status does, so an unchanged state writes nothing.
     pub fn conditions(&self, previous: &[Condition], generation: Option<i64>, now: Timestamp) -> Vec<Condition> {
         let (abnormal, reason, message) = match self {
             Self::Ready(reason, message) => (None, *reason, message),
@@ -35,20 +34,10 @@ impl Health {
                 (Some(if *transient { "Reconciling" } else { "Stalled" }), reason.as_str(), message)
             }
         };
-        let condition = |type_: &str, status: &str| Condition {
-            last_transition_time: previous
-                .iter()
-                .find(|old| old.type_ == type_ && old.status == status)
-                .map_or(clock::to_api(now), |old| old.last_transition_time.clone()),
-            type_: type_.into(),
-            status: status.into(),
-            reason: reason.into(),
-            message: message.clone(),
-            observed_generation: generation,
-        };
+        let condition = |type_, is_true| condition(previous, (type_, is_true), (reason, message), generation, now);
         match abnormal {
-            None => vec![condition("Ready", "True")],
-            Some(type_) => vec![condition("Ready", "False"), condition(type_, "True")],
+            None => vec![condition("Ready", true)],
+            Some(type_) => vec![condition("Ready", false), condition(type_, true)],
         }
     }
 
@@ -61,6 +50,26 @@ impl Health {
         if ready(previous).is_none_or(|old| old.reason != reason || old.message != *message) {
             context.publish(object, type_, reason, message).await;
         }
+    }
+}
+
+/// A condition keeps its time for as long as its status does, so an unchanged state writes nothing.
+pub fn condition(
+    previous: &[Condition],
+    (type_, is_true): (&str, bool),
+    (reason, message): (&str, &str),
+    generation: Option<i64>,
+    now: Timestamp,
+) -> Condition {
+    let status = if is_true { "True" } else { "False" };
+    let unchanged = previous.iter().find(|old| old.type_ == type_ && old.status == status);
+    Condition {
+        last_transition_time: unchanged.map_or(clock::to_api(now), |old| old.last_transition_time.clone()),
+        type_: type_.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message: message.into(),
+        observed_generation: generation,
     }
 }
 

@@ -25,7 +25,8 @@ impl RateLimit {
         let cost = (bytes as f64 / rate as f64 * 1e9) as u64;
         let now = self.started.elapsed().as_nanos() as u64;
         let paid_at = |booked: u64| (booked + cost).max(now);
-        self.started + Duration::from_nanos(paid_at(self.booked_nanos.update(Relaxed, Relaxed, paid_at)))
+        let (Ok(before) | Err(before)) = self.booked_nanos.fetch_update(Relaxed, Relaxed, |it| Some(paid_at(it)));
+        self.started + Duration::from_nanos(paid_at(before))
     }
 
     /// Waits until `bytes` are paid for, or the work has failed.

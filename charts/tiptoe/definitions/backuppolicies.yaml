@@ -40,12 +40,66 @@ spec:
           spec:
             description: Backs up PostgreSQL to S3 on a schedule. Deleting it deletes no stored backup.
             properties:
+              drill:
+                description: |-
+                  Restores the latest point to scratch space, starts it with the database's own image and no way in, and runs
+                  amcheck on every database. The first drill follows the first backup.
+                nullable: true
+                properties:
+                  database:
+                    description: "Where sql runs. Default: postgres."
+                    maxLength: 63
+                    nullable: true
+                    type: string
+                  memoryLimit:
+                    description: "The most memory that the restored server may use. Default: 2Gi."
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)? ?([KkMmGgTt]i?)?[Bb]?$
+                    x-kubernetes-int-or-string: true
+                  schedule:
+                    description: As the policy's own, and in its time zone.
+                    maxLength: 200
+                    type: string
+                  scratchSize:
+                    description: "Asks for a volume of this size, such as 500Gi. Default: an emptyDir on the node's own disk."
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)? ?([KkMmGgTt]i?)?[Bb]?$
+                    x-kubernetes-int-or-string: true
+                  sql:
+                    description: >-
+                      Run by a role that can read every table. The drill fails on an error, or if the
+                      last row is false.
+                    maxLength: 16384
+                    nullable: true
+                    type: string
+                  storageClassName:
+                    description: "That volume's storage class. Default: the cluster's."
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  timeout:
+                    description: "Default: 24h."
+                    maxLength: 30
+                    nullable: true
+                    pattern: ^([0-9]+ ?[A-Za-z]+ ?)+$
+                    type: string
+                required:
+                - schedule
+                type: object
               fullEvery:
                 description: "How often a backup is a full one, such as 24h or 7d. The others are incremental. Default: 7d."
                 maxLength: 30
                 nullable: true
                 pattern: ^([0-9]+ ?[A-Za-z]+ ?)+$
                 type: string
+              historyLimit:
+                description: "How many of the Backup objects that it made to keep, of the succeeded and of the failed. Default: 5."
+                format: int32
+                maximum: 100.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               podLabels:
                 additionalProperties:
                   type: string
@@ -91,12 +145,22 @@ spec:
                     nullable: true
                     type: integer
                   secretRef:
-                    description: A Secret with the keys username and password.
+                    description: A Secret with the role's name and password.
                     properties:
                       name:
                         maxLength: 253
                         minLength: 1
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                      passwordKey:
+                        description: "Default: password."
+                        nullable: true
+                        pattern: ^[-._a-zA-Z0-9]{1,253}$
+                        type: string
+                      usernameKey:
+                        description: "Default: username."
+                        nullable: true
+                        pattern: ^[-._a-zA-Z0-9]{1,253}$
                         type: string
                     required:
                     - name
@@ -150,6 +214,14 @@ spec:
                     minimum: 1.0
                     nullable: true
                     type: integer
+                  keepWalWithin:
+                    description: |-
+                      Keeps WAL only to recover to the last 3d, say. Default: from the oldest backup that is kept by more than a
+                      pin, keepWeekly or keepMonthly.
+                    maxLength: 30
+                    nullable: true
+                    pattern: ^([0-9]+ ?[A-Za-z]+ ?)+$
+                    type: string
                   keepWeekly:
                     description: The same for weeks, which start on Monday.
                     format: int32
@@ -419,15 +491,25 @@ spec:
                         nullable: true
                         type: string
                       secretRef:
-                        description: |-
-                          A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and optionally AWS_SESSION_TOKEN.
-                          Omit it with IRSA or Pod Identity.
+                        description: >-
+                          A Secret with the store's keys, and optionally AWS_SESSION_TOKEN. Omit it with
+                          IRSA or Pod Identity.
                         nullable: true
                         properties:
+                          accessKeyIdKey:
+                            description: "Default: AWS_ACCESS_KEY_ID."
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]{1,253}$
+                            type: string
                           name:
                             maxLength: 253
                             minLength: 1
                             pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          secretAccessKeyKey:
+                            description: "Default: AWS_SECRET_ACCESS_KEY."
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]{1,253}$
                             type: string
                         required:
                         - name
@@ -542,6 +624,31 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              wal:
+                description: Runs a shipper beside every database that the source matches, standbys included.
+                nullable: true
+                properties:
+                  enabled:
+                    type: boolean
+                  maxBacklog:
+                    description: "With more WAL than this waiting, the shipper stops holding it on the database's disk. Default: 16Gi."
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)? ?([KkMmGgTt]i?)?[Bb]?$
+                    x-kubernetes-int-or-string: true
+                  maxDelay:
+                    description: "How soon a commit is in the store, from 1s to 1h. Default: 10s."
+                    maxLength: 30
+                    nullable: true
+                    pattern: ^([0-9]+ ?[A-Za-z]+ ?)+$
+                    type: string
+                  minFree:
+                    description: "It also stops when less than this is free there. Default: a tenth of the volume, at most 8Gi."
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)? ?([KkMmGgTt]i?)?[Bb]?$
+                    x-kubernetes-int-or-string: true
+                required:
+                - enabled
+                type: object
             required:
             - postgres
             - schedule
@@ -549,6 +656,8 @@ spec:
             - storage
             type: object
           status:
+            default:
+              observedGeneration: -1
             nullable: true
             properties:
               clusters:
@@ -568,7 +677,9 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: Ready, and while it is false, Reconciling or Stalled.
+                description: >-
+                  Ready, and while it is false, Reconciling or Stalled. Also WalShipping and
+                  DrillPassed, where they apply.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -618,8 +729,75 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              drill:
+                nullable: true
+                properties:
+                  jobName:
+                    description: While one is running.
+                    nullable: true
+                    type: string
+                  lastResult:
+                    nullable: true
+                    properties:
+                      backupId:
+                        nullable: true
+                        type: string
+                      completionTime:
+                        description: >-
+                          Time is a wrapper around time.Time which supports correct marshaling to YAML
+                          and JSON.  Wrappers are provided for many of the factory methods that the time
+                          package offers.
+                        format: date-time
+                        type: string
+                      message:
+                        type: string
+                      passed:
+                        type: boolean
+                      reason:
+                        type: string
+                      seconds:
+                        description: From the start of the restore to the end of the checks.
+                        format: int64
+                        type: integer
+                    required:
+                    - completionTime
+                    - message
+                    - passed
+                    - reason
+                    - seconds
+                    type: object
+                  lastScheduleTime:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  lastSuccessTime:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  systemId:
+                    description: The cluster of the latest drill. A policy with several takes them in turn.
+                    nullable: true
+                    type: string
+                type: object
+              failures:
+                default: 0
+                description: Backups that have failed since the policy was created.
+                format: int64
+                type: integer
               lastBackupId:
                 description: That backup's ID in the repository, where it covered a single database.
+                nullable: true
+                type: string
+              lastFailure:
+                description: When the latest of those ended, and its name.
                 nullable: true
                 type: string
               lastScheduleTime:
@@ -627,6 +805,92 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              lastSuccess:
+                description: Of the last backup that succeeded.
+                nullable: true
+                properties:
+                  impact:
+                    nullable: true
+                    properties:
+                      bytesPerSecond:
+                        description: While reading files, so without the wait for a checkpoint.
+                        format: int64
+                        type: integer
+                      cachedBytesAfter:
+                        format: int64
+                        nullable: true
+                        type: integer
+                      cachedBytesBefore:
+                        description: How much of the data directory was in the page cache.
+                        format: int64
+                        nullable: true
+                        type: integer
+                      cpuMillis:
+                        format: int64
+                        type: integer
+                      peakMemoryBytes:
+                        format: int64
+                        type: integer
+                      probeBefore:
+                        description: How long a trivial query waited to run, with no reader at work.
+                        nullable: true
+                        properties:
+                          p50Micros:
+                            format: int64
+                            type: integer
+                          p99Micros:
+                            format: int64
+                            type: integer
+                          samples:
+                            format: int64
+                            type: integer
+                        required:
+                        - p50Micros
+                        - p99Micros
+                        - samples
+                        type: object
+                      probeDuring:
+                        description: The same while the backup was reading.
+                        nullable: true
+                        properties:
+                          p50Micros:
+                            format: int64
+                            type: integer
+                          p99Micros:
+                            format: int64
+                            type: integer
+                          samples:
+                            format: int64
+                            type: integer
+                        required:
+                        - p50Micros
+                        - p99Micros
+                        - samples
+                        type: object
+                      yieldedMillis:
+                        description: How long the average reader held back for the database's sake.
+                        format: int64
+                        type: integer
+                    required:
+                    - bytesPerSecond
+                    - cpuMillis
+                    - peakMemoryBytes
+                    - yieldedMillis
+                    type: object
+                  readBytes:
+                    format: int64
+                    type: integer
+                  seconds:
+                    format: int64
+                    type: integer
+                  storedBytes:
+                    format: int64
+                    type: integer
+                required:
+                - readBytes
+                - seconds
+                - storedBytes
+                type: object
               lastSuccessTime:
                 description: When a backup last succeeded.
                 format: date-time
@@ -706,6 +970,44 @@ spec:
                   - name
                   type: object
                 type: array
+              wal:
+                nullable: true
+                properties:
+                  gapsAnswered:
+                    description: The gaps for which a backup has been started.
+                    items:
+                      type: string
+                    type: array
+                  windows:
+                    description: >-
+                      The stretches of time that can be restored to, oldest first. Between two of one
+                      cluster lies a gap.
+                    items:
+                      properties:
+                        from:
+                          description: >-
+                            Time is a wrapper around time.Time which supports correct marshaling to YAML
+                            and JSON.  Wrappers are provided for many of the factory methods that the time
+                            package offers.
+                          format: date-time
+                          type: string
+                        systemId:
+                          type: string
+                        timeline:
+                          format: int64
+                          type: integer
+                        until:
+                          description: Absent while shipping extends the window.
+                          format: date-time
+                          nullable: true
+                          type: string
+                      required:
+                      - from
+                      - systemId
+                      - timeline
+                      type: object
+                    type: array
+                type: object
             type: object
         required:
         - spec

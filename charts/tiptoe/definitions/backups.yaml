@@ -43,8 +43,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          One run of a BackupPolicy. Create one to back up now. Deleting it deletes no
-          stored backup.
+          One run of a BackupPolicy. Create one to back up now, and annotate it
+          tiptoe.dev/cancel=true to stop it. Deleting it deletes no stored backup.
         properties:
           spec:
             description: What to back up. It cannot be changed.
@@ -84,6 +84,8 @@ spec:
             - message: a Backup's spec cannot be changed; create another Backup
               rule: self == oldSelf
           status:
+            default:
+              observedGeneration: -1
             nullable: true
             properties:
               attempts:

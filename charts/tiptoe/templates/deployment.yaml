@@ -5,10 +5,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "tiptoe.labels" . | nindent 4 }}
 spec:
-  # One at a time. Running backups carry on while none is up.
-  replicas: 1
-  strategy:
-    type: Recreate
+  replicas: {{ .Values.replicas }}
   selector:
     matchLabels: {{- include "tiptoe.selector" . | nindent 6 }}
   template:
@@ -19,6 +16,12 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "tiptoe.selector" . | nindent 14 }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -31,9 +34,20 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [tiptoe-operator]
           args:
-            - {{ printf "--image=%s" (include "tiptoe.image" .) | quote }}
             - --image-pull-policy={{ .Values.image.pullPolicy }}
             - --priority-class={{ include "tiptoe.name" . }}-backup
+            - --shipper-priority-class={{ include "tiptoe.name" . }}-wal
+            - --lease={{ include "tiptoe.name" . }}
+            - --listen=0.0.0.0:8080
+            - --max-backups={{ .Values.backups.max | int }}
+            - --max-backups-per-node={{ .Values.backups.maxPerNode | int }}
+            - --start-spread={{ .Values.backups.startSpreadSeconds | int }}
+            {{- with .Values.drillImage }}
+            - {{ printf "--drill-image=%s" . | quote }}
+            {{- end }}
+            {{- range .Values.namespaces }}
+            - {{ printf "--namespace=%s" . | quote }}
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
             {{- range .Values.imagePullSecrets }}
             - {{ printf "--image-pull-secret=%s" .name | quote }}
@@ -53,6 +67,12 @@ spec:
             {{- if not .Values.tuning.enabled }}
             - --no-tuning
             {{- end }}
+          env:
+            - {name: TIPTOE_IMAGE, value: {{ include "tiptoe.image" . | quote }}}
+          ports:
+            - {name: metrics, containerPort: 8080}
+          livenessProbe: {httpGet: {path: /healthz, port: metrics}, timeoutSeconds: 10, failureThreshold: 6}
+          readinessProbe: {httpGet: {path: /healthz, port: metrics}, timeoutSeconds: 10, periodSeconds: 3}
           resources: {{ toJson .Values.resources }}
           securityContext:
             allowPrivilegeEscalation: false

@@ -52,7 +52,7 @@ build_pause_image() {
   pack_image pause "$STATE/images" 65535:65535 /bin busybox sh -c 'while :; do busybox sleep 86400 & wait; done'
 }
 
-# Keep in step with the Dockerfile.
+# By the Dockerfile, with this machine's build in place of its first stage, whose base image is in a registry.
 build_tiptoe_image() {
   local work=$STATE/tiptoe-image binary
   rm -rf "$work"
@@ -60,8 +60,10 @@ build_tiptoe_image() {
   for binary in "${PRODUCT_BINARIES[@]}"; do
     strip -o "$work/bin/$binary" "$TIPTOE_BIN/$binary"
   done
-  "$LAB_SOURCE/../../image/rootfs" "$work/root" "$work"/bin/*
-  pack_image tiptoe "$work" 65532:65532 /usr/local/bin tiptoe
+  "$LAB_SOURCE/../../image/rootfs" "$work/build/rootfs" "$work"/bin/*
+  unshare --net buildah --root "$work/storage" --runroot "$work/run" --storage-driver vfs build --quiet \
+    --isolation chroot --pull-never --file "$LAB_SOURCE/../../Dockerfile" --build-context "build=$work/build" \
+    --tag "docker-archive:$work/tiptoe.tar:localhost/tiptoe:dev" "$work/bin" >/dev/null
   mv "$work/tiptoe.tar" "$STATE/images/"
   rm -r "$work"
 }

@@ -20,10 +20,7 @@ fn a_policy_keeps_an_encrypted_chain_within_its_retention() {
     };
     let back_up = |name: &str, mut spec: Value, phase: &str| {
         merge(&mut spec, json!({"policyRef": {"name": "orders"}}));
-        let backup =
-            json!({"apiVersion": "tiptoe.dev/v1alpha1", "kind": "Backup", "metadata": {"name": name}, "spec": spec});
-        namespace.apply(backup).ok();
-        namespace.ended(&format!("backup/{name}"), phase)
+        namespace.ended(&namespace.create("Backup", name, spec), phase)
     };
     set_keys(json!({"key": OLD_KEY}));
     namespace.database("orders-db", |_| {});

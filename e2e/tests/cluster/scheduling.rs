@@ -1,17 +1,61 @@
-//! The cron schedule.
+//! The cron schedule, cancelling, and what GitOps tools do to a policy.
 
 use serde_json::json;
-use tiptoe_e2e::kube::Namespace;
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::kube::{Namespace, condition};
+use tiptoe_e2e::wait;
 
 #[test]
 fn a_schedule_runs_after_the_first_backup() {
     let namespace = Namespace::new("cron");
     namespace.database("orders-db", |_| {});
     namespace.policy("orders", json!({"schedule": "* * * * *"})).ok();
+    for verb in ["label", "annotate"] {
+        namespace.kubectl(&[verb, "backuppolicy/orders", "app.kubernetes.io/instance=argo"]).text();
+    }
     namespace.ended(&namespace.backup_named("orders-first"), "Succeeded");
     let scheduled = namespace.backup_named("orders-2");
     let id = namespace.ended(&scheduled, "Succeeded")["backupId"].take();
     assert_eq!(namespace.repository().list()[1]["id"], id);
     let metadata = namespace.get(&scheduled)["metadata"].take();
     assert!(metadata["annotations"].is_null() && metadata["labels"].is_null(), "nothing is copied from the policy");
+}
+
+#[test]
+fn a_backup_is_cancelled_and_a_policy_that_is_made_anew_loses_nothing() {
+    let namespace = Namespace::new("cancel");
+    namespace.database("orders-db", |_| {});
+    namespace.policy("orders", json!({"tuning": {"maxReadRate": "100Ki"}})).ok();
+    let slow = namespace.backup_named("orders-first");
+    let annotations = namespace.copying_pod(&slow)["metadata"]["annotations"].take();
+    assert!(annotations["karpenter.sh/do-not-disrupt"] == "true" && annotations["sidecar.istio.io/inject"] == "false");
+    let waiting = namespace.back_up_now("waiting", "orders");
+    namespace.describes(&waiting, &["Queued", "another backup of this database"]);
+
+    namespace.policy("orders", json!({})).ok();
+    namespace.kubectl(&["annotate", &slow, "tiptoe.dev/cancel=true"]).text();
+    assert_eq!(namespace.ended(&slow, "Failed")["conditions"][0]["reason"], "Cancelled");
+    let kept = namespace.ended(&waiting, "Succeeded")["backupId"].take();
+    assert_eq!(namespace.get("backuppolicy/orders")["metadata"]["generation"], 2, "only the user edits the spec");
+
+    namespace.kubectl(&["delete", "backuppolicy/orders"]).text();
+    wait::until("its own Backups to go", || namespace.try_get(&slow).is_none());
+    namespace.policy("orders", json!({})).ok();
+    namespace.ended(&namespace.backup_named("orders-first"), "Succeeded");
+    assert_eq!(namespace.repository().list().last().unwrap()["type"], "incremental");
+    assert!(namespace.repository().ids().contains(&kept.as_str().unwrap().to_owned()));
+    namespace.wait_for("backuppolicy/orders", |policy| condition(policy, "Ready")["status"] == "True");
+}
+
+#[test]
+fn a_taken_name_costs_no_scheduled_backup() {
+    let namespace = Namespace::new("taken");
+    namespace.database("orders-db", |_| {});
+    namespace.policy("orders", json!({})).ok();
+    let first = namespace.backup_named("orders-first");
+    let next = std::process::Command::new("date").args(["--utc", "--date=+1 minute", "+%Y%m%d-%H%M"]).text();
+    let taken = first.trim_start_matches("backup/").replace("first", &next);
+    namespace.create("Backup", &taken, json!({"policyRef": {"name": "another"}}));
+    namespace.policy("orders", json!({"schedule": format!("{} * * * *", next[11..].parse::<u8>().unwrap())})).ok();
+    namespace.ended(&namespace.backup_named(&format!("{taken}-")), "Succeeded");
 }

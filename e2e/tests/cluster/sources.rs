@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::Scratch;
-use tiptoe_e2e::kube::{Namespace, lab};
+use tiptoe_e2e::kube::Namespace;
 use tiptoe_e2e::node_database::NodeDatabase;
 
 #[test]
@@ -26,17 +26,7 @@ fn postgresql_on_the_node_itself_with_its_wal_behind_a_link() {
 #[test]
 fn a_pvc_under_the_restricted_level_is_backed_up_unprivileged() {
     let (namespace, scratch) = (Namespace::new("restricted"), Scratch::default());
-    lab(&["node", "n1", "mkdir", "-p", "/data/local-pv"]).text();
-    let on_n1 = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["n1"]}]});
-    let (size, modes) = (json!({"storage": "1Gi"}), json!(["ReadWriteOnce"]));
-    let volume = json!({"capacity": size, "accessModes": modes, "local": {"path": "/data/local-pv"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [on_n1]}}});
-    let claim = json!({"accessModes": modes, "resources": {"requests": size}, "volumeName": "local"});
-    for (kind, spec) in [("PersistentVolume", volume), ("PersistentVolumeClaim", claim)] {
-        namespace.apply(json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "local"}, "spec": spec})).ok();
-    }
-    namespace.database("orders-db", |pod| {
-        pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "local"}}]);
-    });
+    namespace.database("orders-db", |pod| pod["spec"]["volumes"] = json!([namespace.claim("local")]));
     namespace.sql("orders-db", "CREATE TABLE t AS SELECT 42");
     namespace.kubectl(&["label", "namespace", "restricted", "pod-security.kubernetes.io/enforce=restricted"]).text();
     namespace.policy("orders", json!({})).ok();

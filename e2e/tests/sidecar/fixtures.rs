@@ -1,1 +1,51 @@
-//! Repositories that released versions wrote.
+//! The repositories in `e2e/fixtures` were written once, and every later version must restore them.
+
+use std::fs;
+use std::process::Command;
+
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::Scratch;
+use tiptoe_e2e::postgres::{Server, hand_to_owner};
+use tiptoe_e2e::project;
+use tiptoe_e2e::tiptoe::Tiptoe;
+
+/// A copy, since even a restore writes a lease.
+fn open(name: &str, scratch: &Scratch) -> Tiptoe {
+    Command::new("cp").arg("-r").args([project("e2e/fixtures/format-1").join(name), scratch.path("repo")]).text();
+    let tiptoe = Tiptoe::new(scratch.path("repo"));
+    if name == "plain" { tiptoe } else { tiptoe.env("TIPTOE_KEY_FILE", project("e2e/fixtures/format-1/key")) }
+}
+
+#[test]
+fn plain_files_in_a_chain() {
+    let scratch = Scratch::default();
+    let tiptoe = open("plain", &scratch);
+    tiptoe.command(&["verify"]).text();
+    assert_eq!(tiptoe.list().iter().map(|it| it["pinned"] == true).collect::<Vec<_>>(), [true, false, false]);
+    for id in tiptoe.ids() {
+        tiptoe.restore(&scratch.path(&id)).args(["--backup", &id]).text();
+        let digests = Command::new("sh")
+            .args(["-c", "find . -type f | LC_ALL=C sort | xargs sha256sum"])
+            .current_dir(scratch.path(&id))
+            .text();
+        assert_eq!(digests, fs::read_to_string(project(&format!("e2e/fixtures/format-1/{id}.sha256"))).unwrap().trim());
+    }
+}
+
+#[test]
+fn an_encrypted_cluster_with_an_incremental_and_wal() {
+    let scratch = Scratch::default();
+    let tiptoe = open("encrypted", &scratch);
+    tiptoe.command(&["verify"]).text();
+    for (target, rows) in [
+        ("--backup=full", "1"),
+        ("--backup=incremental", "1,2"),
+        ("--target-name=three", "1,2,3"),
+        ("--timeline=1", "1,2,3,4"),
+    ] {
+        let dir = scratch.path(rows);
+        tiptoe.restore(&dir).arg(target).text();
+        hand_to_owner(&dir);
+        assert_eq!(Server::judge(18, &dir).sql("SELECT string_agg(n::text, ',' ORDER BY n) FROM t"), rows);
+    }
+}

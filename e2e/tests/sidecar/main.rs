@@ -7,6 +7,7 @@ mod damage;
 mod delta;
 mod encryption;
 mod fixtures;
+mod if_empty;
 mod impact;
 mod incrementals;
 mod interruptions;

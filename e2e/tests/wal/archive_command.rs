@@ -84,7 +84,7 @@ fn the_same_wal_may_be_pushed_again_and_other_wal_may_not() {
     let (whole, fetched) = (fs::read(&file).unwrap(), site.scratch.path("fetched"));
     overwrite(&file, (1 << 20) - 5, b"other");
     push(&file).fails(1, &["holds other WAL"]);
-    overwrite(&file, 5000, b"rot");
+    overwrite(&file, 60, b"rot");
     push(&file).fails(1, &["cannot archive", &name]);
     site.tiptoe.command(&["wal", "fetch", &name]).arg(&fetched).text();
     assert!(fs::read(&fetched).unwrap() == whole);

@@ -48,6 +48,7 @@ fn a_cluster_that_was_rolled_back_cannot_mix_its_wal_in() {
     Command::new("cp").arg("-a").args([&primary.dir, &copy.dir]).text();
     primary.start();
     insert(primary, "real");
+    shipper.catch_up(primary);
     primary.recycle_wal();
     shipper.catch_up(primary);
     shipper.stop();

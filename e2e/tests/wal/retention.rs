@@ -40,9 +40,12 @@ fn wal_may_go_sooner_than_backups_and_a_pin_keeps_none() {
         insert(primary, "late");
         shipper.catch_up(primary);
 
-        let first = site.pieces().remove(0);
+        let reaches_back = || {
+            site.tiptoe.restore(&site.new_dir()).args(["--dry-run", "--target-time", &early]).outcome().code == Some(0)
+        };
+        assert!(reaches_back());
         wait::until("old WAL to go", || {
-            !site.tiptoe.command(&["prune"]).args(rules).text().is_empty() && !first.exists()
+            !site.tiptoe.command(&["prune"]).args(rules).text().is_empty() && !reaches_back()
         });
         site.assert_refused(&["--target-time", &early], 1, &["choose a point from"]);
         assert_eq!((site.rows_at(&["--backup=base"]), site.rows_at(&[])), ("".into(), "early,late".into()));

@@ -5,20 +5,18 @@ use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
 use tiptoe_api::event::{BackupSummary, Event};
 use tiptoe_api::size;
-use tiptoe_crds::backup::{Backup, BackupSpec, BackupStatus, Member, Phase, Progress, Warning};
+use tiptoe_crds::backup::{Backup, BackupSpec, BackupStatus, Member, Phase};
 use tiptoe_crds::policy::BackupPolicy;
 
-use super::attempt::{Attempt, Verdict, gave_up_waiting};
 use crate::config::Config;
-use crate::job::{self, Recipe};
 use crate::problem::Problem;
+use crate::run::attempt::{Attempt, Verdict, gave_up_waiting};
 use crate::status::{self, Health};
 use crate::target::{Target, Targets};
-use crate::{clock, names};
+use crate::workload::backup::{self as job, Recipe};
+use crate::{clock, names, run};
 
-const MAX_ATTEMPTS: i32 = 4;
-const FIRST_RETRY_DELAY: SignedDuration = SignedDuration::from_secs(10);
-const MAX_WARNINGS: usize = 20;
+const QUEUED: &str = "Queued";
 
 pub struct Decision {
     pub status: BackupStatus,
@@ -37,6 +35,10 @@ pub struct Case<'a> {
 
 pub fn job_name(backup: &Backup, attempt: i32) -> String {
     names::child(backup, &attempt.to_string())
+}
+
+pub fn is_queued(status: &BackupStatus) -> bool {
+    status::ready(&status.conditions).is_some_and(|ready| ready.reason == QUEUED)
 }
 
 /// It follows from the object, so that every attempt has the same one.
@@ -66,7 +68,11 @@ impl Case<'_> {
     }
 
     /// Waits for a transient problem to pass, until the start timeout.
-    pub fn blocked(&self, status: BackupStatus, problem: Problem) -> Decision {
+    pub fn blocked(&self, mut status: BackupStatus, problem: Problem) -> Decision {
+        // Time in the queue does not count.
+        if is_queued(&status) {
+            status.retry_time = Some(clock::to_api(self.now));
+        }
         let since = status.retry_time.as_ref().map_or(clock::created(self.backup), clock::from_api);
         match problem.transient {
             false => self.fail(status, problem),
@@ -77,8 +83,14 @@ impl Case<'_> {
         }
     }
 
-    /// No attempt is under way.
-    pub fn start(&self, policy: &BackupPolicy, targets: Result<Targets, Problem>, config: &Config) -> Decision {
+    /// No attempt is under way. `admit` takes the node, and says why the backup must wait.
+    pub fn start(
+        &self,
+        policy: &BackupPolicy,
+        targets: Result<Targets, Problem>,
+        config: &Config,
+        admit: impl Fn(&str) -> Option<String>,
+    ) -> Decision {
         let mut status = BackupStatus { policy_generation: policy.metadata.generation, ..self.status() };
         let targets = match targets {
             Ok(targets) => targets,
@@ -101,6 +113,14 @@ impl Case<'_> {
                 );
             }
         };
+        if let Some(why) = admit(&placement.node) {
+            let (phase, node) = (status.phase, Some(placement.node.clone()));
+            return self.conclude(
+                BackupStatus { node, ..status },
+                phase,
+                Health::Working(QUEUED, format!("waiting, since {why}")),
+            );
+        }
         status.attempts += 1;
         let (name, backup_id) = (job_name(self.backup, status.attempts), backup_id(self.backup));
         let (backup, spec, settings) = (self.backup, &policy.spec, &targets.settings);
@@ -171,7 +191,12 @@ impl Case<'_> {
 
     pub fn follow(&self, attempt: &Attempt) -> Decision {
         let mut status = self.status();
-        attempt.log.iter().for_each(|event| absorb(&mut status, event));
+        for event in &attempt.log {
+            run::absorb(event, &mut status.progress, &mut status.warnings);
+            if let Event::Plan(plan) = event {
+                status.plan = status::convert(plan);
+            }
+        }
         match attempt.judge(self.start_timeout, self.now) {
             Verdict::Starting(obstacle) => {
                 let (phase, health) = (status.phase, obstacle.map_or_else(|| starting(&status), Health::Troubled));
@@ -184,14 +209,17 @@ impl Case<'_> {
                 );
                 self.conclude(status, Phase::Running, health)
             }
-            Verdict::Succeeded(summary) => self.succeed(status, *summary),
-            Verdict::Failed(problem) if problem.transient && status.attempts < MAX_ATTEMPTS => {
-                let delay = FIRST_RETRY_DELAY * (1 << (status.attempts - 1).max(0));
-                let message = format!("attempt {} of {MAX_ATTEMPTS} failed: {}", status.attempts, problem.message);
-                (status.job_name, status.retry_time) = (None, Some(clock::to_api(self.now + delay)));
-                self.conclude(status, Phase::Running, Health::Troubled(Problem { message, ..problem }))
-            }
-            Verdict::Failed(problem) => self.fail(status, problem),
+            Verdict::Succeeded(Event::Backup(summary)) => self.succeed(status, *summary),
+            Verdict::Succeeded(_) => self
+                .fail(status, Problem::stalled("SidecarCrashed", "it reported no backup", "check the chart's image")),
+            Verdict::Failed(problem) => match run::retry(&problem, status.attempts, self.now) {
+                Some((due, problem)) => self.conclude(
+                    BackupStatus { job_name: None, retry_time: Some(due), ..status },
+                    Phase::Running,
+                    Health::Troubled(problem),
+                ),
+                None => self.fail(status, problem),
+            },
         }
     }
 
@@ -200,10 +228,7 @@ impl Case<'_> {
         let seconds = summary.finished_at.duration_since(summary.started_at).as_secs_f64();
         let health =
             Health::Ready("Succeeded", format!("backup {}: read {read}, stored {stored}, {seconds:.1} s", summary.id));
-        let done_bytes = summary.size_bytes as i64;
-        let last = status.progress.take().unwrap_or_default();
-        status.progress =
-            Some(Progress { stage: "Done".into(), percent: 100, done_bytes, total_bytes: done_bytes, ..last });
+        status.progress = run::completed(status.progress, summary.size_bytes);
         (status.read_bytes, status.stored_bytes) = (Some(summary.read_bytes as i64), Some(summary.stored_bytes as i64));
         status.resumed_bytes = Some(summary.resumed_bytes as i64).filter(|bytes| *bytes > 0);
         (status.backup_type, status.type_reason) =
@@ -221,27 +246,4 @@ fn starting(status: &BackupStatus) -> Health {
 
 fn members_running(status: &BackupStatus) -> Health {
     Health::Working("Running", format!("backing up {} databases, each with a Backup of its own", status.members.len()))
-}
-
-fn absorb(status: &mut BackupStatus, event: &Event) {
-    match event {
-        Event::Plan(plan) => status.plan = status::convert(plan),
-        Event::Progress(progress) => {
-            status.progress = Some(Progress {
-                stage: format!("{:?}", progress.stage),
-                // 100 is for a backup that is listed.
-                percent: (progress.done_bytes / (progress.total_bytes / 100).max(1)).min(99) as i64,
-                done_bytes: progress.done_bytes as i64,
-                total_bytes: progress.total_bytes as i64,
-                bytes_per_second: progress.bytes_per_second as i64,
-            });
-        }
-        Event::Warning(warning) => {
-            let warning = Warning { reason: warning.reason.clone(), message: warning.message.clone() };
-            if status.warnings.len() < MAX_WARNINGS && !status.warnings.contains(&warning) {
-                status.warnings.push(warning);
-            }
-        }
-        _ => {}
-    }
 }

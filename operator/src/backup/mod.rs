@@ -1,66 +1,67 @@
 //! The `Backup` controller: one Job an attempt, its result recorded before the Job is deleted.
 
-mod attempt;
+pub mod admission;
 mod decide;
-mod observe;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
-use kube::api::{DeleteParams, ListParams, PostParams};
+use kube::ResourceExt;
+use kube::api::{DeleteParams, PostParams};
 use kube::core::{DeserializeGuard, PartialObjectMeta};
 use kube::runtime::controller::{self, Action, Controller};
 use kube::runtime::events::EventType;
 use kube::runtime::reflector::Store;
 use kube::runtime::watcher;
-use kube::{Api, ResourceExt};
 use tiptoe_crds::backup::{Backup, BackupStatus};
 use tiptoe_crds::policy::BackupPolicy;
 
 use self::decide::{Case, Decision};
-use crate::context::{Context, on_api_error, status_code, tolerating};
-use crate::names::BACKUP_LABEL;
+use crate::context::{Context, on_api_error, tolerating};
+use crate::names::RUN_LABEL;
 use crate::problem::Problem;
+use crate::run::{self, POLL, observe};
 use crate::settings::{DEFAULT_START_TIMEOUT, Settings};
 use crate::{clock, status, target};
-
-/// Progress comes from a log, which cannot be watched.
-const POLL: Duration = Duration::from_secs(3);
 
 /// A guard, so that one malformed object cannot stop the watch.
 pub type Backups = Store<DeserializeGuard<Backup>>;
 
-pub fn controller(context: Arc<Context>) -> (Backups, impl Future<Output = ()>) {
-    let client = &context.client;
-    let controller = Controller::new(Api::<DeserializeGuard<Backup>>::all(client.clone()), watcher::Config::default())
-        .owns(Api::<PartialObjectMeta<Job>>::all(client.clone()), watcher::Config::default().labels(BACKUP_LABEL))
-        .with_config(controller::Config::default().concurrency(16).debounce(Duration::from_millis(500)))
-        .shutdown_on_signal();
+pub fn controller(context: Arc<Context>, scope: Option<&str>) -> (Backups, impl Future<Output = ()> + use<>) {
+    let controller = Controller::new(context.within::<DeserializeGuard<Backup>>(scope), watcher::Config::default())
+        .owns(context.within::<PartialObjectMeta<Job>>(scope), watcher::Config::default().labels(RUN_LABEL))
+        .with_config(controller::Config::default().concurrency(16).debounce(std::time::Duration::from_millis(500)));
+    context.admission.watch(controller.store());
     (controller.store(), controller.run(reconcile, on_api_error, context).for_each(crate::context::log_watch_error))
 }
 
+/// A thousand may be waiting, so these are told without asking the API server.
+fn is_still_queued(context: &Context, backup: &Backup) -> bool {
+    let status =
+        backup.status.as_ref().filter(|status| decide::is_queued(status) && run::cancellation(backup).is_none());
+    status.and_then(|it| context.admission.ask(backup, it.node.as_ref()?, None, &context.config)).is_some()
+}
+
 async fn reconcile(cached: Arc<DeserializeGuard<Backup>>, context: Arc<Context>) -> kube::Result<Action> {
+    context.admission.wait_until_ready().await;
+    if cached.0.as_ref().is_ok_and(|backup| is_still_queued(&context, backup)) {
+        return Ok(Action::requeue(POLL));
+    }
     // Read afresh: acting on a stale status could start a Job for an attempt that has ended.
     let Some(backup) = context.api::<Backup>(&*cached).get_opt(&cached.name_any()).await? else {
         return Ok(Action::await_change());
     };
-    let jobs = context.api::<Job>(&backup);
-    let selector = format!("{BACKUP_LABEL}={}", backup.uid().unwrap_or_default());
-    let existing = jobs.list(&ListParams::default().labels(&selector)).await?.items;
+    let existing = run::jobs_of(&context, &backup).await?;
 
     let mut status = backup.status.clone().unwrap_or_default();
     if let Some(decision) = decide(&context, &backup, &status, &existing).await? {
         status = apply(&context, &backup, decision).await?;
     }
-    // A finished pod blocks deleting the database's PVC, so it goes as soon as its result is recorded.
-    for job in existing.iter().filter(|job| job.metadata.name != status.job_name) {
-        tolerating(404, jobs.delete(&job.name_any(), &DeleteParams::background()).await)?;
-    }
+    run::delete_all_but(&context, &existing, &status.job_name).await?;
     Ok(if status.phase.is_final() { Action::await_change() } else { Action::requeue(POLL) })
 }
 
@@ -71,6 +72,12 @@ async fn decide(
     jobs: &[Job],
 ) -> kube::Result<Option<Decision>> {
     let now = Timestamp::now();
+    if let Some(cancelled) = run::cancellation(backup).filter(|_| !status.phase.is_final()) {
+        for member in status.members.iter().filter(|member| !member.phase.is_final()) {
+            tolerating(404, context.api::<Backup>(backup).delete(&member.backup, &DeleteParams::background()).await)?;
+        }
+        return Ok(Some(Case { backup, start_timeout: DEFAULT_START_TIMEOUT, now }.fail(status.clone(), cancelled)));
+    }
     if status.phase.is_final() || status.retry_time.as_ref().is_some_and(|time| clock::from_api(time) > now) {
         return Ok(None);
     }
@@ -89,7 +96,13 @@ async fn decide(
         }
         case.gather(&found)
     } else if let Some(policy) = policy {
-        case.start(&policy, target::find(context, &policy).await?, &context.config)
+        let targets = target::find(context, &policy).await?;
+        // A Job that is there already was let in by a leader that died before it could say so.
+        let is_there = jobs.iter().any(|job| job.name_any() == decide::job_name(backup, status.attempts + 1));
+        let admit = |node: &str| {
+            context.admission.ask(backup, node, Some(status.attempts + 1), &context.config).filter(|_| !is_there)
+        };
+        case.start(&policy, targets, &context.config, admit)
     } else {
         let cause = format!("there is no BackupPolicy {policy_name} in this namespace");
         case.blocked(
@@ -106,15 +119,8 @@ async fn apply(context: &Context, backup: &Backup, mut decision: Decision) -> ku
         tolerating(409, context.api(backup).create(&PostParams::default(), member).await)?;
     }
     if let Some(job) = &decision.job
-        && let Err(error) = tolerating(409, context.api(backup).create(&PostParams::default(), job).await)
+        && let Some(problem) = run::create(context, job).await?
     {
-        let (cause, hint) =
-            (format!("the cluster refuses the Job: {error}"), "check podLabels, quotas and admission rules");
-        let problem = match status_code(&error) {
-            Some(400 | 422) => Problem::stalled("JobRefused", cause, hint),
-            Some(403) => Problem::transient("JobRefused", cause, hint),
-            _ => return Err(error),
-        };
         let status = BackupStatus { policy_generation: decision.status.policy_generation, ..previous.clone() };
         decision =
             Case { backup, start_timeout: DEFAULT_START_TIMEOUT, now: Timestamp::now() }.blocked(status, problem);

@@ -2,8 +2,9 @@ use jiff::SignedDuration;
 use serde_json::{Value, json};
 use tiptoe_crds::backup::{Backup, Phase};
 
-use super::attempt::Attempt;
+use super::admission::Place;
 use super::decide::{Case, Decision};
+use crate::run::attempt::Attempt;
 use crate::target;
 use crate::testing::{CREATED, backup, config, observed, patched, pod, policy, time};
 
@@ -80,7 +81,7 @@ fn a_cluster_wide_pod_security_default_fails_the_backup_at_once() {
 fn several_matches_each_get_a_backup_and_one_failure_fails_the_whole() {
     let (policy, config, mut parent) = (policy(json!({})), config(&[]), backup("now", json!({})));
     let targets = target::resolve(&policy, &observed(vec![pod("a", json!({})), pod("b", json!({}))]), &config);
-    let Decision { status, mut members, job, .. } = case(&parent, 0).start(&policy, targets, &config);
+    let Decision { status, mut members, job, .. } = case(&parent, 0).start(&policy, targets, &config, |_| None);
     assert!(job.is_none());
     assert_eq!(members.iter().map(|member| member.spec.target.as_deref()).collect::<Vec<_>>(), [Some("a"), Some("b")]);
 
@@ -88,4 +89,37 @@ fn several_matches_each_get_a_backup_and_one_failure_fails_the_whole() {
     members[0].status = Some(patched(json!({"phase": "Succeeded"}), json!({})));
     assert_eq!(case(&parent, 1).gather(&members).status.phase, Phase::Running);
     assert_eq!(outcome(&case(&parent, 1).gather(&members[..1])), (Phase::Failed, "MemberDeleted", false));
+}
+
+#[test]
+fn one_backup_for_each_database_and_node_and_so_many_in_the_fleet() {
+    let place = |policy: &str, target: Option<&str>, node| {
+        Place::of(&backup("b", json!({"spec": {"policyRef": {"name": policy}, "target": target}})), node)
+    };
+    let running = [place("orders", Some("orders-0"), "n1"), place("users", None, "n2")];
+    for (wanted, cap, obstacle) in [
+        (place("orders", Some("orders-1"), "n3"), "--max-backups=3", ""),
+        (place("orders", Some("orders-1"), "n3"), "--max-backups=2", "the fleet"),
+        (place("orders", None, "n3"), "--max-backups=3", "this database"),
+        (place("users", None, "n3"), "--max-backups=3", "this database"),
+        (place("other", None, "n1"), "--max-backups=3", "node n1"),
+        (place("other", None, "n1"), "--max-backups-per-node=2", ""),
+    ] {
+        let found = wanted.obstacle(&running, &config(&[cap])).unwrap_or_default();
+        assert!(found.contains(obstacle) && found.is_empty() == obstacle.is_empty(), "{wanted:?} with {cap}: {found}");
+    }
+}
+
+#[test]
+fn time_in_the_queue_does_not_count_against_the_start_timeout() {
+    let (mut waiting, policy) = (backup("now", json!({})), policy(json!({})));
+    let targets = target::resolve(&policy, &observed(vec![pod("db", json!({}))]), &config(&[]));
+    let queued = case(&waiting, 600).start(&policy, targets, &config(&[]), |_| Some("it is busy".into()));
+    assert!(outcome(&queued) == (Phase::Pending, "Queued", false) && queued.job.is_none());
+    waiting.status = Some(queued.status);
+    let gone = target::resolve(&policy, &observed(vec![]), &config(&[]));
+    assert_eq!(
+        outcome(&case(&waiting, 601).start(&policy, gone, &config(&[]), |_| None)),
+        (Phase::Pending, "NoMatch", true)
+    );
 }

@@ -1,7 +1,9 @@
-//! The `BackupPolicy` controller: it shows the plan, and creates Backups when they are due.
+//! The `BackupPolicy` controller: it shows the plan, creates Backups and drills when they are due, and keeps shippers running.
 
 mod decide;
-mod schedule;
+mod drill;
+pub mod schedule;
+mod shipping;
 #[cfg(test)]
 mod tests;
 
@@ -9,8 +11,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::{DeleteParams, PostParams};
 use kube::core::{DeserializeGuard, PartialObjectMeta};
 use kube::runtime::controller::{self, Action, Controller};
@@ -19,38 +22,45 @@ use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher::Config as Watch;
 use kube::{Api, ResourceExt};
 use tiptoe_crds::backup::Backup;
-use tiptoe_crds::policy::BackupPolicy;
+use tiptoe_crds::policy::{BackupPolicy, PolicyStatus};
 
+use self::decide::Moment;
 use crate::backup::Backups;
 use crate::context::{Context, log_watch_error, on_api_error, tolerating};
 use crate::status::{self, Health};
-use crate::{clock, names, target};
+use crate::{names, run, target};
 
-/// Namespaces and service accounts are not watched, so a troubled policy looks again sooner.
-const RECHECK_TROUBLED: Duration = Duration::from_secs(15);
+/// Pods and nodes are watched. These problems lie elsewhere, so a policy that has one looks again sooner.
+const UNWATCHED: [&str; 3] = ["PodSecurityRefused", "ServiceAccountNotAllowed", "ServiceAccountNotFound"];
+const RECHECK_SOON: Duration = Duration::from_secs(15);
 const RECHECK: Duration = Duration::from_secs(300);
+/// What shippers say cannot be watched either.
+const POLL_SHIPPERS: Duration = Duration::from_secs(30);
+const POLL_TROUBLED_SHIPPERS: Duration = Duration::from_secs(5);
 
 type Guarded = DeserializeGuard<BackupPolicy>;
 
-pub async fn controller(context: Arc<Context>, backups: Backups) {
+pub async fn controller(context: Arc<Context>, scope: Option<&str>, backups: Backups) {
     // Without the Backups, a policy could start a second one beside a running one.
     if backups.wait_until_ready().await.is_err() {
         return;
     }
     let client = &context.client;
-    let controller = Controller::new(Api::<Guarded>::all(client.clone()), Watch::default());
+    let controller = Controller::new(context.within::<Guarded>(scope), Watch::default());
     let (for_pods, for_nodes) = (controller.store(), controller.store());
+    context.metrics.watch(controller.store());
     controller
-        .watches(Api::<DeserializeGuard<Backup>>::all(client.clone()), Watch::default(), |backup| {
+        .watches(context.within::<DeserializeGuard<Backup>>(scope), Watch::default(), |backup| {
             let backup = backup.0.ok()?;
             Some(ObjectRef::new(&backup.spec.policy_ref.name).within(&backup.namespace()?))
         })
         // Only metadata is watched and none of it is kept, so other people's pods cost no memory.
-        .watches(Api::<PartialObjectMeta<Pod>>::all(client.clone()), Watch::default(), move |pod| {
+        .watches(context.within::<PartialObjectMeta<Pod>>(scope), Watch::default(), move |pod| {
             concerned(&for_pods, |policy| {
                 policy.metadata.namespace == pod.metadata.namespace
                     && (target::selects(&policy.spec.source.pod_selector, pod.labels())
-                        || targets(policy).any(|target| target.name == pod.name_any()))
+                        || names::is_owned_by(&pod, policy)
+                        || targets(policy).any(|target| Some(&target.name) == pod.metadata.name.as_ref()))
             })
         })
         .watches(Api::<PartialObjectMeta<Node>>::all(client.clone()), Watch::default(), move |node| {
@@ -61,8 +71,7 @@ pub async fn controller(context: Arc<Context>, backups: Backups) {
         })
         // The pause also lets the store of Backups catch up with the event that set this off.
         .with_config(controller::Config::default().concurrency(16).debounce(Duration::from_millis(300)))
-        .shutdown_on_signal()
-        .run(|policy, context| reconcile(policy, context, backups.clone()), on_api_error, context)
+        .run(|policy, context| reconcile(policy, context, backups.clone()), on_api_error, context.clone())
         .for_each(log_watch_error)
         .await;
 }
@@ -91,11 +100,26 @@ async fn reconcile(guarded: Arc<Guarded>, context: Arc<Context>, backups: Backup
     if policy.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
+    // Read afresh: by a stale status, a drill's Job would be taken for lost or left over.
+    let fresh = if policy.spec.drill.is_some() {
+        context.api::<BackupPolicy>(policy).get_opt(&policy.name_any()).await?
+    } else {
+        None
+    };
+    let policy = fresh.as_ref().unwrap_or(policy);
     let targets = target::find(&context, policy).await?;
+    let shipping = shipping::reconcile(&context, policy, &targets).await?;
+    let mut next = policy.clone();
+    next.status.get_or_insert_default().wal = shipping.status.clone();
     let all = backups.state();
     let own: Vec<&Backup> =
         all.iter().filter_map(|backup| backup.0.as_ref().ok()).filter(|b| belongs_to(b, policy)).collect();
-    let decision = decide::decide(policy, &targets, &own, Timestamp::now());
+    let (now, spread) = (Timestamp::now(), SignedDuration::from_secs(context.config.start_spread.into()));
+    let mut decision = decide::decide(&next, &targets, &own, Moment { now, spread, gaps: &shipping.gaps });
+    let drill = drill::reconcile(&context, policy, &decision.status, &targets).await?;
+    let previous = policy.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    decision.status.drill = drill.status.clone();
+    add_conditions(&mut decision.status, previous, &shipping, &drill, now);
 
     let api = context.api::<Backup>(policy);
     if let Some(backup) = &decision.create {
@@ -106,16 +130,62 @@ async fn reconcile(guarded: Arc<Guarded>, context: Arc<Context>, backups: Backup
     }
     if Some(&decision.status) != policy.status.as_ref() {
         status::write(&context, policy, &decision.status).await?;
-        decision
-            .health
-            .announce(&context, policy, policy.status.as_ref().map_or(&[], |status| &status.conditions))
-            .await;
+        decision.health.announce(&context, policy, previous).await;
+        let is_news = |it: &&Condition| {
+            !previous.iter().any(|old| (&old.type_, &old.reason, &old.message) == (&it.type_, &it.reason, &it.message))
+        };
+        for it in decision.status.conditions.iter().filter(|it| [SHIPPING, DRILL].contains(&&*it.type_)).filter(is_news)
+        {
+            let type_ =
+                if it.status == "True" || it.reason == "Starting" { EventType::Normal } else { EventType::Warning };
+            context.publish(policy, type_, &it.reason, &it.message).await;
+        }
     }
+    run::delete_all_but(&context, &drill.jobs, &drill.status.and_then(|it| it.job_name)).await?;
 
-    let recheck = if matches!(decision.health, Health::Troubled(_)) { RECHECK_TROUBLED } else { RECHECK };
-    let next = decision.status.next_schedule_time.as_ref().map(clock::from_api);
-    let until_next = next.map(|next| Duration::try_from(next.duration_since(Timestamp::now())).unwrap_or_default());
-    Ok(Action::requeue(until_next.unwrap_or(recheck).min(recheck)))
+    let recheck = match (&decision.health, &shipping) {
+        (_, shipping::Decision { problem: Some(_), .. }) if targets.is_ok() => POLL_TROUBLED_SHIPPERS,
+        (Health::Troubled(problem), _) if UNWATCHED.contains(&&*problem.reason) => RECHECK_SOON,
+        (_, shipping::Decision { status: Some(_), .. }) => POLL_SHIPPERS,
+        _ => RECHECK,
+    };
+    let waits = decision
+        .wake
+        .into_iter()
+        .chain(drill.wake)
+        .map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+    Ok(Action::requeue(waits.fold(recheck, Duration::min)))
+}
+
+const SHIPPING: &str = "WalShipping";
+const DRILL: &str = "DrillPassed";
+
+fn add_conditions(
+    status: &mut PolicyStatus,
+    previous: &[Condition],
+    shipping: &shipping::Decision,
+    drill: &drill::Decision,
+    now: Timestamp,
+) {
+    let mut add = |type_, is_true, reason: &str, message: &str| {
+        status.conditions.push(status::condition(
+            previous,
+            (type_, is_true),
+            (reason, message),
+            status.observed_generation,
+            now,
+        ));
+    };
+    match (&shipping.status, &shipping.problem) {
+        (None, _) => {}
+        (_, Some(problem)) => add(SHIPPING, false, &problem.reason, &problem.message),
+        (_, None) => add(SHIPPING, true, "Shipping", "every database's WAL is being stored"),
+    }
+    match (&drill.problem, drill.status.as_ref().and_then(|it| it.last_result.as_ref())) {
+        (Some(problem), _) => add(DRILL, false, &problem.reason, &problem.message),
+        (None, Some(result)) => add(DRILL, result.passed, &result.reason, &result.message),
+        (None, None) => {}
+    }
 }
 
 fn belongs_to(backup: &Backup, policy: &BackupPolicy) -> bool {

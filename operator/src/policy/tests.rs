@@ -1,8 +1,10 @@
+use jiff::SignedDuration;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tiptoe_crds::backup::Backup;
 
-use super::decide::{Decision, decide};
+use super::decide::{Decision, Moment, decide};
+use super::schedule::Schedule;
 use crate::status::Health;
 use crate::target;
 use crate::testing::{backup, config, observed, pod, policy, time};
@@ -10,15 +12,19 @@ use crate::testing::{backup, config, observed, pod, policy, time};
 fn decided(patch: Value, backups: &[Backup], now: &str) -> Decision {
     let policy = policy(patch);
     let targets = target::resolve(&policy, &observed(vec![pod("db", json!({}))]), &config(&[]));
-    decide(&policy, &targets, &backups.iter().collect::<Vec<_>>(), time(now))
+    decide(
+        &policy,
+        &targets,
+        &backups.iter().collect::<Vec<_>>(),
+        Moment { now: time(now), spread: SignedDuration::ZERO, gaps: &[] },
+    )
 }
 
 fn finished(name: &str, phase: &str, day: u32) -> Backup {
     let at = format!("2026-03-{day:02}T03:10:00Z");
     let ready = json!({"type": "Ready", "status": "False", "reason": "LoginFailed", "message": "why", "lastTransitionTime": at});
     let owner = json!({"apiVersion": "v", "kind": "BackupPolicy", "name": "orders", "uid": "uid-orders"});
-    let status =
-        json!({"phase": phase, "completionTime": at, "policyGeneration": 1, "backupId": name, "conditions": [ready]});
+    let status = json!({"phase": phase, "completionTime": at, "policyGeneration": 1, "backupId": name, "progress": {"stage": "", "percent": 0, "doneBytes": 0, "totalBytes": 0, "bytesPerSecond": 0}, "conditions": [ready]});
     backup(name, json!({"metadata": {"ownerReferences": [owner]}, "status": status}))
 }
 
@@ -80,4 +86,35 @@ fn the_last_outcome_shows_and_history_is_bounded() {
     assert!(
         matches!(decision.health, Health::Troubled(p) if p.reason == "LoginFailed" && p.message == "Backup bad failed: why")
     );
+}
+
+#[test]
+fn start_times_are_spread_by_policy_within_a_twentieth_of_the_period() {
+    for (cron, most_seconds) in [("0 3 * * *", 300), ("* * * * *", 3)] {
+        let schedule = Schedule::parse(cron, &policy(json!({})).spec).unwrap();
+        let run = |n: u32| {
+            schedule.run_after(time("2026-03-01T12:00:00Z"), SignedDuration::from_mins(5), &format!("{n}-uid")).unwrap()
+        };
+        let delays: Vec<_> = (0..200)
+            .map(run)
+            .map(|(time, start)| start.duration_since(time).as_secs_f64() / f64::from(most_seconds))
+            .collect();
+        let early = delays.iter().filter(|share| **share < 0.5).count();
+        assert!(
+            delays.iter().all(|share| (0.0..=1.0).contains(share)) && (60..140).contains(&early),
+            "{cron}: {early}"
+        );
+    }
+}
+
+#[test]
+fn each_failure_counts_once_and_a_first_backup_that_never_began_is_tried_again() {
+    let mut failed = [finished("a", "Failed", 1), finished("b", "Failed", 2)];
+    let ran = json!({"status": {"lastScheduleTime": "2026-03-02T03:00:00Z"}});
+    let first = decided(ran.clone(), &failed, "2026-03-02T04:00:00Z");
+    let again = decided(json!({"status": first.status}), &failed, "2026-03-02T04:00:00Z");
+    assert!(first.status.failures == 2 && again.status.failures == 2 && again.create.is_none());
+    failed[1].status.as_mut().unwrap().progress = None;
+    assert!(decided(ran.clone(), &failed, "2026-03-02T03:14:00Z").create.is_none());
+    assert!(decided(ran, &failed, "2026-03-02T03:15:00Z").create.is_some());
 }

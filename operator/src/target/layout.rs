@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use k8s_openapi::api::core::v1::{HostPathVolumeSource, Node, SELinuxOptions, Toleration, Volume};
+use k8s_openapi::api::core::v1::{
+    HostPathVolumeSource, Node, PersistentVolumeClaimVolumeSource, SELinuxOptions, Toleration, Volume,
+};
 use tiptoe_crds::source::Source;
 
 use super::host_path;
@@ -23,6 +25,9 @@ pub struct Layout {
     pub host_network: bool,
     pub tolerations: Vec<Toleration>,
     pub pod_uid: Option<String>,
+    pub image: Option<String>,
+    pub image_pull_policy: Option<String>,
+    pub image_pull_secrets: Vec<String>,
     pub run_as_user: Option<i64>,
     pub run_as_group: Option<i64>,
     pub se_linux: Option<SELinuxOptions>,
@@ -41,6 +46,13 @@ pub struct Mount {
 pub fn host_volume(path: &str) -> Volume {
     let host_path = Some(HostPathVolumeSource { path: path.to_owned(), type_: None });
     Volume { host_path, ..Volume::default() }
+}
+
+pub fn claim_volume(claim_name: String) -> Volume {
+    Volume {
+        persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource { claim_name, read_only: None }),
+        ..Volume::default()
+    }
 }
 
 /// PostgreSQL on the node itself.

@@ -15,7 +15,7 @@ use tiptoe_crds::policy::BackupPolicy;
 
 use self::hardware::Hardware;
 use self::layout::Layout;
-pub use self::observe::{find, selects};
+pub use self::observe::{find, opted_in, selects};
 use crate::config::Config;
 use crate::problem::Problem;
 use crate::settings::Settings;
@@ -45,6 +45,8 @@ pub struct Targets {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub name: String,
+    /// The UID of the pod or the node: another when it is replaced under the same name.
+    pub instance: String,
     /// Known as soon as the database has a node, even if it cannot be backed up.
     pub placement: Option<Placement>,
     pub layout: Result<Layout, Problem>,
@@ -74,22 +76,25 @@ pub fn resolve(policy: &BackupPolicy, observed: &Observed, config: &Config) -> R
         host_path::allowed_prefix(path, config)?;
         host_path::check_namespace(&policy.namespace().unwrap_or_default(), config)?;
     }
-    check_service_account(policy, observed)?;
+    check_service_account(policy.spec.service_account_name.as_ref(), observed.service_account_opted_in)?;
 
-    let target = |name: String, node: Result<&Node, Problem>, layout: Result<Layout, Problem>| {
-        let placement = node.and_then(|node| place(policy, node, observed, &settings));
-        let layout = layout.and_then(|layout| {
-            placement.as_ref().map_err(Clone::clone)?;
-            check_pod_security(policy, &layout, observed).map(|()| layout)
-        });
-        Target { name, placement: placement.ok(), layout }
-    };
+    let target =
+        |(name, instance): (String, Option<String>), node: Result<&Node, Problem>, layout: Result<Layout, Problem>| {
+            let placement = node.and_then(|node| place(policy, node, observed, &settings));
+            let layout = layout.and_then(|layout| {
+                placement.as_ref().map_err(Clone::clone)?;
+                check_pod_security(policy, &layout, observed).map(|()| layout)
+            });
+            Target { name, instance: instance.unwrap_or_default(), placement: placement.ok(), layout }
+        };
     let of_pod = |pod: &Pod| {
         let node_name = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
         let node = observed.nodes.iter().find(|node| node.metadata.name.as_ref() == node_name);
-        target(pod.name_any(), node.ok_or_else(|| pod::not_ready(pod)), pod::layout(pod, source, config))
+        target((pod.name_any(), pod.uid()), node.ok_or_else(|| pod::not_ready(pod)), pod::layout(pod, source, config))
     };
-    let of_node = |node| target(ResourceExt::name_any(node), Ok(node), layout::of_node(node, source, config));
+    let of_node = |node| {
+        target((ResourceExt::name_any(node), ResourceExt::uid(node)), Ok(node), layout::of_node(node, source, config))
+    };
     let (mut all, kind): (Vec<_>, _) = match source.node_selector {
         Some(_) => (observed.nodes.iter().map(of_node).collect(), "nodeSelector matches no node"),
         None => (observed.pods.iter().map(of_pod).collect(), "podSelector matches no pod in this namespace"),
@@ -143,10 +148,10 @@ pub fn pod_security_problem(cause: &str) -> Problem {
 }
 
 /// Without the opt-in, writing a policy would lend out any role in the namespace.
-fn check_service_account(policy: &BackupPolicy, observed: &Observed) -> Result<(), Problem> {
-    let Some(name) = &policy.spec.service_account_name else { return Ok(()) };
+pub fn check_service_account(name: Option<&String>, opted_in: Option<bool>) -> Result<(), Problem> {
+    let Some(name) = name else { return Ok(()) };
     let hint = format!("give it the annotation {SERVICE_ACCOUNT_OPT_IN}: \"true\"");
-    match observed.service_account_opted_in {
+    match opted_in {
         Some(true) => Ok(()),
         Some(false) => {
             Err(Problem::stalled("ServiceAccountNotAllowed", format!("service account {name} has not opted in"), &hint))

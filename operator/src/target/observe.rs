@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
-use k8s_openapi::api::core::v1::{Namespace, Node, Pod, ServiceAccount};
+use k8s_openapi::api::core::v1::{Node, Pod, ServiceAccount};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ListParams;
 use kube::core::{Selector, SelectorExt};
@@ -13,22 +13,30 @@ use tiptoe_crds::policy::BackupPolicy;
 
 use super::{Observed, SERVICE_ACCOUNT_OPT_IN, Targets, resolve};
 use crate::context::{Context, tolerating};
-use crate::names::BACKUP_LABEL;
+use crate::names::{RUN_LABEL, SHIPPER_LABEL};
 use crate::problem::Problem;
 
-const ENFORCE_LABEL: &str = "pod-security.kubernetes.io/enforce";
-
 pub fn selects(selector: &Option<LabelSelector>, labels: &BTreeMap<String, String>) -> bool {
-    selector
-        .clone()
-        .and_then(|selector| Selector::try_from(selector).ok())
-        .is_some_and(|selector| selector.matches(labels))
+    // Every pod's event meets every policy, and nearly all pairs end here.
+    let may_match =
+        |it: &&LabelSelector| it.match_labels.iter().flatten().all(|(name, value)| labels.get(name) == Some(value));
+    let selector = selector.as_ref().filter(may_match).and_then(|it| Selector::try_from(it.clone()).ok());
+    selector.is_some_and(|selector| selector.matches(labels))
+}
+
+/// `None` if there is no such service account.
+pub async fn opted_in(context: &Context, beside: &impl Resource, name: Option<&String>) -> kube::Result<Option<bool>> {
+    let Some(name) = name else { return Ok(None) };
+    let account = context.api::<ServiceAccount>(beside).get_opt(name).await?;
+    Ok(account.map(|account| account.annotations().get(SERVICE_ACCOUNT_OPT_IN).is_some_and(|value| value == "true")))
 }
 
 pub async fn find(context: &Context, policy: &BackupPolicy) -> kube::Result<Result<Targets, Problem>> {
-    let (source, nodes) = (&policy.spec.source, Api::<Node>::all(context.client.clone()));
+    let source = &policy.spec.source;
     let matched = match &source.node_selector {
-        Some(_) => list(&nodes, &source.node_selector).await?.map(|nodes| Observed { nodes, ..Observed::default() }),
+        Some(_) => list(&Api::<Node>::all(context.client.clone()), &source.node_selector)
+            .await?
+            .map(|nodes| Observed { nodes, ..Observed::default() }),
         None => {
             list(&context.api(policy), &source.pod_selector).await?.map(|pods| Observed { pods, ..Observed::default() })
         }
@@ -39,19 +47,9 @@ pub async fn find(context: &Context, policy: &BackupPolicy) -> kube::Result<Resu
     };
     observed.pods.retain(may_be_a_database);
     let hosts: BTreeSet<_> = observed.pods.iter().filter_map(|pod| pod.spec.as_ref()?.node_name.clone()).collect();
-    for name in hosts {
-        observed.nodes.extend(nodes.get_opt(&name).await?);
-    }
-
-    let namespaces = Api::<Namespace>::all(context.client.clone());
-    observed.pod_security =
-        namespaces.get(&policy.namespace().unwrap_or_default()).await?.labels().get(ENFORCE_LABEL).cloned();
-    if let Some(name) = &policy.spec.service_account_name {
-        let account = context.api::<ServiceAccount>(policy).get_opt(name).await?;
-        let opted_in =
-            |account: ServiceAccount| account.annotations().get(SERVICE_ACCOUNT_OPT_IN).is_some_and(|v| v == "true");
-        observed.service_account_opted_in = account.map(opted_in);
-    }
+    observed.nodes.extend(hosts.iter().filter_map(|name| context.surroundings.node(name)));
+    observed.pod_security = context.surroundings.pod_security(policy);
+    observed.service_account_opted_in = opted_in(context, policy, policy.spec.service_account_name.as_ref()).await?;
     Ok(resolve(policy, &observed, &context.config))
 }
 
@@ -70,5 +68,6 @@ where
 /// Finished pods, such as a database operator's set-up Jobs, and our own may carry the same labels.
 fn may_be_a_database(pod: &Pod) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    !matches!(phase, Some("Succeeded" | "Failed")) && !pod.labels().contains_key(BACKUP_LABEL)
+    !matches!(phase, Some("Succeeded" | "Failed"))
+        && ![RUN_LABEL, SHIPPER_LABEL].iter().any(|ours| pod.labels().contains_key(*ours))
 }

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use k8s_openapi::api::core::v1::{Container, PersistentVolumeClaimVolumeSource, Pod, PodSpec, Volume, VolumeMount};
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, Volume, VolumeMount};
 use kube::ResourceExt;
 use tiptoe_crds::source::Source;
 
 use super::host_path;
-use super::layout::{DEFAULT_PORT, Layout, Mount, host_volume};
+use super::layout::{DEFAULT_PORT, Layout, Mount, claim_volume, host_volume};
 use crate::config::Config;
 use crate::problem::Problem;
 
@@ -20,6 +20,11 @@ pub fn layout(pod: &Pod, source: &Source, config: &Config) -> Result<Layout, Pro
     let mounts = database.mounts(source, config)?;
     let (outer, inner) =
         (spec.security_context.clone().unwrap_or_default(), container.security_context.clone().unwrap_or_default());
+    // The image chose the user: the kubelet may say whom, and else a pod that is not root's usually has a group to match.
+    let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let observed_uid =
+        statuses.filter(|it| it.name == container.name).find_map(|it| Some(it.user.as_ref()?.linux.as_ref()?.uid));
+    let implied_uid = outer.fs_group.filter(|_| inner.run_as_non_root.or(outer.run_as_non_root) == Some(true));
     let paths = container.volume_mounts.iter().flatten().map(|mount| mount.mount_path.clone());
     let unmounted = paths.filter(|path| mounts.iter().all(|mount| mount.path != Path::new(path))).collect();
     Ok(Layout {
@@ -31,8 +36,11 @@ pub fn layout(pod: &Pod, source: &Source, config: &Config) -> Result<Layout, Pro
         host_network: false,
         tolerations: spec.tolerations.clone().unwrap_or_default(),
         pod_uid: pod.uid(),
-        run_as_user: inner.run_as_user.or(outer.run_as_user),
-        run_as_group: inner.run_as_group.or(outer.run_as_group),
+        image: container.image.clone(),
+        image_pull_policy: container.image_pull_policy.clone(),
+        image_pull_secrets: spec.image_pull_secrets.iter().flatten().map(|secret| secret.name.clone()).collect(),
+        run_as_user: inner.run_as_user.or(outer.run_as_user).or(observed_uid).or(implied_uid),
+        run_as_group: inner.run_as_group.or(outer.run_as_group).or(outer.fs_group),
         se_linux: inner.se_linux_options.or(outer.se_linux_options),
     })
 }
@@ -121,13 +129,9 @@ impl Database<'_> {
 
     fn mount(&self, mount: &VolumeMount, config: &Config) -> Result<Mount, Problem> {
         let refuse = |what: &str| self.unshareable(&format!("volume {} {what}", mount.name));
-        let claim = |claim_name: String| Volume {
-            persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource { claim_name, read_only: None }),
-            ..Volume::default()
-        };
         let volume = match self.spec.volumes.iter().flatten().find(|volume| volume.name == mount.name) {
-            Some(Volume { persistent_volume_claim: Some(source), .. }) => claim(source.claim_name.clone()),
-            Some(Volume { ephemeral: Some(_), .. }) => claim(format!("{}-{}", self.pod.name_any(), mount.name)),
+            Some(Volume { persistent_volume_claim: Some(source), .. }) => claim_volume(source.claim_name.clone()),
+            Some(Volume { ephemeral: Some(_), .. }) => claim_volume(format!("{}-{}", self.pod.name_any(), mount.name)),
             Some(Volume { host_path: Some(source), .. }) => {
                 host_path::allowed_prefix(&source.path, config).map(|_| host_volume(&source.path))?
             }

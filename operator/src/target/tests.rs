@@ -85,3 +85,31 @@ fn one_cluster_picks_a_member_that_is_ready() {
     let targets = resolve(&policy, &observed(pods), &config(&[])).unwrap();
     assert_eq!(targets.chosen().iter().map(|target| &target.name).collect::<Vec<_>>(), ["db-1"]);
 }
+
+#[test]
+fn the_usual_pod_layouts_are_found_by_their_examples_with_no_override() {
+    let read = |path: String| std::fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    for name in ["official-17", "official-18", "cloudnative-pg", "zalando", "crunchy"] {
+        let case: serde_json::Value = serde_json::from_str(&read(format!("src/target/layouts/{name}.json"))).unwrap();
+        let example = read(format!("../examples/databases/{}", case["example"].as_str().unwrap()));
+        let policy: tiptoe_crds::policy::BackupPolicy =
+            serde_saphyr::from_str(example.split("\n---").next().unwrap()).unwrap();
+        let ready = json!({"name": case["container"], "ready": true, "image": "", "imageID": "", "restartCount": 0});
+        let running =
+            json!({"spec": {"nodeName": "n1"}, "status": {"podIP": "10.0.0.5", "containerStatuses": [ready]}});
+        let pod: k8s_openapi::api::core::v1::Pod = crate::testing::patched(case["pod"].clone(), running);
+        assert!(super::selects(&policy.spec.source.pod_selector, pod.metadata.labels.as_ref().unwrap()), "{name}");
+
+        let layout = resolve(&policy, &observed(vec![pod]), &config(&[])).unwrap().all.remove(0).layout.unwrap();
+        assert_eq!(json!(layout.port), case["port"], "{name}");
+        for path in case["otherPaths"].as_array().unwrap().iter().chain([&case["dataDirectory"]]) {
+            let path = std::path::Path::new(path.as_str().unwrap());
+            let is_covered = layout.unmounted.iter().any(|other| path.starts_with(other));
+            assert!(layout.mounts.iter().any(|mount| path.starts_with(&mount.path)) && !is_covered, "{name}: {path:?}");
+        }
+        // Spilo starts as root and names no user, so only a run that may be root reads it.
+        if name != "zalando" {
+            assert_eq!(json!(layout.run_as_user.unwrap_or(999)), case["uid"], "{name}");
+        }
+    }
+}

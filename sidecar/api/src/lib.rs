@@ -1,8 +1,9 @@
 //! All that the operator and the sidecar share: the sizing rules and the JSON events.
 //!
-//! Everything here is pure. Nothing reads a file, a clock or the network.
+//! All but `endpoint` is pure, and reads no file, clock or socket.
 
 pub mod duration;
+pub mod endpoint;
 pub mod event;
 pub mod failure;
 pub mod instance;

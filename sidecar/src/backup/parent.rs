@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tiptoe_api::duration;
-use tiptoe_api::plan::MAX_CHAIN_BACKUPS;
 
 use crate::repository::manifest::Manifest;
 
@@ -23,6 +22,7 @@ pub struct Candidate<'a> {
     pub is_being_deleted: bool,
     pub has_known_damage: bool,
     pub is_all_there: bool,
+    pub max_chain_backups: u64,
 }
 
 /// The parent, or why there is none.
@@ -44,7 +44,7 @@ pub fn choose(
         () if latest.is_being_deleted => Err(format!("the latest backup, {id}, is being deleted")),
         () if latest.has_known_damage => Err(format!("damage was found in the chain of the latest backup, {id}")),
         () if !latest.is_all_there => Err(format!("objects of the latest backup, {id}, are missing or cut short")),
-        () if backups >= MAX_CHAIN_BACKUPS as usize => Err(format!("the chain has reached {backups} backups")),
+        () if backups >= latest.max_chain_backups as usize => Err(format!("the chain has reached {backups} backups")),
         () if wanted == Wanted::Auto && is_due => Err(format!("one is due every {}", duration::format(full_every))),
         () => Ok(latest.manifest),
     }

@@ -1,7 +1,8 @@
 //! `tiptoe restore`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use serde_json::json;
 use tiptoe_api::event::Event;
 use tiptoe_api::plan::Settings;
 use tiptoe_api::size;
@@ -12,9 +13,11 @@ use super::repository_args::RepositoryArgs;
 use super::target_args::TargetArgs;
 use super::tuning_args::make_plan;
 use crate::disk::machine;
-use crate::error::{Result, invalid_settings};
+use crate::error::{Result, invalid_settings, unreadable};
 use crate::observer::Observer;
+use crate::repository::Repository;
 use crate::restore::tablespaces::Mapping;
+use crate::store::Location;
 use crate::{backup, restore};
 
 #[derive(clap::Args)]
@@ -25,6 +28,18 @@ pub struct Args {
     /// Put a tablespace elsewhere; OLD is its location or OID
     #[arg(long, value_name = "OLD=NEW")]
     tablespace: Vec<Mapping>,
+
+    /// Put every other tablespace in a directory under DIR, named by its OID
+    #[arg(long, value_name = "DIR")]
+    tablespaces_under: Option<PathBuf>,
+
+    /// Link to the tablespaces' original locations, where the server will have their volumes mounted
+    #[arg(long)]
+    keep_tablespace_links: bool,
+
+    /// For an init container: do nothing if the target holds data, or if the repository holds no backup yet
+    #[arg(long, conflicts_with = "delta")]
+    if_empty: bool,
 
     /// Keep the pages that the target already holds, and delete what the backup lacks
     #[arg(long)]
@@ -64,8 +79,19 @@ pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u
             "name a passfile in it instead",
         ));
     }
+    let skip = |reason: &str, text: String| {
+        report.either(text, &json!({"event": "skipped", "reason": reason}));
+        Ok(0)
+    };
+    // Before the store is asked, so that an outage there never keeps a sound database from starting.
+    if args.if_empty && restore::holds_data(&args.target_dir)? {
+        return skip("NotEmpty", format!("{} holds data, so nothing was restored", args.target_dir.display()));
+    }
     let plan = make_plan(&machine::detect(), &Settings { downloads: args.downloads, ..Settings::default() })?;
     let (precious, repository) = (repository.key_files(), repository.open()?);
+    if args.if_empty && args.target.is_default() && is_day_one(&repository, &args.target_dir)? {
+        return skip("NoBackup", format!("{} holds no backup yet, so nothing was restored", repository.location()));
+    }
     let holdings = args.target.look(&repository, report)?;
     let recovery = args.target.choose(&repository, &holdings, report)?;
     let manifest = recovery.manifest;
@@ -81,6 +107,8 @@ pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u
     let request = restore::Request {
         target: args.target_dir,
         tablespaces: args.tablespace,
+        tablespaces_under: args.tablespaces_under,
+        keep_tablespace_links: args.keep_tablespace_links,
         downloads: plan.downloads,
         delta: args.delta,
         precious,
@@ -117,4 +145,14 @@ pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u
     }
     report.result(&Event::Restore(summary), &text);
     Ok(0)
+}
+
+/// Whether it is certain that there has never been anything to restore.
+fn is_day_one(repository: &Repository, target: &Path) -> Result<bool> {
+    // A volume that is not mounted looks like a repository that was never written.
+    if let Location::Directory(path) = repository.location() {
+        let parent = path.parent().unwrap_or(path);
+        parent.metadata().map_err(|error| unreadable(parent, error))?;
+    }
+    Ok(repository.find(None, None)?.is_empty() && !restore::is_unfinished(target))
 }

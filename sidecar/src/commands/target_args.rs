@@ -69,6 +69,11 @@ impl TargetArgs {
         self.timeline.as_deref().map(str::trim).filter(|name| *name != "latest")
     }
 
+    /// Whether nothing in particular was asked for.
+    pub fn is_default(&self) -> bool {
+        self.backup.is_none() && self.cluster.is_none() && self.target().is_none()
+    }
+
     fn is_backup_alone(&self) -> bool {
         self.backup.is_some() && self.target().is_none() && self.timeline.is_none()
     }

@@ -38,6 +38,15 @@ pub fn refuse(dir: &Path, cause: &str, hint: &str) -> Failure {
     Failure::new(Reason::TargetNotEmpty, format!("cannot restore into {}: {cause}", dir.display()), hint)
 }
 
+pub fn is_unfinished(dir: &Path) -> bool {
+    dir.join(MARKER).exists()
+}
+
+/// Anything but what a restore that died has left.
+pub fn holds_data(dir: &Path) -> Result<bool> {
+    Ok(!names(dir).map_err(|error| unwritable(dir, error))?.is_empty() && !is_unfinished(dir))
+}
+
 pub const RUNNING: &str = "a server is running on it, or was";
 
 /// Changes nothing. `hint` is the remedy for a directory that holds something else.

@@ -24,6 +24,7 @@ use std::time::Instant;
 
 use tiptoe_api::event::{RestoreSummary, Stage};
 
+pub use self::claim::{holds_data, is_unfinished};
 use self::cluster::ClusterFiles;
 use self::compare::Comparer;
 use self::download::Downloader;
@@ -47,6 +48,8 @@ use crate::wal::staging::Staging;
 pub struct Request {
     pub target: PathBuf,
     pub tablespaces: Vec<Mapping>,
+    pub tablespaces_under: Option<PathBuf>,
+    pub keep_tablespace_links: bool,
     pub downloads: u32,
     pub delta: bool,
     /// Paths that a delta restore must not delete.
@@ -89,7 +92,7 @@ pub fn restore(
         delta::check(repository, &sets[0], &target, &request.precious)?;
     }
     let Planned { files, written_bytes, fetched_bytes } = if request.dry_run {
-        let mut tree = Tree::new(&target.dir, &target.tablespaces, Treatment::Look { delta: request.delta });
+        let mut tree = target.tree(Treatment::Look { delta: request.delta });
         plan(&sets, &mut tree, request, |_| Ok(()))?
     } else {
         observer.total(total_bytes);

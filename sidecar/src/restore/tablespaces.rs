@@ -44,7 +44,12 @@ pub fn real(path: &Path) -> Result<PathBuf> {
 }
 
 /// Each tablespace's OID and directory.
-pub fn place(tablespaces: &[Tablespace], mappings: &[Mapping], target: &Path) -> Result<Vec<(u32, PathBuf)>> {
+pub fn place(
+    tablespaces: &[Tablespace],
+    mappings: &[Mapping],
+    under: Option<&Path>,
+    target: &Path,
+) -> Result<Vec<(u32, PathBuf)>> {
     if let Some(unused) = mappings.iter().find(|m| tablespaces.iter().all(|t| m.new_location(t).is_none())) {
         let known: Vec<_> = tablespaces.iter().map(|t| format!("{} (OID {})", t.location, t.oid)).collect();
         let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
@@ -57,7 +62,8 @@ pub fn place(tablespaces: &[Tablespace], mappings: &[Mapping], target: &Path) ->
             return Err(damaged(format_args!("tablespace {} has no absolute location", tablespace.oid)));
         }
         let mapped = mappings.iter().rev().find_map(|mapping| mapping.new_location(tablespace));
-        let dir = real(mapped.unwrap_or(Path::new(&tablespace.location)))?;
+        let by_oid = under.map(|under| under.join(tablespace.oid.to_string()));
+        let dir = real(mapped.or(by_oid.as_deref()).unwrap_or(Path::new(&tablespace.location)))?;
         if target.starts_with(&dir) || placed.iter().any(|(_, other)| other.starts_with(&dir) || dir.starts_with(other))
         {
             let message =

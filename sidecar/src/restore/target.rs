@@ -1,5 +1,6 @@
 //! The directories of one restore: checking all of them, then claiming them, and letting go at the end.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use tiptoe_api::event::Warning;
@@ -17,6 +18,8 @@ use crate::repository::path::RelPath;
 pub struct Target {
     pub dir: PathBuf,
     pub tablespaces: Vec<(u32, PathBuf)>,
+    /// What each tablespace's link is to say.
+    links: HashMap<u32, PathBuf>,
     delta: bool,
     is_cluster: bool,
 }
@@ -25,8 +28,18 @@ impl Target {
     /// Changes nothing.
     pub fn check(manifest: &Manifest, request: &Request, total_bytes: u64, observer: &dyn Observer) -> Result<Self> {
         let (dir, postgres) = (tablespaces::real(&request.target)?, manifest.postgres.as_ref());
-        let tablespaces = tablespaces::place(postgres.map_or(&[], |it| &it.tablespaces), &request.tablespaces, &dir)?;
-        let target = Self { dir, tablespaces, delta: request.delta, is_cluster: postgres.is_some() };
+        let tablespaces = tablespaces::place(
+            postgres.map_or(&[], |it| &it.tablespaces),
+            &request.tablespaces,
+            request.tablespaces_under.as_deref(),
+            &dir,
+        )?;
+        let originals = postgres.iter().flat_map(|it| &it.tablespaces).map(|it| PathBuf::from(&it.location));
+        let links = originals
+            .zip(&tablespaces)
+            .map(|(original, (oid, dir))| (*oid, if request.keep_tablespace_links { original } else { dir.clone() }))
+            .collect();
+        let target = Self { dir, tablespaces, links, delta: request.delta, is_cluster: postgres.is_some() };
         if target.delta {
             if target.is_cluster && target.dir.join("pg_wal").is_symlink() {
                 let message = "pg_wal is a link, and becomes a directory; to keep WAL elsewhere, move it afterwards";
@@ -55,8 +68,18 @@ impl Target {
 
     /// Whether what a tablespace's directory holds goes with the data directory's contents.
     fn owns(&self, oid: u32, dir: &Path, is_meant: bool) -> bool {
-        let is_linked = || self.dir.join(format!("pg_tblspc/{oid}")).canonicalize().is_ok_and(|linked| linked == dir);
+        let is_linked = || {
+            self.dir
+                .join(format!("pg_tblspc/{oid}"))
+                .read_link()
+                .is_ok_and(|linked| linked == self.links[&oid] || linked.canonicalize().is_ok_and(|it| it == dir))
+        };
         dir.starts_with(&self.dir) || self.delta && (is_meant && is_linked() || dir.join(MARKER).exists())
+    }
+
+    pub fn tree(&self, treatment: Treatment) -> Tree {
+        let tablespaces = self.tablespaces.iter().map(|(oid, dir)| (*oid, self.links[oid].clone(), dir.clone()));
+        Tree::new(&self.dir, tablespaces, treatment)
     }
 
     /// The data directory's claim comes first.
@@ -71,7 +94,7 @@ impl Target {
         }
         let treatment =
             if self.delta { Treatment::Update(Leftovers::new(kept, locations().collect())) } else { Treatment::Fill };
-        Ok((claims, Tree::new(&self.dir, &self.tablespaces, treatment)))
+        Ok((claims, self.tree(treatment)))
     }
 
     pub fn release(&self, mut claims: Vec<Claim>, tree: &Tree) -> Result<()> {

@@ -29,19 +29,23 @@ pub enum Treatment {
 
 pub struct Tree {
     treatment: Treatment,
-    /// By the path of the link, such as `pg_tblspc/16384`.
-    tablespaces: HashMap<RelPath, PathBuf>,
+    /// By the path of the link, such as `pg_tblspc/16384`: what it is to say, and where the files go.
+    tablespaces: HashMap<RelPath, (PathBuf, PathBuf)>,
     real_paths: HashMap<Vec<u8>, PathBuf>,
     /// Parents before their children.
     made: Vec<(PathBuf, Attributes)>,
 }
 
 impl Tree {
-    pub fn new(top: &Path, tablespaces: &[(u32, PathBuf)], treatment: Treatment) -> Self {
-        let link = |(oid, dir): &(u32, PathBuf)| (RelPath::known(&format!("pg_tblspc/{oid}")), dir.clone());
+    pub fn new(
+        top: &Path,
+        tablespaces: impl IntoIterator<Item = (u32, PathBuf, PathBuf)>,
+        treatment: Treatment,
+    ) -> Self {
+        let link = |(oid, link, dir)| (RelPath::known(&format!("pg_tblspc/{oid}")), (link, dir));
         Self {
             treatment,
-            tablespaces: tablespaces.iter().map(link).collect(),
+            tablespaces: tablespaces.into_iter().map(link).collect(),
             real_paths: HashMap::from([(Vec::new(), top.to_owned())]),
             made: Vec::new(),
         }
@@ -88,8 +92,8 @@ impl Tree {
         let (link, dir) = match &entry.kind {
             Kind::Symlink { target } => (Some(PathBuf::from(OsStr::from_bytes(target))), None),
             Kind::Tablespace => {
-                let location = self.tablespaces.get(&entry.path).ok_or_else(unlisted)?;
-                (Some(location.clone()), Some(location.clone()))
+                let (link, dir) = self.tablespaces.get(&entry.path).ok_or_else(unlisted)?;
+                (Some(link.clone()), Some(dir.clone()))
             }
             _ => (None, Some(path.clone())),
         };
@@ -145,7 +149,7 @@ mod tests {
     fn a_crafted_index_cannot_write_through_its_own_link() {
         let (target, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let entry = |path, kind| Entry { path: RelPath::known(path), kind, attributes: Attributes::default() };
-        let mut tree = Tree::new(target.path(), &[], Treatment::Fill);
+        let mut tree = Tree::new(target.path(), [], Treatment::Fill);
         tree.add(&entry("way", Kind::Symlink { target: outside.path().as_os_str().as_bytes().into() })).unwrap();
 
         assert!(tree.add(&entry("way", Kind::Directory)).unwrap_err().message.contains("exists"));

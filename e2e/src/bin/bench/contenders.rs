@@ -110,7 +110,7 @@ pub fn tiptoe(store: Store) -> Tiptoe {
     }
 }
 
-fn wal_rus(server: &Server, store: Store, action: &str, dir: &Path) -> Command {
+pub fn wal_rus(server: &Server, store: Store, action: &str, dir: &Path) -> Command {
     let mut command = as_owner(setting("TIPTOE_TOOLS").join("wal-rus/bin/walrus"));
     command.env_clear().arg(action).arg(dir).env("PGPORT", server.port.to_string());
     command.envs([

@@ -8,11 +8,13 @@ mod growth;
 mod incremental;
 mod load;
 mod measure;
+mod operator;
 mod quiet;
 mod repository;
 mod saturation;
 mod stall;
 mod table;
+mod wal;
 
 use std::cell::LazyCell;
 use std::path::PathBuf;
@@ -39,12 +41,16 @@ enum Part {
     Repository,
     /// Incrementals after 1% of the pages changed, and restoring a chain of 30
     Incremental,
+    /// Shipping WAL under the heaviest load, and its CPU against the peers' archive commands
+    Wal,
+    /// 1,000 policies among 10,000 other pods on 200 nodes; give it alone, since it starts a cluster
+    Operator,
 }
 
 #[derive(Parser)]
 #[command(name = "e2e/bench")]
 pub struct Options {
-    /// [default: all]
+    /// [default: all but operator]
     parts: Vec<Part>,
 
     /// pgbench's scale; 200 makes 3.6 GB with the poorly compressible table
@@ -93,7 +99,10 @@ fn main() -> std::io::Result<()> {
     let scratch = options.dir.as_deref().map_or_else(Scratch::default, Scratch::inside);
     let server = LazyCell::new(|| build_database(&scratch, options.scale));
     let mut results = Vec::new();
-    for part in Part::value_variants().iter().filter(|part| options.parts.is_empty() || options.parts.contains(part)) {
+    for part in Part::value_variants()
+        .iter()
+        .filter(|part| options.parts.is_empty() && **part != Part::Operator || options.parts.contains(part))
+    {
         let tables = match part {
             Part::Full => full::run(&options, &server, &scratch),
             Part::Quiet => quiet::run(&options, &server),
@@ -102,6 +111,8 @@ fn main() -> std::io::Result<()> {
             Part::Growth => growth::run(&options, &server, &scratch),
             Part::Repository => repository::run(&options, &server, &scratch),
             Part::Incremental => incremental::run(&options, &server, &scratch),
+            Part::Wal => wal::run(&options, &scratch),
+            Part::Operator => operator::run(),
         };
         for table in tables {
             println!("{table}");

@@ -28,6 +28,13 @@ pub fn process_seconds(pid: &str) -> (f64, f64) {
     (seconds(fields.iter().take(2).sum()), seconds(fields.iter().skip(2).sum()))
 }
 
+/// A line of the process's status, such as `VmRSS`.
+pub fn memory_mib(pid: &str, name: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).expect("a running process");
+    let kib = status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().nth(1)?.parse::<f64>().ok());
+    kib.expect(name) / 1024.0
+}
+
 pub fn machine_busy_seconds() -> f64 {
     let stat = fs::read_to_string("/proc/stat").expect("Linux");
     let ticks: Vec<f64> = stat.split_whitespace().skip(1).take(7).flat_map(str::parse).collect();
@@ -50,6 +57,7 @@ pub struct Cost {
     pub wall: f64,
     /// With the server's, which does pg_basebackup's work. MinIO's is left out.
     pub cpu: f64,
+    pub own_cpu: f64,
     pub outcome: Outcome,
 }
 
@@ -57,7 +65,7 @@ pub fn cost(server: &Server, command: &mut Command) -> Cost {
     let (server_before, before, started) = (server_seconds(server), process_seconds("self").1, Instant::now());
     let outcome = command.outcome().ok();
     let (wall, own) = (started.elapsed().as_secs_f64(), process_seconds("self").1 - before);
-    Cost { wall, cpu: own + server_seconds(server) - server_before, outcome }
+    Cost { wall, cpu: own + server_seconds(server) - server_before, own_cpu: own, outcome }
 }
 
 impl Cost {

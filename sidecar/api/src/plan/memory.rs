@@ -9,8 +9,6 @@ pub const PROCESS_BYTES: u64 = 40 * MIB;
 pub const INDEX_SEGMENT_BYTES: u64 = MIB;
 /// The same for the index of an incremental.
 pub const LAYER_SEGMENT_BYTES: u64 = MIB / 8;
-/// After this many backups in a chain, the next is a full one.
-pub const MAX_CHAIN_BACKUPS: u64 = 200;
 /// The most that a restore asks of the store at once.
 pub const RESTORE_FETCH_BYTES: u64 = 8 * MIB;
 /// The most that a restore holds of small ranges that several downloads share.
@@ -36,12 +34,17 @@ impl Plan {
         MIB
     }
 
+    /// After this many backups in a chain the next is a full one, since an incremental holds a segment of each.
+    pub fn max_chain_backups(&self) -> u64 {
+        (self.part_size_bytes / 2 / LAYER_SEGMENT_BYTES).clamp(20, 200)
+    }
+
     /// All the buffers of a backup.
     pub fn buffer_bytes(&self) -> u64 {
         let readers = u64::from(self.readers) * (self.read_size_bytes + INDEX_SEGMENT_BYTES);
         let packs = u64::from(self.pack_buffers()) * self.part_size_bytes;
         let wal = self.wal_read_bytes() + u64::from(self.wal_pack_buffers()) * self.wal_pack_bytes();
-        let index = 4 * INDEX_SEGMENT_BYTES + MAX_CHAIN_BACKUPS * LAYER_SEGMENT_BYTES;
+        let index = 4 * INDEX_SEGMENT_BYTES + self.max_chain_backups() * LAYER_SEGMENT_BYTES;
         readers + packs + wal + index
     }
 

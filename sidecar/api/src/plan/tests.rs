@@ -64,7 +64,7 @@ fn a_limit_below_the_smallest_plan_names_what_is_needed() {
     let machine = Machine { memory_limit_bytes: Some(32 * MIB), ..labelled("i8ge.xlarge") };
     let error = plan(&machine, &Settings::default()).unwrap_err();
     assert_eq!(error.problem, "a memory limit of 32 MiB is too small");
-    assert_eq!(error.hint, "allow at least 63 MiB");
+    assert_eq!(error.hint, "allow at least 66 MiB");
 }
 
 #[test]
@@ -77,7 +77,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn every_plan_fits_its_machine(vcpus in 1u32..400, gib in 1u64..4000, drives in 0u32..32, limit_mib in 64u64..9000) {
+    fn every_plan_fits_its_machine(vcpus in 1u32..400, gib in 1u64..4000, drives in 0u32..32, limit_mib in 66u64..9000) {
         let machine = Machine {
             vcpus,
             memory_bytes: gib * GIB,

@@ -41,7 +41,7 @@ pub fn run(shared: &Shared, repository: &Repository) -> Result<()> {
         match carrier.carry() {
             Ok(true) => return Ok(()),
             Ok(false) => (failed_at, floor) = (None, Lsn(0)),
-            Err(failure) if failure.reason == Reason::WalConflict => return Err(failure),
+            Err(failure) if !is_worth_retrying(&failure) => return Err(failure),
             Err(failure) => {
                 let segment_bytes = sight.segments.geometry.segment_bytes;
                 let segment = carrier.position.segment_start(segment_bytes);
@@ -57,7 +57,8 @@ pub fn run(shared: &Shared, repository: &Repository) -> Result<()> {
 }
 
 fn is_worth_retrying(failure: &Failure) -> bool {
-    failure.reason != Reason::WalConflict
+    // After a change of keys, only a new process reads the new one.
+    !matches!(failure.reason, Reason::WalConflict | Reason::KeyWrong)
 }
 
 struct Carrier<'a> {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use tiptoe_api::wal::Survey;
 
 use super::Shared;
-use crate::error::Result;
+use crate::error::{Reason, Result};
 use crate::postgres::history::History;
 use crate::postgres::lsn::Lsn;
 use crate::repository::Repository;
@@ -47,13 +47,18 @@ pub fn run(shared: &Shared, repository: &Repository) {
         pause = (2 * pause).min(WHILE_WAITING.1);
         match surveyed {
             Ok(survey) => shared.state().survey = Some(survey),
+            Err(failure) if failure.reason == Reason::KeyWrong => return shared.end(Err(failure)),
             Err(failure) => tracing::warn!("cannot tell what can be restored: {failure}"),
         }
     }
 }
 
 fn survey(archive: Archive, names: &[(ClusterId, BackupId)], history: &History, stored: Lsn) -> Result<Survey> {
-    let (manifests, _unreadable) = archive.repository.manifests(names);
+    let (manifests, unreadable) = archive.repository.manifests(names);
+    unreadable
+        .into_iter()
+        .find(|(_, failure)| !failure.reason.is_damage())
+        .map_or(Ok(()), |(_, failure)| Err(failure))?;
     let listing = window::list(archive, &manifests)?;
     let route = listing.route(history);
     let furthest = manifests.iter().filter_map(|manifest| window::reach(&route, manifest)).max();

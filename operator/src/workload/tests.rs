@@ -1,4 +1,6 @@
-use super::*;
+use serde_json::{Value, json};
+
+use super::backup::{Recipe, build};
 use crate::target::{self, Observed};
 use crate::testing::{backup, config, observed, pod, policy};
 

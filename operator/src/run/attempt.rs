@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, Event as ClusterEvent, Pod};
-use tiptoe_api::event::{BackupSummary, Event};
+use tiptoe_api::event::Event;
 
 use crate::clock;
 use crate::problem::Problem;
@@ -27,14 +27,44 @@ pub enum Verdict {
     /// With what is in the way, if anything is.
     Starting(Option<Problem>),
     Running,
-    Succeeded(Box<BackupSummary>),
+    /// With the result that the sidecar reported.
+    Succeeded(Event),
     /// A transient problem earns another attempt.
     Failed(Problem),
 }
 
 impl Attempt {
     fn state(&self) -> Option<&ContainerState> {
-        self.pod.as_ref()?.status.as_ref()?.container_statuses.as_ref()?.first()?.state.as_ref()
+        let status = self.pod.as_ref()?.status.as_ref()?;
+        let is_done = |state: &&ContainerState| state.terminated.as_ref().is_some_and(|end| end.exit_code == 0);
+        self.init_state().filter(|state| !is_done(state)).or(status
+            .container_statuses
+            .as_ref()?
+            .first()?
+            .state
+            .as_ref())
+    }
+
+    pub fn init_state(&self) -> Option<&ContainerState> {
+        self.pod
+            .as_ref()?
+            .status
+            .as_ref()?
+            .init_container_statuses
+            .as_ref()?
+            .iter()
+            .find(|it| it.name == "restore")?
+            .state
+            .as_ref()
+    }
+
+    /// How the main container ended.
+    pub fn end(&self) -> Option<&ContainerStateTerminated> {
+        self.pod.as_ref()?.status.as_ref()?.container_statuses.as_ref()?.first()?.state.as_ref()?.terminated.as_ref()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.state().is_some_and(|state| state.running.is_some())
     }
 
     pub fn has_started(&self) -> bool {
@@ -50,8 +80,8 @@ impl Attempt {
     pub fn judge(&self, start_timeout: SignedDuration, now: Timestamp) -> Verdict {
         let terminated = self.state().and_then(|state| state.terminated.as_ref());
         let result = terminated.and_then(|end| serde_json::from_str(end.message.as_deref()?).ok());
-        if let Some(Event::Backup(summary)) = result {
-            return Verdict::Succeeded(summary);
+        if let Some(done @ (Event::Backup(_) | Event::Restore(_))) = result {
+            return Verdict::Succeeded(done);
         }
         // Running again is always safe: a backup that was stored is found by its ID, and only reported.
         let lost = |cause: &str| {
@@ -60,8 +90,8 @@ impl Attempt {
         let Some(job) = &self.job else { return lost("the Job was deleted") };
         let ended = self.job_condition(&["Failed", "FailureTarget", "Complete"]);
         if ended == Some("DeadlineExceeded") {
-            let hint = "raise the policy's timeout, or look at the progress in this status for what was slow";
-            return Verdict::Failed(Problem::stalled("TimedOut", "the backup did not finish in time", hint));
+            let hint = "raise the timeout, or look at the progress in this status for what was slow";
+            return Verdict::Failed(Problem::stalled("TimedOut", "it did not finish in time", hint));
         }
         if let Some(Event::Error(failure)) = result {
             return Verdict::Failed(failure.into());
@@ -92,7 +122,7 @@ impl Attempt {
         }
     }
 
-    fn obstacle(&self) -> Option<Problem> {
+    pub fn obstacle(&self) -> Option<Problem> {
         let event = |reasons: &[&str]| {
             let matching =
                 self.cluster_events.iter().filter(|e| e.reason.as_deref().is_some_and(|r| reasons.contains(&r)));
@@ -115,9 +145,8 @@ impl Attempt {
             let requests: Vec<_> = requests.iter().map(|(name, quantity)| format!("{name} {}", quantity.0)).collect();
             // The scheduler's remarks on preemption only confuse, as this pod never preempts.
             let why = unscheduled.message.as_deref()?.split(" preemption:").next()?;
-            let cause = format!("the pod ({}) cannot be scheduled on the database's node: {why}", requests.join(", "));
-            let hint =
-                "free what is short on that node; a ReadWriteOncePod volume cannot be shared, so use ReadWriteOnce";
+            let cause = format!("the pod ({}) cannot be scheduled: {why}", requests.join(", "));
+            let hint = "free what is short on its node, or create the claim; a ReadWriteOncePod volume cannot be shared, so use ReadWriteOnce";
             return Some(Problem::transient("Unschedulable", cause, hint));
         }
         let waiting = self.state().and_then(|state| state.waiting.clone()).unwrap_or_default();
@@ -126,7 +155,7 @@ impl Attempt {
             Some("CreateContainerConfigError") => Some(Problem::transient(
                 "SecretMissing",
                 cause,
-                "create the Secret, with username and password, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+                "create the Secret, with username and password, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name its keys in secretRef",
             )),
             Some(reason) if reason.contains("Image") => Some(Problem::transient(
                 "ImageUnavailable",

@@ -35,7 +35,7 @@ pub async fn attempt(context: &Context, job: Option<Job>, from_the_start: bool) 
 }
 
 /// Only progress is at stake, so a kubelet that does not answer costs a few seconds and no error.
-async fn log(pods: &Api<Pod>, name: &str, parameters: LogParams) -> Vec<Event> {
+pub async fn log(pods: &Api<Pod>, name: &str, parameters: LogParams) -> Vec<Event> {
     let parameters = LogParams { container: Some("tiptoe".into()), ..parameters };
     match tokio::time::timeout(std::time::Duration::from_secs(10), pods.logs(name, &parameters)).await {
         Ok(Ok(text)) => text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect(),

@@ -1,0 +1,29 @@
+groups:
+  - name: tiptoe
+    rules:
+      - alert: TiptoeBackupOverdue
+        # An hour late, on top of twice what the last one took.
+        expr: |
+          time() - max by (namespace, policy) (tiptoe_backup_due_timestamp_seconds)
+            > 3600 + 2 * max by (namespace, policy) (tiptoe_backup_duration_seconds or 0 * tiptoe_policy_ready)
+        labels: {severity: critical}
+        annotations:
+          summary: A backup of {{ $labels.namespace }}/{{ $labels.policy }} is overdue.
+      - alert: TiptoeWalLagging
+        # The condition turns false a minute past the policy's own delay, and when a shipper cannot work at all.
+        expr: max by (namespace, policy) (tiptoe_wal_shipping) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The WAL of {{ $labels.namespace }}/{{ $labels.policy }} is not reaching the store.
+      - alert: TiptoeDrillFailed
+        expr: max by (namespace, policy) (tiptoe_drill_passed) == 0
+        labels: {severity: critical}
+        annotations:
+          summary: The last restore drill of {{ $labels.namespace }}/{{ $labels.policy }} failed.
+      - alert: TiptoeOperatorDown
+        expr: absent(tiptoe_leader == 1)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No tiptoe operator is at work, so no backup starts and no other alert can fire.

@@ -1,0 +1,17 @@
+-- Argo CD's health check for BackupPolicy, Backup and Restore. docs/install.md says where it goes.
+local status = obj.status or {}
+if status.observedGeneration == obj.metadata.generation then
+  local health = { status = "Progressing" }
+  for _, condition in ipairs(status.conditions or {}) do
+    if condition.type == "Stalled" and condition.status == "True" then
+      return { status = "Degraded", message = condition.message }
+    elseif condition.type == "Ready" then
+      health.message = condition.message
+      if condition.status == "True" then
+        health.status = condition.reason == "Suspended" and "Suspended" or "Healthy"
+      end
+    end
+  end
+  return health
+end
+return { status = "Progressing", message = "waiting for the operator" }

@@ -1,0 +1,48 @@
+//! Drills pass on a sound backup, and fail on a corrupt index or on the user's own check.
+
+use serde_json::json;
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::kube::{Namespace, condition, metrics};
+use tiptoe_e2e::wait;
+
+#[test]
+fn a_drill_judges_the_backup_with_the_databases_own_image() {
+    let namespace = Namespace::new("drills");
+    namespace.database("orders-db", |pod| pod["spec"]["volumes"] = json!([namespace.claim("data")]));
+    namespace.sql("orders-db", "CREATE TABLE t AS SELECT generate_series(1, 1000) AS n");
+    namespace.sql("orders-db", "CREATE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN n; CREATE INDEX ON t (f(n))");
+    namespace.sql("orders-db", "ALTER SYSTEM SET ssl = on");
+    namespace.kubectl(&["label", "namespace", "drills", "pod-security.kubernetes.io/enforce=restricted"]).text();
+    // Taking the drill away and giving it back starts one at once.
+    let drill = |sql: &str, reason: &str| {
+        namespace.policy("orders", json!({})).ok();
+        namespace.wait_for("backuppolicy/orders", |policy| policy["status"]["drill"].is_null());
+        wait::until("the last drill's Job to go", || {
+            !json!(namespace.list("jobs")).to_string().contains("orders-drill")
+        });
+        namespace.policy("orders", json!({"drill": {"schedule": "0 6 1 1 *", "sql": sql}})).ok();
+        let policy = namespace.wait_for("backuppolicy/orders", |policy| condition(policy, "DrillPassed").is_object());
+        assert_eq!(condition(&policy, "DrillPassed")["reason"], reason, "{:#}", policy["status"]["drill"]);
+        policy["status"]["drill"]["lastResult"].clone()
+    };
+    let shows = |line: &str| {
+        wait::until(line, || metrics().contains(&line.replace("{}", r#"{namespace="drills",policy="orders"}"#)))
+    };
+
+    let passed = drill(
+        "SELECT count(*) = 1000 AND $$a$$ = 'a' AND NOT pg_has_role('pg_execute_server_program', 'USAGE') FROM t",
+        "Passed",
+    );
+    assert_eq!(passed["backupId"], namespace.repository().list()[0]["id"]);
+    ["tiptoe_drill_passed{} 1", "tiptoe_drill_duration_seconds{} ", "tiptoe_backup_stored_bytes{} "]
+        .into_iter()
+        .for_each(shows);
+    assert!(
+        drill("SELECT count(*) > 5000 FROM t", "ChecksFailed")["message"].to_string().contains("last row is false")
+    );
+    shows("tiptoe_drill_passed{} 0");
+
+    namespace.sql("orders-db", "CREATE OR REPLACE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN n + 1");
+    namespace.ended(&namespace.back_up_now("corrupt", "orders"), "Succeeded");
+    assert!(drill("", "ChecksFailed")["message"].to_string().contains("lacks matching index tuple"));
+}

@@ -1,0 +1,97 @@
+//! Writing tiptoe's objects in one namespace reaches neither another's data nor the node's files.
+
+use serde_json::{Value, json};
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::Scratch;
+use tiptoe_e2e::kube::{Namespace, S3_ENDPOINT, lab, merge};
+use tiptoe_e2e::postgres::{Server, as_owner};
+
+fn on_n1(script: &str) -> String {
+    lab(&["node", "n1", "sh", "-ec", script]).text()
+}
+
+#[track_caller]
+fn restore(namespace: &Namespace, name: &str, mut spec: Value, phase: &str) -> String {
+    let s3 = json!({"bucket": "backups", "prefix": namespace.name, "endpoint": S3_ENDPOINT, "secretRef": {"name": "s3-keys"}});
+    merge(&mut spec, json!({"storage": {"s3": s3}}));
+    namespace.ended(&namespace.create("Restore", name, spec), phase)["conditions"][0].to_string()
+}
+
+#[test]
+fn a_restore_writes_to_its_own_volume_alone() {
+    let (namespace, scratch) = (Namespace::new("tenant"), Scratch::default());
+    on_n1("mkdir -m 777 /data/victim");
+    // A repository whose tablespace, as its author chose, lies at the victim's path.
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    server.stop();
+    as_owner("sh").args(["-ec", "cp -a data pg; mkdir data/victim"]).current_dir(scratch.path("")).text();
+    let version = server.tool("pg_controldata").text();
+    let catalog = version.lines().find_map(|line| line.strip_prefix("Catalog version number:")).unwrap().trim();
+    let craft = format!(
+        "mkdir data/victim/PG_18_{catalog}; echo planted >data/victim/PG_18_{catalog}/file; ln -s /data/victim pg/pg_tblspc/9"
+    );
+    as_owner("sh").args(["-ec", &craft]).current_dir(scratch.path("")).text();
+    namespace.repository().command(&["backup", "/pg", "--root"]).arg(scratch.path("")).text();
+
+    namespace.claim("own");
+    on_n1("ln -s /data/victim /data/tenant-own/absolute; ln -s ../victim /data/tenant-own/relative");
+    let own = |sub_path: &str| json!({"claimName": "own", "subPath": sub_path, "tablespaces": [{"location": "/data/victim", "claimName": "own", "subPath": "space"}]});
+    for (name, spec, refusal) in [
+        ("host-path", json!({"into": {"hostPath": "/data/victim", "node": "n1"}}), "may not name a host path"),
+        ("climbs", json!({"into": own("../victim")}), "holds `..`"),
+        ("absolute", json!({"into": own("absolute/x")}), "cannot write"),
+        ("relative", json!({"into": own("relative/x")}), "cannot write"),
+        ("crafted", json!({"into": {"claimName": "own", "subPath": "crafted"}}), "Read-only file system"),
+        (
+            "smuggled",
+            json!({"into": own("smuggled"), "target": {"name": "$(AWS_SECRET_ACCESS_KEY) --delta"}}),
+            "$(AWS_SECRET_ACCESS_KEY) --delta",
+        ),
+    ] {
+        let ready = restore(&namespace, name, spec, "Failed");
+        assert!(ready.contains(refusal), "{name}: {ready}");
+    }
+    restore(&namespace, "honest", json!({"into": own("honest")}), "Succeeded");
+    assert_eq!(on_n1("ls -A /data/victim; cat /data/tenant-own/space/*/file"), "planted");
+}
+
+#[test]
+fn a_host_path_is_never_followed_out_of_its_prefix() {
+    let (namespace, scratch) = (Namespace::new("tenant-host"), Scratch::default());
+    namespace.repository().back_up(&scratch.dir_with_noise("source", 10), &[]);
+    on_n1("mkdir /var/lib/precious; ln -s /var/lib/precious /data/way-out");
+    let outside = json!({"into": {"hostPath": "/var/lib/precious", "node": "n1"}});
+    assert!(restore(&namespace, "outside", outside, "Failed").contains("not under the allowed prefixes"));
+
+    let s3 = json!({"bucket": "backups", "prefix": namespace.name, "endpoint": S3_ENDPOINT, "secretRef": {"name": "s3-keys"}});
+    let linked = namespace.create(
+        "Restore",
+        "linked",
+        json!({"storage": {"s3": s3}, "into": {"hostPath": "/data/way-out", "node": "n1"}}),
+    );
+    namespace.describes(&linked, &["failed to"]);
+    assert_eq!(on_n1("ls -A /var/lib/precious"), "");
+}
+
+#[test]
+fn a_privileged_backup_reads_nothing_through_the_databases_links() {
+    let (namespace, scratch) = (Namespace::new("tenant-links"), Scratch::default());
+    on_n1("mkdir -p /data/neighbour; echo confidential >/data/neighbour/file");
+    namespace.database("orders-db", |_| {});
+    let link = |script: &str| {
+        namespace.exec("orders-db", &["sh", "-ec", &format!("cd /var/lib/postgresql/data; {script}")]).text()
+    };
+    link("ln -s /data/neighbour dir; ln -s /data/neighbour/file file; ln -s ../../../../../proc/self/environ environ");
+    namespace.policy("orders", json!({})).ok();
+    namespace.ended(&namespace.backup_named("orders-first"), "Succeeded");
+    namespace.repository().restore(&scratch.path("restored")).text();
+    assert!(
+        ["dir", "file", "environ"].iter().all(|name| scratch.path("restored").join(name).symlink_metadata().is_err())
+    );
+
+    for (name, target) in [("neighbour", "/data/neighbour"), ("devices", "../../../../../../dev")] {
+        link(&format!("ln -sfn {target} pg_tblspc/99999"));
+        let ready = namespace.ended(&namespace.back_up_now(name, "orders"), "Failed")["conditions"][0].to_string();
+        assert!(ready.contains("cannot follow"), "{ready}");
+    }
+}

@@ -1,0 +1,31 @@
+//! One init container serves day one, every restart, and every disaster.
+
+use std::fs;
+
+use tiptoe_e2e::command::{Run, free_port};
+use tiptoe_e2e::files::{Scratch, assert_same_tree};
+use tiptoe_e2e::minio::Minio;
+use tiptoe_e2e::tiptoe::Tiptoe;
+
+#[test]
+fn a_blank_disk_is_left_blank_only_when_there_is_certainly_no_backup() {
+    let (scratch, minio) = (Scratch::default(), Minio::start(None));
+    let (source, target) = (scratch.dir_with_noise("source", 1000), scratch.path("target"));
+    let tiptoe = Tiptoe::on_s3(&minio.endpoint, "backups").env("TIPTOE_S3_ATTEMPTS", "1");
+    let unreachable = tiptoe.env("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{}", free_port()));
+    let run = |tiptoe: &Tiptoe| tiptoe.restore(&target).arg("--if-empty").outcome();
+    fs::create_dir_all(target.join("lost+found")).unwrap();
+
+    assert_eq!(run(&tiptoe).ok().last_json()["reason"], "NoBackup");
+    run(&unreachable).fails(75, &["cannot read"]);
+    run(&tiptoe.env("TIPTOE_REPO", "s3://mistyped")).fails(1, &["bucket"]);
+    run(&Tiptoe::new(scratch.path("unmounted/repo"))).fails(1, &["is mounted"]);
+    fs::remove_dir(target.join("lost+found")).unwrap();
+
+    tiptoe.back_up(&source, &[]);
+    // What a restore that died has left is not data.
+    ["tiptoe.restoring", "half"].iter().for_each(|name| fs::write(target.join(name), "").unwrap());
+    assert_eq!(run(&tiptoe).ok().last_json()["event"], "restore");
+    assert_eq!(run(&unreachable).ok().last_json()["reason"], "NotEmpty");
+    assert_same_tree(&source, &target);
+}
