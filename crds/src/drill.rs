@@ -16,7 +16,8 @@ pub struct Drill {
     #[schemars(length(max = 200))]
     pub schedule: String,
 
-    /// Run by a role that can read every table. The drill fails on an error, or if the last row is false.
+    /// Run by a role that can read every table. The drill fails on an error, or if the last row starts with
+    /// false or null.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 16384))]
     pub sql: Option<String>,

@@ -84,7 +84,7 @@ pub struct PolicySpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub pod_labels: BTreeMap<String, String>,
 
-    /// How long a backup may wait for its database, its place on the node and its mounts. Default: 10m.
+    /// How long a backup may wait for its database, its pod and its mounts. Time in the queue does not count. Default: 10m.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 20), pattern(r"^([0-9]+h)?([0-9]+m)?([0-9]+s)?$"))]
     pub start_timeout: Option<String>,

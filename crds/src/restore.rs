@@ -42,7 +42,7 @@ pub struct RestoreSpec {
     #[schemars(pattern("^[A-Za-z0-9][-_.A-Za-z0-9]{0,63}$"))]
     pub backup_id: Option<String>,
 
-    /// In quotes, where the repository holds several clusters. Default: the policy's, or the only one.
+    /// In quotes, where the repository holds several clusters. Default: the only one.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^[0-9]{1,20}$"))]
     pub system_id: Option<String>,
@@ -67,6 +67,11 @@ pub struct RestoreSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 2147483647))]
     pub owner: Option<i64>,
+
+    /// Has the kubelet open the claims to this group, for a new volume that the owner could not write to otherwise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 2147483647))]
+    pub fs_group: Option<i64>,
 
     /// For IRSA or Pod Identity. It must carry the annotation tiptoe.dev/allow-backups: "true".
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,7 +107,7 @@ pub struct Destination {
     #[schemars(length(max = 1024))]
     pub sub_path: Option<String>,
 
-    /// Where to run. All its taints are tolerated. Default: wherever the claim allows.
+    /// Where to run. Its NoSchedule taints are tolerated. Default: wherever the claim allows.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(NAME))]
     pub node: Option<String>,
@@ -170,7 +175,7 @@ pub struct Standby {
     /// With a passfile, and no password.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
-    #[x_kube(validation = Rule::new("!self.contains('password') && !self.matches('://[^/@]*:[^/@]*@')").message("name a passfile instead of a password"))]
+    #[x_kube(validation = Rule::new("!self.matches('password[[:space:]]*=') && !self.matches('://[^/@]*:[^/@]*@')").message("name a passfile instead of a password"))]
     pub primary_conninfo: Option<String>,
 }
 

@@ -32,6 +32,11 @@ pub struct Source {
     #[schemars(length(max = 1024), pattern("^/"))]
     pub data_directory: Option<String>,
 
+    /// The UID that owns the data directory, for a pod that starts as root. Default: the pod's user, else 999.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 2147483647))]
+    pub owner: Option<i64>,
+
     /// The nodes that PostgreSQL runs on. The chart's hostPathNamespaces must list this namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<LabelSelector>,

@@ -2,4 +2,4 @@
 hostPathNamespaces: [on-node, plans, forbidden-path, guest, host-fairness, restore-host, tenant-host]
 nodeSelector: {kubernetes.io/hostname: n1}
 # The scenarios share a node. One in tests/upheaval runs with the default.
-backups: {maxPerNode: 20}
+backups: {maxPerNode: 20, startSpreadSeconds: 10}

@@ -54,7 +54,9 @@ impl Facts<'_> {
         let Some(last) = &self.status.last_success_time else {
             return Some(clock::created(self.policy).as_second() as f64);
         };
-        Some(Schedule::parse(&spec.schedule, spec).ok()?.next_after(clock::from_api(last)).ok()?.as_second() as f64)
+        let next = Schedule::parse(&spec.schedule, spec).and_then(|it| it.next_after(clock::from_api(last)));
+        // A mistake in the schedule stops the backups, and must not silence the alert too.
+        Some(next.map_or(seconds(last), |next| next.as_second() as f64))
     }
 }
 
@@ -96,9 +98,7 @@ const METRICS: &[(&str, &str, Read)] = &[
             .map(|window| seconds(&window.from))
             .reduce(f64::max)
     }),
-    ("drill_passed", "Whether the last drill passed.", |it| {
-        Some(f64::from(it.status.drill.as_ref()?.last_result.as_ref()?.passed))
-    }),
+    ("drill_passed", "Whether the DrillPassed condition is true.", |it| it.condition("DrillPassed")),
     ("drill_duration_seconds", "Of the last drill.", |it| {
         Some(it.status.drill.as_ref()?.last_result.as_ref()?.seconds as f64)
     }),

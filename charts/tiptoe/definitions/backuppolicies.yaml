@@ -66,9 +66,9 @@ spec:
                     pattern: ^[0-9]+(\.[0-9]+)? ?([KkMmGgTt]i?)?[Bb]?$
                     x-kubernetes-int-or-string: true
                   sql:
-                    description: >-
-                      Run by a role that can read every table. The drill fails on an error, or if the
-                      last row is false.
+                    description: |-
+                      Run by a role that can read every table. The drill fails on an error, or if the last row starts with
+                      false or null.
                     maxLength: 16384
                     nullable: true
                     type: string
@@ -343,6 +343,13 @@ spec:
                       The matches are one cluster's primary and standbys, so backing up one of them will do.
                       Default: every match is backed up.
                     type: boolean
+                  owner:
+                    description: "The UID that owns the data directory, for a pod that starts as root. Default: the pod's user, else 999."
+                    format: int64
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   podSelector:
                     description: The database's pods, in the policy's namespace.
                     nullable: true
@@ -398,7 +405,7 @@ spec:
                 - message: extraHostPaths needs nodeSelector
                   rule: has(self.nodeSelector) || !has(self.extraHostPaths)
               startTimeout:
-                description: "How long a backup may wait for its database, its place on the node and its mounts. Default: 10m."
+                description: "How long a backup may wait for its database, its pod and its mounts. Time in the queue does not count. Default: 10m."
                 maxLength: 20
                 nullable: true
                 pattern: ^([0-9]+h)?([0-9]+m)?([0-9]+s)?$

@@ -44,6 +44,15 @@ spec:
                 nullable: true
                 pattern: ^[A-Za-z0-9][-_.A-Za-z0-9]{0,63}$
                 type: string
+              fsGroup:
+                description: >-
+                  Has the kubelet open the claims to this group, for a new volume that the owner
+                  could not write to otherwise.
+                format: int64
+                maximum: 2147483647.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               into:
                 description: A claim, or a path on a node.
                 properties:
@@ -61,7 +70,7 @@ spec:
                     pattern: ^/
                     type: string
                   node:
-                    description: "Where to run. All its taints are tolerated. Default: wherever the claim allows."
+                    description: "Where to run. Its NoSchedule taints are tolerated. Default: wherever the claim allows."
                     maxLength: 253
                     nullable: true
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -156,7 +165,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: name a passfile instead of a password
-                      rule: "!self.contains('password') && !self.matches('://[^/@]*:[^/@]*@')"
+                      rule: "!self.matches('password[[:space:]]*=') && !self.matches('://[^/@]*:[^/@]*@')"
                 type: object
               storage:
                 description: The repository.
@@ -298,7 +307,7 @@ spec:
                 - s3
                 type: object
               systemId:
-                description: "In quotes, where the repository holds several clusters. Default: the policy's, or the only one."
+                description: "In quotes, where the repository holds several clusters. Default: the only one."
                 nullable: true
                 pattern: ^[0-9]{1,20}$
                 type: string

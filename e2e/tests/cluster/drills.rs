@@ -12,6 +12,8 @@ fn a_drill_judges_the_backup_with_the_databases_own_image() {
     namespace.sql("orders-db", "CREATE TABLE t AS SELECT generate_series(1, 1000) AS n");
     namespace.sql("orders-db", "CREATE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN n; CREATE INDEX ON t (f(n))");
     namespace.sql("orders-db", "ALTER SYSTEM SET ssl = on");
+    namespace.sql("orders-db", "REVOKE CONNECT ON DATABASE postgres FROM PUBLIC");
+    namespace.sql("orders-db", "ALTER DATABASE template1 SET default_transaction_read_only = on");
     namespace.kubectl(&["label", "namespace", "drills", "pod-security.kubernetes.io/enforce=restricted"]).text();
     // Taking the drill away and giving it back starts one at once.
     let drill = |sql: &str, reason: &str| {
@@ -38,7 +40,9 @@ fn a_drill_judges_the_backup_with_the_databases_own_image() {
         .into_iter()
         .for_each(shows);
     assert!(
-        drill("SELECT count(*) > 5000 FROM t", "ChecksFailed")["message"].to_string().contains("last row is false")
+        drill("SELECT max(n) > 0 FROM t WHERE n < 0", "ChecksFailed")["message"]
+            .to_string()
+            .contains("last row is false")
     );
     shows("tiptoe_drill_passed{} 0");
 

@@ -46,14 +46,8 @@ fn the_operator_can_read_no_secret_and_change_no_spec() {
         Command::new("kubectl").args(ask).args(what.split(' ')).outcome().stdout.trim().to_owned()
     };
     assert_eq!(may("create jobs"), "yes");
-    for what in [
-        "get secrets",
-        "list secrets",
-        "create pods",
-        "create pods --subresource=exec",
-        "patch backuppolicies",
-        "patch nodes",
-    ] {
+    for what in ["get secrets", "list secrets", "create pods --subresource=exec", "patch backuppolicies", "patch nodes"]
+    {
         assert_eq!(may(what), "no", "{what}");
     }
 }

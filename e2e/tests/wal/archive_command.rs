@@ -66,6 +66,20 @@ fn postgresql_archives_and_recovers_through_them() {
     );
 }
 
+#[test]
+fn a_shipped_tail_never_replaces_a_longer_segment() {
+    let site = Site::new(18);
+    let (primary, mut shipper) = (&site.primary, site.start_shipping());
+    insert(primary, "shipped");
+    shipper.catch_up(primary);
+    shipper.stop();
+    insert(primary, "only here");
+    let name = primary.sql("SELECT pg_walfile_name(pg_current_wal_lsn())");
+    let fetch = |to: PathBuf| site.tiptoe.command(&["wal", "fetch", &name]).arg(to).current_dir(&primary.dir).outcome();
+    fetch(primary.dir.join("pg_wal/RECOVERYXLOG")).fails(1, &[]);
+    fetch(site.scratch.path("RECOVERYXLOG")).ok();
+}
+
 /// A whole segment, copied out of `pg_wal`.
 fn segment_of(site: &Site) -> (String, PathBuf) {
     insert(&site.primary, "word");

@@ -101,3 +101,36 @@ fn replay_never_shares_a_new_tablespace_with_the_live_server() {
     std::fs::remove_dir_all(&space).unwrap();
     assert_eq!(site.rows_at(&[]), "moved");
 }
+
+#[test]
+fn a_commit_of_several_segments_is_not_overlooked() {
+    let site = Site::new(18);
+    let (primary, mut shipper) = (&site.primary, site.start_shipping());
+    let time = now(primary);
+    // Each subtransaction adds four bytes to the commit record.
+    primary.sql(
+        "DO $$ BEGIN FOR n IN 1..600000 LOOP BEGIN INSERT INTO t VALUES (n); EXCEPTION WHEN others THEN END; END LOOP; END $$",
+    );
+    insert(primary, "later");
+    shipper.catch_up(primary);
+    assert_eq!(site.restore(&["--target-time", &time]).0.sql("SELECT count(*) FROM t"), "0");
+}
+
+#[test]
+fn a_second_try_at_a_time_is_told_what_the_first_left_behind() {
+    let site = Site::new(18);
+    let (primary, mut shipper) = (&site.primary, site.start_shipping());
+    let early = now(primary);
+    insert(primary, "wanted");
+    let late = now(primary);
+    insert(primary, "mistake");
+    shipper.catch_up(primary);
+    shipper.stop();
+    let (first_try, _) = site.restore(&["--target-time", &early]);
+    let mut shipper = site.ship(&first_try);
+    insert(&first_try, "new");
+    shipper.catch_up(&first_try);
+    let outcome = site.tiptoe.restore(&site.new_dir()).args(["--dry-run", "--target-time", &late]).outcome().ok();
+    assert!(outcome.stderr.contains("pass --timeline 1"), "{}", outcome.stderr);
+    assert_eq!(site.rows_at(&["--target-time", &late, "--timeline=1"]), "wanted");
+}

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use tiptoe_api::event::{BackupSummary, Event};
 use tiptoe_api::size;
 use tiptoe_crds::backup::{Backup, BackupSpec, BackupStatus, Member, Phase};
-use tiptoe_crds::policy::BackupPolicy;
+use tiptoe_crds::policy::{BackupPolicy, KnownCluster};
 
 use crate::config::Config;
 use crate::problem::Problem;
@@ -45,6 +45,18 @@ pub fn is_queued(status: &BackupStatus) -> bool {
 fn backup_id(backup: &Backup) -> String {
     let uid = backup.uid().unwrap_or_default();
     format!("{}-{}", clock::created(backup).strftime("%Y%m%dT%H%M%SZ"), names::short_hash(&uid))
+}
+
+/// Empty where any cluster will do: for a first backup, and for a new member of a policy that has several.
+pub(super) fn expected_clusters<'a>(known: &'a [KnownCluster], target: Option<&String>) -> Vec<&'a String> {
+    // A policy's only match is known without a name, and may be any of the members that it had or will have.
+    let is_candidate = |it: &&KnownCluster| {
+        target.is_none() || it.target.as_ref() == target || known.iter().all(|other| other.target.is_none())
+    };
+    let mut ids: Vec<_> = known.iter().filter(is_candidate).map(|it| &it.system_id).collect();
+    ids.sort();
+    ids.dedup();
+    ids
 }
 
 impl Case<'_> {
@@ -124,11 +136,11 @@ impl Case<'_> {
         status.attempts += 1;
         let (name, backup_id) = (job_name(self.backup, status.attempts), backup_id(self.backup));
         let (backup, spec, settings) = (self.backup, &policy.spec, &targets.settings);
-        let mut known = policy.status.iter().flat_map(|status| &status.clusters);
-        let known_system_id = known.find(|known| known.target == backup.spec.target).map(|known| &known.system_id);
+        let known = policy.status.as_ref().map_or(&[][..], |status| &status.clusters);
+        let known_system_ids = &expected_clusters(known, backup.spec.target.as_ref());
         let job = job::build(
             name.clone(),
-            &Recipe { backup, backup_id: &backup_id, known_system_id, spec, settings, placement, layout, config },
+            &Recipe { backup, backup_id: &backup_id, known_system_ids, spec, settings, placement, layout, config },
         );
         status.start_time.get_or_insert(clock::to_api(self.now));
         (status.job_name, status.backup_id, status.node) = (Some(name), Some(backup_id), Some(placement.node.clone()));

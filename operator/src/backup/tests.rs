@@ -123,3 +123,19 @@ fn time_in_the_queue_does_not_count_against_the_start_timeout() {
         (Phase::Pending, "NoMatch", true)
     );
 }
+
+#[test]
+fn a_change_in_the_number_of_matches_does_not_let_a_blank_database_in() {
+    let expected = |known: &[(Option<&str>, &str)], target: Option<&str>| {
+        let one = |(target, id): &(Option<&str>, &str)| tiptoe_crds::policy::KnownCluster {
+            target: target.map(Into::into),
+            system_id: id.to_string(),
+        };
+        let known: Vec<_> = known.iter().map(one).collect();
+        let ids = super::decide::expected_clusters(&known, target.map(String::from).as_ref());
+        ids.into_iter().cloned().collect::<Vec<_>>().join(" ")
+    };
+    let (alone, both) = ([(None, "1")], [(Some("a"), "1"), (Some("b"), "2")]);
+    assert_eq!([expected(&[], None), expected(&alone, None), expected(&alone, Some("a"))], ["", "1", "1"]);
+    assert_eq!([expected(&both, None), expected(&both, Some("b")), expected(&both, Some("c"))], ["1 2", "2", ""]);
+}

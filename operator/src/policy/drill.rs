@@ -5,7 +5,7 @@ use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
 use tiptoe_api::event::Event;
 use tiptoe_crds::drill::{Drill, DrillResult, DrillStatus};
-use tiptoe_crds::policy::{BackupPolicy, PolicyStatus};
+use tiptoe_crds::policy::{BackupPolicy, KnownCluster, PolicyStatus};
 
 use super::schedule::Schedule;
 use crate::context::Context;
@@ -55,13 +55,8 @@ pub async fn reconcile(
             Ok((_, start)) if start > now => wake = Some(start),
             Ok(_) if policy.spec.suspend || status.clusters.is_empty() => {}
             Ok((suffix, _)) => {
-                let turn = status
-                    .clusters
-                    .iter()
-                    .position(|it| Some(&it.system_id) == own.system_id.as_ref())
-                    .map_or(0, |at| at + 1);
-                let (cluster, name) =
-                    (&status.clusters[turn % status.clusters.len()], names::child(policy, &format!("drill-{suffix}")));
+                let cluster = next_cluster(status, own.system_id.as_ref());
+                let name = names::child(policy, &format!("drill-{suffix}"));
                 let job = targets.as_ref().map_err(Clone::clone).and_then(|targets| {
                     let named = targets.all.iter().find(|it| Some(&it.name) == cluster.target.as_ref());
                     workload::drill::build(
@@ -84,6 +79,16 @@ pub async fn reconcile(
         }
     }
     Ok(Decision { status: Some(own), problem, wake, jobs })
+}
+
+/// Each system identifier of the present targets in turn, however many targets share it.
+fn next_cluster<'a>(status: &'a PolicyStatus, last: Option<&String>) -> &'a KnownCluster {
+    let is_gone = |it: &KnownCluster| match &it.target {
+        Some(name) => status.targets.iter().all(|target| target.name != *name),
+        None => status.clusters.len() > 1 && status.targets.len() > 1,
+    };
+    let next = status.clusters.iter().min_by_key(|it| (is_gone(it), Some(&it.system_id) <= last, &it.system_id));
+    next.expect("a drill waits for a backup")
 }
 
 /// What to name it, and when it starts. The first starts at once, and missed ones become one.
@@ -140,4 +145,21 @@ pub fn judge(attempt: &Attempt, now: Timestamp) -> Option<DrillResult> {
         seconds,
         backup_id,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_present_cluster_has_its_turn() {
+        let clusters = [("a-0", "1"), ("a-1", "1"), ("gone", "2"), ("b", "3")];
+        let clusters = clusters.map(|(target, id)| json!({"target": target, "systemId": id}));
+        let targets = ["a-0", "a-1", "b"].map(|name| json!({"name": name}));
+        let status = serde_json::from_value(json!({"clusters": clusters, "targets": targets})).unwrap();
+        let after = |last: Option<&str>| &next_cluster(&status, last.map(String::from).as_ref()).system_id;
+        assert_eq!([after(None), after(Some("1")), after(Some("3"))], ["1", "3", "1"]);
+    }
 }

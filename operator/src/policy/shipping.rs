@@ -26,6 +26,10 @@ use crate::{clock, names};
 /// Beyond the policy's delay by this much, lag shows in the condition and not only in the metric.
 const LAG_THRESHOLD: Duration = Duration::from_secs(60);
 
+const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(10);
+/// A shipper prints its state every 30 s, so older words are those of one that hangs.
+const SILENCE_SECONDS: i64 = 120;
+
 pub struct Shipper {
     pub pod: Pod,
     /// The last state or error that it printed.
@@ -59,9 +63,14 @@ pub async fn reconcile(
     let (pods, mut shippers) = (context.api::<Pod>(policy), Vec::new());
     let own = ListParams::default().labels(&format!("{SHIPPER_LABEL}={}", policy.uid().unwrap_or_default()));
     for pod in pods.list(&own).await?.into_iter().filter(|pod| names::is_owned_by(pod, policy)) {
+        let since_seconds = is_running(&pod).then_some(SILENCE_SECONDS);
         // From its log and not its port, which a NetworkPolicy may close.
-        let log =
-            observe::log(&pods, &pod.name_any(), LogParams { tail_lines: Some(20), ..LogParams::default() }).await;
+        let log = observe::log(
+            &pods,
+            &pod.name_any(),
+            LogParams { tail_lines: Some(20), since_seconds, ..LogParams::default() },
+        )
+        .await;
         let said = log.into_iter().rev().find_map(|event| match event {
             Event::Shipping(shipping) => Some(Ok(shipping)),
             Event::Error(failure) => Some(Err(failure.into())),
@@ -122,13 +131,16 @@ pub fn decide(
         let own = shippers.iter().filter(|it| annotation(&it.pod, INSTANCE_ANNOTATION) == target.instance);
         own.max_by_key(|it| (it.pod.metadata.deletion_timestamp.is_none(), it.said.is_some(), clock::created(&it.pod)))
     };
-    let delay = targets.as_ref().ok().and_then(|it| it.settings.wal_max_delay).unwrap_or_default();
+    let delay = targets.as_ref().ok().and_then(|it| it.settings.wal_max_delay).unwrap_or(DEFAULT_MAX_DELAY);
     let problems = all.iter().filter_map(|target| match (of_target(target), &target.layout) {
         (Some(shipper), _) => trouble(shipper, delay),
         (None, Err(problem)) => Some(problem.clone()),
         (None, Ok(_)) => Some(starting()),
     });
-    let problem = targets.clone().err().or(problems.min_by_key(|it| it.reason == "Starting"));
+    // A successor that cannot start must not hide behind the shipper that still writes to the old store.
+    let successors = live().filter(|it| wanted.iter().any(|pod| pod.metadata.name == it.pod.metadata.name));
+    let held_up = successors.filter_map(|it| trouble(it, delay)).filter(|it| it.reason != "Starting");
+    let problem = targets.clone().err().or(problems.chain(held_up).min_by_key(|it| it.reason == "Starting"));
     let reports: Vec<_> = all.iter().filter_map(|target| of_target(target)?.said.as_ref()?.as_ref().ok()).collect();
     let surveys = || reports.iter().filter_map(|it| it.survey.as_ref());
     let mut status = policy.status.as_ref().and_then(|status| status.wal.clone()).unwrap_or_default();
@@ -136,7 +148,7 @@ pub fn decide(
         let window = |(it, n): (&tiptoe_api::wal::Window, usize)| Window {
             system_id: it.cluster.clone(),
             timeline: it.timeline.into(),
-            from: clock::to_api(it.from + SignedDuration::from_secs(1)),
+            from: clock::to_api(it.from.checked_add(SignedDuration::from_secs(1)).unwrap_or(it.from)),
             until: (n < survey.windows.len() || survey.needs_backup.is_some()).then(|| clock::to_api(it.until)),
         };
         status.windows.retain(|it| it.system_id != survey.windows[0].cluster);
@@ -161,7 +173,11 @@ pub fn decide(
 }
 
 fn starting() -> Problem {
-    Problem::transient("Starting", "a shipper is starting", "if it stays so, see `kubectl describe pod` on it")
+    Problem::transient(
+        "Starting",
+        "a shipper is starting, or silent",
+        "if it stays so, see `kubectl describe pod` on it",
+    )
 }
 
 /// No message holds a figure that moves, so status changes only at thresholds.

@@ -106,7 +106,12 @@ impl Attempt {
             (_, Some(due)) if now > due + NODE_SILENCE => lost("the pod's node stopped answering"),
             (_, None) if ended.is_some() => lost("the pod went away before it reported a result"),
             _ if self.has_started() => Verdict::Running,
-            _ => self.starting(now.duration_since(clock::created(job)) >= start_timeout, start_timeout),
+            _ => {
+                // A drill's second container has its own wait, however long the first one took.
+                let restored = self.init_state().and_then(|it| it.terminated.as_ref()?.finished_at.as_ref());
+                let since = restored.map_or(clock::created(job), clock::from_api);
+                self.starting(now.duration_since(since) >= start_timeout, start_timeout)
+            }
         }
     }
 

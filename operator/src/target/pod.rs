@@ -39,7 +39,7 @@ pub fn layout(pod: &Pod, source: &Source, config: &Config) -> Result<Layout, Pro
         image: container.image.clone(),
         image_pull_policy: container.image_pull_policy.clone(),
         image_pull_secrets: spec.image_pull_secrets.iter().flatten().map(|secret| secret.name.clone()).collect(),
-        run_as_user: inner.run_as_user.or(outer.run_as_user).or(observed_uid).or(implied_uid),
+        run_as_user: source.owner.or(inner.run_as_user).or(outer.run_as_user).or(observed_uid).or(implied_uid),
         run_as_group: inner.run_as_group.or(outer.run_as_group).or(outer.fs_group),
         se_linux: inner.se_linux_options.or(outer.se_linux_options),
     })

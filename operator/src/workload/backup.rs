@@ -15,7 +15,7 @@ pub struct Recipe<'a> {
     pub backup: &'a Backup,
     pub backup_id: &'a str,
     /// The cluster that the policy last found here.
-    pub known_system_id: Option<&'a String>,
+    pub known_system_ids: &'a [&'a String],
     pub spec: &'a PolicySpec,
     pub settings: &'a Settings,
     pub placement: &'a Placement,
@@ -24,7 +24,7 @@ pub struct Recipe<'a> {
 }
 
 pub fn build(name: String, recipe: &Recipe) -> Job {
-    let Recipe { backup, backup_id, known_system_id, spec, settings, placement, layout, config } = *recipe;
+    let Recipe { backup, backup_id, known_system_ids, spec, settings, placement, layout, config } = *recipe;
     let (plan, retention) = (&settings.plan, spec.retention.clone().unwrap_or_default());
     let mut sidecar = Sidecar::new(
         config,
@@ -63,8 +63,10 @@ pub fn build(name: String, recipe: &Recipe) -> Job {
         flag("latency-budget", spec.tuning.as_ref().and_then(|tuning| tuning.latency_budget_percent)),
         flag("floor", spec.tuning.as_ref().and_then(|tuning| tuning.floor_percent)),
     ]);
-    let accepted =
-        known_system_id.into_iter().flat_map(|known| [known].into_iter().chain(&spec.source.accept_system_ids));
+    let accepted = known_system_ids
+        .iter()
+        .copied()
+        .chain(spec.source.accept_system_ids.iter().filter(|_| !known_system_ids.is_empty()));
     sidecar.flags(accepted.map(|id| flag("expect-cluster", Some(id))));
     sidecar.flags(layout.unmounted.iter().map(|path| flag("unmounted", Some(path))));
     let identity = if placement.privileged { Identity::Privileged } else { Identity::of_database(layout) };

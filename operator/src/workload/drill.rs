@@ -15,6 +15,7 @@ use crate::target::Target;
 
 const SCRIPT: &str = include_str!("drill.sh");
 const SCRATCH: &str = "/tiptoe-drill";
+const USERS_ANNOTATION: &str = "tiptoe.dev/passwd";
 
 /// `like` is a database whose image and user to take.
 pub fn build(
@@ -60,7 +61,7 @@ pub fn build(
         "imagePullPolicy": layout.image_pull_policy,
         "command": ["sh", "-c", literal(SCRIPT)],
         "env": variables.into_iter().flatten().collect::<Vec<_>>(),
-        "volumeMounts": [restore["volumeMounts"][0]],
+        "volumeMounts": [restore["volumeMounts"][0], {"name": "users", "mountPath": "/etc/passwd", "subPath": "passwd"}],
         "securityContext": identity.security_context(),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "resources": resources(settings::bytes("drill.memoryLimit", &drill.memory_limit)?.unwrap_or(2 * GIB)),
@@ -76,5 +77,18 @@ pub fn build(
         json!({"key": "metadata.name", "operator": "NotIn", "values": [like.placement.as_ref().map(|it| &it.node)]});
     pod["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"] =
         json!([{"weight": 100, "preference": {"matchFields": [elsewhere]}}]);
-    Ok(super::job((policy, name), "drill", &spec.pod_labels, pod, settings::timeout("drill.timeout", &drill.timeout)?))
+    // PostgreSQL refuses a user without a name, and the image need not know this one.
+    let field = json!({"fieldPath": format!("metadata.annotations['{USERS_ANNOTATION}']")});
+    let users = json!({"name": "users", "downwardAPI": {"items": [{"path": "passwd", "fieldRef": field}]}});
+    pod["volumes"].as_array_mut().expect("it has the scratch volume").push(users);
+    let context = identity.security_context();
+    let user = format!("postgres:x:{}:{}::{SCRATCH}:/bin/sh\n", context["runAsUser"], context["runAsGroup"]);
+
+    let timeout = settings::timeout("drill.timeout", &drill.timeout)?;
+    let mut job = super::job((policy, name), "drill", &spec.pod_labels, pod, timeout);
+    let metadata = job.spec.get_or_insert_default().template.metadata.get_or_insert_default();
+    // EKS would give the service account's role to the restored server too.
+    let added = [(USERS_ANNOTATION, user), ("eks.amazonaws.com/skip-containers", "tiptoe".into())];
+    metadata.annotations.get_or_insert_default().extend(added.map(|(name, value)| (name.to_owned(), value)));
+    Ok(job)
 }

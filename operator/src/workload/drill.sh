@@ -3,7 +3,9 @@
 # socket in the scratch volume alone, and starts no background worker, so it reaches nothing and nothing reaches it.
 set -u
 export PGDATA="$SCRATCH/data" PGHOST="$SCRATCH" PGPORT=5432 PGUSER=tiptoe_drill PGDATABASE=template1
-unset PGPASSWORD PGSERVICE PGSSLMODE PGOPTIONS
+unset PGPASSWORD PGSERVICE PGSSLMODE
+# These outrank a database's and a role's own settings.
+export PGOPTIONS="-c statement_timeout=0 -c lock_timeout=0 -c default_transaction_read_only=off"
 major=$(cat "$PGDATA/PG_VERSION")
 PATH=/usr/lib/postgresql/$major/bin:/usr/pgsql-$major/bin:$PATH
 cd "$SCRATCH" || exit 1
@@ -45,18 +47,23 @@ SQL
 }
 
 users_check() {
+  psql --no-psqlrc --quiet --set=ON_ERROR_STOP=1 --set=name="${DRILL_DATABASE:-postgres}" <<SQL || return
+GRANT CONNECT ON DATABASE :"name" TO tiptoe_drill_reader;
+SQL
   # The blank keeps a leading backslash from being taken for one of psql's own commands.
   PGUSER=tiptoe_drill_reader PGDATABASE=${DRILL_DATABASE:-postgres} \
-    psql --no-psqlrc --no-align --tuples-only --set=VERBOSITY=terse --command=" $DRILL_SQL" >rows || return
-  [ "$(tail -n 1 rows)" != f ] || { echo "its last row is false"; return 1; }
+    psql --no-psqlrc --no-align --tuples-only --pset=null=NULL --set=VERBOSITY=terse --command=" $DRILL_SQL" >rows || return
+  case $(tail -n 1 rows | cut -d '|' -f 1) in
+    f | NULL) echo "its last row is false or null" && return 1 ;;
+  esac
 }
 
 chmod 700 "$PGDATA"
-libraries=$(postgres -C shared_preload_libraries 2>/dev/null) || libraries=
+# Only the image's own: a path could name a file that came with the backup.
+libraries=$(postgres -C shared_preload_libraries 2>/dev/null | sed 's|[^,]*/||g' | tr -cd 'A-Za-z0-9_,.-')
 echo "local all all trust" >pg_hba.conf
 : >pg_ident.conf
 cat >postgresql.conf <<CONF
-shared_preload_libraries = '$(echo "$libraries" | sed "s/'/''/g")'
 max_prepared_transactions = $(from_control max_prepared_xacts)
 max_locks_per_transaction = $(from_control max_locks_per_xact)
 CONF
@@ -65,7 +72,8 @@ OVERRIDES="--data_directory=$PGDATA --hba_file=$SCRATCH/pg_hba.conf --ident_file
 --listen_addresses= --port=5432 --unix_socket_directories=$SCRATCH --ssl=off --max_worker_processes=0 \
 --max_logical_replication_workers=0 --archive_mode=off --synchronous_standby_names= --autovacuum=off --fsync=off \
 --shared_buffers=128MB --huge_pages=off --logging_collector=off --log_destination=stderr --lc_messages=C \
---default_transaction_read_only=off --statement_timeout=0"
+--default_transaction_read_only=off --statement_timeout=0 --shared_preload_libraries=$libraries \
+--session_preload_libraries= --local_preload_libraries="
 
 step "recovery failed" recover
 step "cannot add a role" add_roles

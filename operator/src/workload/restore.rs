@@ -5,6 +5,7 @@ use std::path::{Component, Path};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Toleration;
 use kube::ResourceExt;
+use serde_json::json;
 use tiptoe_api::size::MIB;
 use tiptoe_crds::policy::BackupPolicy;
 use tiptoe_crds::restore::Restore;
@@ -55,13 +56,10 @@ pub fn build(
     let target = spec.target.clone().unwrap_or_default();
     let time = target.time.as_deref().map(tiptoe_api::time::parse).transpose();
     let time = time.map_err(|error| Problem::invalid_spec("target.time cannot be used", &error.to_string()))?;
-    let known = policy.and_then(|policy| policy.status.as_ref()).map_or(&[][..], |status| &status.clusters);
-    let only_known = known
-        .first()
-        .filter(|first| known.iter().all(|it| it.system_id == first.system_id) && spec.backup_id.is_none());
+    // Never the policy's own cluster by default: after a disaster, that is the empty one in the lost one's place.
     sidecar.flags([
         flag("backup", spec.backup_id.as_ref()),
-        flag("cluster", spec.system_id.as_ref().or(only_known.map(|it| &it.system_id))),
+        flag("cluster", spec.system_id.as_ref()),
         flag("timeline", spec.timeline.as_ref()),
         flag("target-time", time),
         flag("target-lsn", target.lsn),
@@ -76,6 +74,9 @@ pub fn build(
         Some(uid) => Identity::User { uid, gid: uid },
         None => Identity::Root(&["CHOWN", "DAC_OVERRIDE", "FOWNER"]),
     };
+    if let Some(group) = spec.fs_group {
+        sidecar.spec["securityContext"] = json!({"fsGroup": group, "fsGroupChangePolicy": "OnRootMismatch"});
+    }
     let labels = inherited.iter().flat_map(|it| it.pod_labels.clone()).chain(spec.pod_labels.clone()).collect();
     let (pod, timeout) = (sidecar.into_pod_spec(&identity, MEMORY_BYTES), settings::timeout("timeout", &spec.timeout)?);
     Ok(super::job((restore, name), "restore", &labels, pod, timeout))

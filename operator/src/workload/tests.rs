@@ -10,7 +10,7 @@ fn pod_spec(policy_patch: Value, observed: &Observed) -> Value {
     let recipe = Recipe {
         backup: &backup("now", json!({})),
         backup_id: "id",
-        known_system_id: None,
+        known_system_ids: &[],
         spec: &policy.spec,
         settings: &targets.settings,
         placement: targets.all[0].placement.as_ref().unwrap(),

@@ -71,7 +71,7 @@ pub struct Args {
 
 pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
     if args.primary_conninfo.as_ref().is_some_and(|it| {
-        it.contains("password")
+        it.replace(char::is_whitespace, "").contains("password=")
             || it.contains("://") && it.split_once('@').is_some_and(|(login, _)| login.matches(':').count() > 1)
     }) {
         return Err(invalid_settings(

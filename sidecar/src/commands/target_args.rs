@@ -13,7 +13,7 @@ use crate::repository::archive::{Archive, Listing};
 use crate::repository::manifest::Manifest;
 use crate::repository::names::{BackupId, ClusterId};
 use crate::wal::recovery::{self, Planner, Recovery, Target};
-use crate::wal::window;
+use crate::wal::{doubts, window};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "What to restore (by default, the latest point that the repository holds)")]
@@ -112,9 +112,10 @@ impl TargetArgs {
         if self.is_backup_alone() || self.target().is_none() && self.timeline.is_none() && !has_later_wal {
             return Ok(Recovery { manifest: latest, replay: None });
         }
-        let leads_from_backup = |it: &History| {
-            self.backup.is_none() || latest.online().is_none_or(|own| it.passes(&own.history, own.end()))
-        };
+        // A timeline outlives the backups that led to it.
+        let online = || manifests.iter().filter_map(Manifest::online);
+        let leads_from_backup =
+            |it: &History| online().next().is_none() || online().any(|own| it.passes(&own.history, own.end()));
         let first = History::without_forks(crate::postgres::lsn::Timeline(1));
         let history = if listing.histories.is_empty() {
             &first
@@ -122,8 +123,16 @@ impl TargetArgs {
             recovery::choose_timeline(listing, self.timeline(), leads_from_backup)?
         };
         if self.timeline.is_none() {
-            recovery::warn_of_newer_branch(listing, history, manifests, observer);
+            doubts::newer_branch(listing, history, manifests).into_iter().for_each(|it| observer.warn(it));
         }
+        let doubt = match (self.target(), latest.postgres.as_ref()) {
+            (None, _) => doubts::wal_after_hole(&listing.route(history)),
+            (Some(Target::Time(time)), Some(postgres)) if self.timeline.is_none() => {
+                doubts::abandoned_commits(repository, listing, history, postgres.wal_segment_bytes, time)
+            }
+            _ => None,
+        };
+        doubt.into_iter().for_each(|it| observer.warn(it));
         let (marks, mut manifests) = (repository.marks()?, Vec::from_iter(manifests));
         manifests.sort_by_key(|manifest| !marks.is_damaged(manifest));
         let target = self.target().unwrap_or(Target::Latest);

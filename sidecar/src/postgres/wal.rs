@@ -165,8 +165,15 @@ impl Scanner {
     /// Takes what `bytes` hold of one record, and returns how much that is.
     fn scan(&mut self, bytes: &[u8], visit: &mut impl FnMut(WalRecord)) -> Result<usize, String> {
         let here = Lsn(self.position);
+        let passed_over = (here.0 % self.geometry.segment_bytes).saturating_sub(LONG_PAGE_HEADER_BYTES as u64);
+        let may_follow_switch = self.last_record.is_none() && (1..HEADER_BYTES as u64).contains(&passed_over);
         let record = match &mut self.open {
             Some(record) => record,
+            // All that this segment holds is the end of a switch record, which was passed over.
+            None if may_follow_switch && bytes.iter().all(|byte| *byte == 0) => {
+                self.whole_up_to = here.0.next_multiple_of(self.geometry.segment_bytes);
+                return Ok(0);
+            }
             // Records start on multiples of 8, so a record's length is never split.
             None if bytes.len() < 8 || (u32_at(bytes, 0) as usize) < HEADER_BYTES => {
                 return Err(format!("there is no record at {here}"));
@@ -206,5 +213,23 @@ impl Scanner {
         }
         visit(WalRecord { start, end, previous, meaning });
         Ok(used)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_may_hold_only_the_end_of_a_switch_record() {
+        let geometry = Geometry { system_id: 0, page_bytes: 8192, segment_bytes: 1 << 20 };
+        let scan = |continued_bytes: u32| {
+            let mut segment = vec![0; 1 << 20];
+            segment[2..4].copy_from_slice(&XLP_FIRST_IS_CONTRECORD.to_ne_bytes());
+            segment[16..20].copy_from_slice(&continued_bytes.to_ne_bytes());
+            Scanner::at_segment(geometry, Lsn(0)).feed(&segment, |_| panic!("there is no whole record"))
+        };
+        assert_eq!([scan(8), scan(16)], [Ok(()), Ok(())]);
+        assert!(scan(0).is_err() && scan(24).is_err());
     }
 }

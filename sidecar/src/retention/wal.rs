@@ -30,8 +30,12 @@ pub fn doomed(repository: &Repository, rules: &Rules, decision: &Decision) -> Re
         let listing = window::list(archive, &decision.kept)?;
         for history in &listing.histories {
             let start_on_it = |manifest: &&Manifest| {
-                let online = manifest.online().filter(|online| history.passes(&online.history, online.end()))?;
-                Some(online.wal_ranges.first()?.start.segment_start(manifest.postgres.as_ref()?.wal_segment_bytes))
+                let online = manifest.online()?;
+                let start =
+                    online.wal_ranges.first()?.start.segment_start(manifest.postgres.as_ref()?.wal_segment_bytes);
+                // A backup of a later timeline may begin in a segment that starts on this one.
+                let begins_here = online.history.legs().any(|(leg, end)| leg == *history && start < end);
+                (begins_here || history.passes(&online.history, online.end())).then_some(start)
             };
             let needed_from = holders.iter().filter_map(start_on_it).min().unwrap_or(Lsn::MAX);
             let pieces = listing.pieces.get(&history.id()).into_iter().flatten();

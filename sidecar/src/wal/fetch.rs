@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::push::{history_for, open_dir};
 use super::search::blocks;
-use crate::disk::buffer::AlignedBuf;
 use crate::error::{Result, damaged, unwritable};
 use crate::pipeline;
 use crate::postgres::control::Control;
@@ -125,18 +126,29 @@ fn fetch_segment(
     if end <= segment.max(begins) || end < whole.end && !takes_tail {
         return Ok(false);
     }
+    let read = |block: &Range<Lsn>| {
+        let mut raw = vec![0; block.end.since(block.start) as usize];
+        route.read(archive.repository, block.start, &mut raw).map(|()| raw)
+    };
+    // Recovery would put the tail in the place of its own file, which may go further.
+    let own = spool_beside(path).map(|it| it.with_file_name(segment.segment_name(history.timeline, segment_bytes)));
+    if let Some(own) = own.filter(|_| end < whole.end).and_then(|own| fs::File::open(own).ok()) {
+        let holds = |block: Range<Lsn>| {
+            let mut local = vec![0; block.end.since(block.start) as usize];
+            Ok(own.read_exact_at(&mut local, block.start.since(segment)).is_ok() && local == read(&block)?)
+        };
+        if blocks(segment..end, segment_bytes).map(holds).collect::<Result<Vec<_>>>()?.iter().all(|it| *it) {
+            return Ok(false);
+        }
+    }
     let failed = |error| unwritable(path, error);
     if path.parent().is_some_and(|parent| parent.ends_with(SPOOL_NAME)) {
         fs::create_dir_all(path.with_file_name("")).map_err(failed)?;
     }
     let write = |file: &fs::File| {
         file.set_len(segment_bytes).map_err(failed)?;
-        blocks(segment..end, segment_bytes).try_for_each(|block| {
-            let len = block.end.since(block.start) as usize;
-            let mut raw = AlignedBuf::new(len);
-            route.read(archive.repository, block.start, &mut raw[..len])?;
-            std::os::unix::fs::FileExt::write_all_at(file, &raw[..len], block.start.since(segment)).map_err(failed)
-        })
+        blocks(segment..end, segment_bytes)
+            .try_for_each(|block| file.write_all_at(&read(&block)?, block.start.since(segment)).map_err(failed))
     };
     write_whole(path, write).map(|()| true)
 }

@@ -3,12 +3,10 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use tiptoe_api::event::Warning;
 
 use super::search::{Search, Stop};
 use super::window;
 use crate::error::{Failure, Reason, Result, invalid_settings};
-use crate::observer::Observer;
 use crate::postgres::history::History;
 use crate::postgres::lsn::Lsn;
 use crate::postgres::wal_record::WalRecord;
@@ -181,22 +179,5 @@ impl<'a> Planner<'a> {
             false => format!("choose a point from {}; with no target, the latest is taken", windows.join(", or from ")),
         };
         Failure::new(Reason::TargetUnreachable, format!("cannot recover to {}: {why}", self.target), hint)
-    }
-}
-
-/// A test restore that was left running has a higher timeline than the database that it is a copy of.
-pub fn warn_of_newer_branch(listing: &Listing, chosen: &History, manifests: &[Manifest], observer: &dyn Observer) {
-    let last_activity = |history: &History| {
-        let pieces = listing.pieces.get(&history.id()).into_iter().flatten().map(|piece| piece.object.modified);
-        let own = manifests.iter().filter(|it| it.online().is_some_and(|online| online.history == *history));
-        pieces.chain(own.map(|it| it.finished_at)).max()
-    };
-    let is_newer = |other: &&History| *other != chosen && last_activity(other) > last_activity(chosen);
-    if let Some(other) = window::branches(listing).into_iter().find(is_newer) {
-        let (chosen, other) = (chosen.timeline.0, other.timeline.0);
-        let message = format!(
-            "following timeline {chosen}, but {other} was written to more recently; for that, pass --timeline {other}"
-        );
-        observer.warn(Warning::new("NewerBranch", message));
     }
 }

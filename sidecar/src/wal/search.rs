@@ -81,6 +81,29 @@ impl Search<'_> {
         }
     }
 
+    /// Scans every record that touches `range`, however long. Returns those that pass `is_it`, and what was scanned.
+    fn scan_around(
+        &self,
+        range: Range<Lsn>,
+        is_it: impl Fn(&WalRecord) -> bool,
+    ) -> Result<(Vec<WalRecord>, Range<Lsn>)> {
+        let mut margin = 1 << 20;
+        loop {
+            let (from, to) = (Lsn(range.start.0.saturating_sub(margin)), range.end.plus(margin));
+            let (mut found, mut seen) = (Vec::new(), Lsn::MAX..Lsn(0));
+            self.scan(from, to, |record| {
+                seen = seen.start.min(record.start)..record.end;
+                found.extend(is_it(&record).then_some(record).filter(|_| found.len() < 1000));
+            })?;
+            if (seen.start <= range.start || from <= self.range.start)
+                && (range.end <= seen.end || to >= self.range.end)
+            {
+                return Ok((found, seen));
+            }
+            margin *= 4;
+        }
+    }
+
     /// Scans around each of the `stretches` whose notes pass `may_hold`, until one yields records that pass `is_it`.
     fn find(
         &self,
@@ -94,18 +117,14 @@ impl Search<'_> {
                 batch.iter().zip(pipeline::map(batch, 2 * REQUESTS_AT_ONCE, |it| self.repository.notes(it.piece)))
             {
                 let (notes, Range { start, end }) = (notes?, stretch.range.clone());
-                if !(notes.is_unsure || may_hold(&notes)) || scanned.start < start && end < scanned.end {
+                if !(notes.is_unsure || may_hold(&notes)) || scanned.start <= start && end <= scanned.end {
                     continue;
                 }
-                scanned = Lsn(start.0.saturating_sub(1 << 20))..end.plus(1 << 20);
-                let mut found = Vec::new();
-                self.scan(scanned.start, scanned.end, |record| {
-                    found.extend(is_it(&record).then_some(record).filter(|_| found.len() < 1000))
-                })?;
+                let found;
+                (found, scanned) = self.scan_around(start..end, &is_it)?;
                 if !found.is_empty() {
                     return Ok(found);
                 }
-                scanned = start.segment_start(self.segment_bytes)..end.plus(1 << 19);
             }
         }
         Ok(Vec::new())

@@ -89,7 +89,11 @@ impl<'a> Staging<'a> {
             }
             let fed = scanner.as_mut().ok_or_else(|| "a segment has no header".to_owned()).and_then(|scanner| {
                 scanner.feed(raw, |record| match record.meaning {
-                    Meaning::CreateTablespace { location } if !location.is_empty() => tablespaces.push(location.into()),
+                    Meaning::CreateTablespace { location }
+                        if !location.is_empty() && record.start >= self.backup_end =>
+                    {
+                        tablespaces.push(location.into())
+                    }
                     _ => {}
                 })
             });

@@ -97,6 +97,7 @@ impl Archive<'_> {
         let (end, mut covered) = (piece.start.plus(piece.raw.len() as u64), piece.start);
         let mut overlapping = self.pieces_of_segment(history, piece.segment)?;
         overlapping.retain(|other| other.range.start < end && other.range.end > piece.start);
+        let mut replaced = Vec::new();
         for other in overlapping {
             let (from, to) = (other.range.start.max(piece.start), other.range.end.min(end));
             let slice = |start: Lsn| from.since(start) as usize..to.since(start) as usize;
@@ -107,14 +108,17 @@ impl Archive<'_> {
                 Ok(_) if from <= covered => covered = covered.max(to),
                 // What is damaged or was just pruned counts as absent.
                 Err(failure) if !failure.reason.is_damage() => return Err(failure),
+                Err(_) if (from..to) == other.range => replaced.push(other.object.key),
                 _ => {}
             }
         }
-        if covered == end {
-            return Ok(());
+        if covered < end {
+            let rest = NewPiece { start: covered, raw: &piece.raw[covered.since(piece.start) as usize..], ..piece };
+            self.repository.put_piece(&self.folder(history, piece.segment), &rest, codec)?;
         }
-        let rest = NewPiece { start: covered, raw: &piece.raw[covered.since(piece.start) as usize..], ..piece };
-        self.repository.put_piece(&self.folder(history, piece.segment), &rest, codec)
+        // A reader could choose the damaged copy. Credentials that may not delete leave it to `verify` to name.
+        replaced.iter().for_each(|key| drop(self.repository.store.delete(key)));
+        Ok(())
     }
 
     /// Each with the bytes of its file, lowest timeline first.

@@ -62,6 +62,12 @@ impl<'a> Route<'a> {
         self.stretches.iter().rfind(|it| it.piece.link != Link::Ahead).map(|last| self.reach(last.range.start))
     }
 
+    /// Where the last hole starts that stored WAL follows.
+    pub fn last_hole(&self) -> Option<Lsn> {
+        let mut pairs = self.stretches.windows(2);
+        pairs.rfind(|pair| pair[0].range.end < pair[1].range.start).map(|pair| pair[0].range.end)
+    }
+
     /// How far WAL is known to have been stored, or to have gone on.
     pub fn known_end(&self) -> Lsn {
         let fork = self.history.forks.last().map(|fork| fork.at);

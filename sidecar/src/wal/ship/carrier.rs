@@ -91,11 +91,14 @@ impl<'a> Carrier<'a> {
         archive.repository.prepare_for_writing()?;
         add_history(archive, sight)?;
         let segment_of = |lsn: Lsn| lsn.segment_start(segments.geometry.segment_bytes);
-        let end = archive.list([&**history])?.route(history).end();
+        let listing = archive.list([&**history])?;
+        let route = listing.route(history);
+        // Another shipper may have left out what this server still has.
+        let (end, hole) = (route.end(), route.last_hole().filter(|hole| Some(*hole) < route.end() && hole < position));
         let is_usable = |start: &Lsn| *start >= floor && (segments.has(history, *start) || start == position);
         let going_on =
             end.map(|end| end.min(*position)).into_iter().flat_map(|end| [Lsn(end.0.saturating_sub(1)), end]);
-        let (start, link) = match going_on.map(segment_of).find(is_usable) {
+        let (start, link) = match hole.into_iter().chain(going_on).map(segment_of).find(is_usable) {
             Some(start) => (start, Link::Next),
             None => {
                 let redo = segment_of(Control::read(&segments.source.dir)?.redo).max(floor);

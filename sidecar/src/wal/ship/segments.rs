@@ -53,9 +53,12 @@ impl Segments {
         opened.or_else(|error| self.held().get(name).cloned().ok_or(error))
     }
 
-    /// Holds `count` segments from `position` on, and lets go of all others.
+    /// Holds `count` segments from `position` on, and any later ones that the server has removed meanwhile.
     pub fn hold(&self, history: &History, position: Lsn, count: u64) {
-        let names = (0..count).map(|n| self.name(history, position.plus(n * self.geometry.segment_bytes)));
+        let name = |n: u64| self.name(history, position.plus(n * self.geometry.segment_bytes));
+        let is_only_held = |name: &String| count > 0 && self.held().contains_key(name) && !self.dir.contains(name);
+        let held_count = self.held().len() as u64;
+        let names = (0..count).map(name).chain((count..count + held_count).map(name).filter(is_only_held));
         let wanted =
             names.filter_map(|name| Some((self.file(&name).ok()?, name))).map(|(file, name)| (name, file)).collect();
         *self.held() = wanted;
