@@ -14,7 +14,6 @@ declare -rA PINS=(
   [kubernetes]="kubernetes-server==1.34.3 kubernetes-node==1.34.3 kubernetes-client==1.34.3"
   [etcd]="etcd==3.4.16"
   [runc]="runc==1.4.1"
-  [prometheus]="prometheus==2.34.0"
   [lua]="lua==5.5.0"
   [actionlint]="actionlint==1.7.12"
   [rust-arm64]="rust==1.94.0 rust-std-aarch64-unknown-linux-gnu==1.94.0"
