@@ -12,6 +12,7 @@ pub mod postgres;
 pub mod shipper;
 pub mod tiptoe;
 pub mod wait;
+pub mod wal_rus;
 
 use std::path::PathBuf;
 

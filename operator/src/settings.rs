@@ -50,6 +50,7 @@ impl Settings {
                 read_size_bytes: bytes("tuning.readSize", &tuning.read_size)?,
                 readers: tuning.readers.map(i32::unsigned_abs),
                 part_size_bytes: bytes("tuning.partSize", &tuning.part_size)?,
+                uploaders: None,
                 downloads: None,
                 max_upload_bytes_per_second: bytes("tuning.maxUploadRate", &tuning.max_upload_rate)?,
             },

@@ -2,15 +2,17 @@
 //!
 //! The modules are floors, and none imports from one above it:
 //!
-//! 1. `commands`
+//! 1. `commands`, then `walg`
 //! 2. `backup`, `restore`, `retention`, `verify`, then `wal`
 //! 3. `repository`, then `postgres`
 //! 4. `store`, then `disk`
 //!
 //! The command line and its JSON are the stable interface; these modules are public for tests alone.
 
-mod backup;
 pub mod commands;
+mod walg;
+
+mod backup;
 mod restore;
 mod retention;
 mod verify;

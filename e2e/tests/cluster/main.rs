@@ -2,6 +2,7 @@
 
 mod apply_to_restore;
 mod drills;
+mod from_walg;
 mod full_node;
 mod mistakes;
 mod plans;

@@ -82,6 +82,8 @@ fn a_shipped_tail_never_replaces_a_longer_segment() {
 
 /// A whole segment, copied out of `pg_wal`.
 fn segment_of(site: &Site) -> (String, PathBuf) {
+    // So that it starts with a record of its own.
+    site.primary.sql("SELECT pg_switch_wal()");
     insert(&site.primary, "word");
     let name = site.primary.sql("SELECT pg_walfile_name(pg_switch_wal() - 1)");
     fs::copy(site.primary.dir.join("pg_wal").join(&name), site.scratch.path(&name)).unwrap();

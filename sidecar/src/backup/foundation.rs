@@ -68,7 +68,10 @@ impl Foundation {
 
         let candidate = latest.map(|manifest| Candidate {
             manifest,
-            max_chain_backups: request.plan.max_chain_backups(),
+            max_chain_backups: request
+                .plan
+                .max_chain_backups()
+                .min(request.max_incrementals.map_or(u64::MAX, |it| u64::from(it) + 1)),
             is_being_deleted: manifest.data.runs.iter().any(|run| doomed.contains(&run.id)),
             has_known_damage: marks.is_chain_damaged(manifest),
             is_all_there: manifest.data.runs.iter().all(|run| inventory.holds(run)),

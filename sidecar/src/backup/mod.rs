@@ -53,6 +53,7 @@ pub struct Request<'a> {
     pub id: BackupId,
     pub wanted: Wanted,
     pub full_every: Duration,
+    pub max_incrementals: Option<u32>,
     pub checkpoint: Checkpoint,
     pub codec: Codec,
     pub plan: Plan,

@@ -43,11 +43,15 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = duration::parse)]
     full_every: Duration,
 
+    /// Take a full backup after this many incrementals in a row
+    #[arg(long, env = "TIPTOE_MAX_INCREMENTALS", value_name = "N")]
+    max_incrementals: Option<u32>,
+
     /// How to get the checkpoint that a backup starts from
     #[arg(long, value_enum, default_value = "spread")]
     checkpoint: Checkpoint,
 
-    #[arg(long, value_enum, default_value = "lz4")]
+    #[arg(long, env = "TIPTOE_COMPRESSION", value_enum, default_value = "lz4")]
     compression: Codec,
 
     /// Choose the ID; if that backup exists already, report it and read nothing
@@ -118,6 +122,7 @@ pub fn run(args: Args, cpu: &CpuShare, repository: &RepositoryArgs, report: &Rep
         id: args.id.clone().unwrap_or_else(|| BackupId::generate(Timestamp::now())),
         wanted: args.wanted,
         full_every: args.full_every,
+        max_incrementals: args.max_incrementals,
         checkpoint: args.checkpoint,
         codec: args.compression,
         io_mode: tuning.io_mode(),

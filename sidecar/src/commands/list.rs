@@ -8,6 +8,7 @@ use tiptoe_api::wal::Window;
 
 use super::report::Report;
 use super::repository_args::RepositoryArgs;
+use super::walg::Neighbour;
 use crate::error::Result;
 use crate::repository::archive::Archive;
 use crate::repository::manifest::Manifest;
@@ -35,7 +36,11 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
             Err(failure) => failures.push(failure),
         }
     }
-    if names.is_empty() {
+    let (theirs, unreadable) = Neighbour::open(&repository, args.cluster.as_ref())?.backups();
+    failures.extend(unreadable.into_iter().map(|(_, failure)| failure));
+    summaries.extend(theirs.iter().map(|backup| backup.summary()));
+    summaries.sort_by_key(|summary| summary.finished_at);
+    if summaries.is_empty() && failures.is_empty() {
         report.note(format_args!("{} holds no backups", repository.location()));
     } else if report.is_json() {
         summaries.into_iter().for_each(|summary| report.json(&Event::Backup(summary.into())));
@@ -90,10 +95,15 @@ fn table(backups: &[BackupSummary]) -> String {
         ]
     };
     let header = ["ID", "TYPE", "FINISHED", "CLUSTER", "SIZE", "STORED", "STATE"].map(str::to_owned);
-    let rows: Vec<_> = std::iter::once(header).chain(backups.iter().map(row)).collect();
-    let widths: [usize; 7] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    let line = |row: &[String; 7]| {
-        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+    align(&std::iter::once(header).chain(backups.iter().map(row)).map(Vec::from).collect::<Vec<_>>())
+}
+
+/// All rows have the same number of cells.
+pub fn align(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
         cells.join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")

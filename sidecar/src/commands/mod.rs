@@ -2,6 +2,7 @@
 
 mod backup;
 mod check;
+mod export;
 mod impact;
 mod key;
 mod list;
@@ -20,6 +21,8 @@ mod target_args;
 mod tuning_args;
 mod verify;
 mod wal;
+mod walg;
+mod walg_scripts;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -35,13 +38,16 @@ use self::repository_args::RepositoryArgs;
 use crate::disk::cpu_share::CpuShare;
 use crate::error::{Failure, Reason};
 use crate::repository::names::{BackupId, ClusterId};
+use crate::walg::launch::{self, Refusal};
 use crate::{disk, runtime};
 
 /// PostgreSQL backups that the database does not notice.
 #[derive(Parser)]
 #[command(name = "tiptoe", version, max_term_width = 110)]
 #[command(after_help = "The database login comes from PGHOST, PGPORT, PGUSER, PGPASSWORD and the other usual PG* \
-                        variables, and S3 credentials from the usual AWS_* ones.")]
+                        variables, and S3 credentials from the usual AWS_* ones.\n\n\
+                        --env-file FILE reads more variables, such as a wal-g.env. wal-g's backup-push, \
+                        backup-fetch, backup-list, wal-push, wal-fetch and delete retain work too.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -64,6 +70,8 @@ enum Command {
     Backup(backup::Args),
     /// Restore a backup
     Restore(restore::Args),
+    /// Write a backup to standard output as a tar
+    Export(export::Args),
     /// List the backups, oldest first
     List(list::Args),
     /// Describe one backup
@@ -88,6 +96,10 @@ enum Command {
     Check(check::Args),
     /// Show the read size, readers and memory for this machine or an instance type
     Plan(plan::Args),
+    #[command(hide = true)]
+    BackupList(walg_scripts::ListArgs),
+    #[command(hide = true)]
+    DeleteRetain(walg_scripts::RetainArgs),
 }
 
 #[derive(clap::Args)]
@@ -102,14 +114,18 @@ struct BackupName {
 pub fn main() -> ExitCode {
     // Looked for by hand, since even a mistake on the command line must not pass for "absent".
     let words: Vec<_> = std::env::args_os().collect();
-    let is_fetch = words.iter().skip_while(|word| *word != "wal").any(|word| word == "fetch");
+    let is_fetch = words.iter().skip_while(|word| *word != "wal").any(|word| word == "fetch")
+        || words.iter().any(|word| word == "wal-fetch");
     let failing = move |code: u8| if is_fetch && code != 0 { exit_code::STOP_RECOVERY } else { code };
-    let Cli { command, json, result_file, repository } = match Cli::try_parse_from(words) {
+    let is_json = words.iter().any(|word| word == "--json");
+    let parsed = launch::prepare(words).and_then(|words| Cli::try_parse_from(words).map_err(Refusal::Usage));
+    let Cli { command, json, result_file, repository } = match parsed {
         Ok(cli) => cli,
-        Err(error) => {
+        Err(Refusal::Usage(error)) => {
             error.print().ok();
             return failing(error.exit_code() as u8).into();
         }
+        Err(Refusal::Settings(failure)) => return failing(Report::new(is_json, None).fail(&failure)).into(),
     };
     // Libraries stay silent whatever is asked for: their debug output holds requests and keys.
     let level = std::env::var("TIPTOE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
@@ -130,6 +146,9 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Backup(args) => backup::run(args, cpu_share.as_ref().expect("claimed above"), &repository, &report),
         Command::Restore(args) => restore::run(args, &repository, &report),
+        Command::Export(args) => export::run(&args, &repository, &report),
+        Command::BackupList(args) => walg_scripts::list(&args, &repository, &report),
+        Command::DeleteRetain(args) => walg_scripts::retain(&args, &repository, &report),
         Command::List(args) => list::run(&args, &repository, &report),
         Command::Show(args) => show::run(&args, &repository, &report),
         Command::Verify(args) => verify::run(&args, &repository, &report),

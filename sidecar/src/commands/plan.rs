@@ -27,6 +27,8 @@ pub struct Args {
 enum Format {
     Text,
     Json,
+    /// The settings for a wal-g.env
+    WalgEnv,
 }
 
 pub fn run(args: &Args, report: &Report) -> Result<u8> {
@@ -39,6 +41,10 @@ pub fn run(args: &Args, report: &Report) -> Result<u8> {
         (None, None) => args.tuning.for_this_machine(None)?,
     };
     warnings.iter().for_each(|warning| report.note(format_args!("warning: {}", warning.message)));
+    if args.format == Format::WalgEnv {
+        report.text(crate::walg::settings::of_plan(&plan));
+        return Ok(0);
+    }
     if report.is_json() || args.format == Format::Json {
         report.json(&Event::Plan(plan));
         return Ok(0);

@@ -87,7 +87,7 @@ pub fn delete(name: &BackupName, repository: &RepositoryArgs, report: &Report) -
     Ok(conclude(retention::prune(&repository, Some(&cluster), &Selection::Backup(id), false)?, report))
 }
 
-fn conclude(Pruned { verdicts, summary }: Pruned, report: &Report) -> u8 {
+pub fn conclude(Pruned { verdicts, summary }: Pruned, report: &Report) -> u8 {
     for Verdict { cluster, id, reasons } in verdicts {
         let text =
             if reasons.is_empty() { format!("expire  {id}") } else { format!("keep    {id}  {}", reasons.join(", ")) };

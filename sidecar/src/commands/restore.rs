@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use tiptoe_api::event::Event;
+use tiptoe_api::event::{Event, RestoreSummary};
 use tiptoe_api::plan::Settings;
 use tiptoe_api::size;
 
@@ -12,8 +12,9 @@ use super::report::Report;
 use super::repository_args::RepositoryArgs;
 use super::target_args::TargetArgs;
 use super::tuning_args::make_plan;
+use super::walg::Neighbour;
 use crate::disk::machine;
-use crate::error::{Result, invalid_settings, unreadable};
+use crate::error::{Failure, Result, invalid_settings, unreadable};
 use crate::observer::Observer;
 use crate::repository::Repository;
 use crate::restore::tablespaces::Mapping;
@@ -54,7 +55,7 @@ pub struct Args {
     no_space_check: bool,
 
     /// Parallel downloads [default: the CPUs, held to 10..128]
-    #[arg(long, value_name = "N")]
+    #[arg(long, env = "TIPTOE_DOWNLOADS", value_name = "N")]
     downloads: Option<u32>,
 
     /// Make it a standby, which goes on replaying instead of being promoted
@@ -89,21 +90,10 @@ pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u
     }
     let plan = make_plan(&machine::detect(), &Settings { downloads: args.downloads, ..Settings::default() })?;
     let (precious, repository) = (repository.key_files(), repository.open()?);
-    if args.if_empty && args.target.is_default() && is_day_one(&repository, &args.target_dir)? {
+    let neighbour = Neighbour::open(&repository, args.target.cluster.as_ref())?;
+    if args.if_empty && args.target.is_default() && neighbour.is_empty() && is_day_one(&repository, &args.target_dir)? {
         return skip("NoBackup", format!("{} holds no backup yet, so nothing was restored", repository.location()));
     }
-    let holdings = args.target.look(&repository, report)?;
-    let recovery = args.target.choose(&repository, &holdings, report)?;
-    let manifest = recovery.manifest;
-    if args.standby && manifest.online().is_none() {
-        return Err(invalid_settings(
-            format!("backup {} is not of a running server", manifest.id),
-            "seed a standby from one that is",
-        ));
-    }
-    let still_true = manifest.warnings.iter().filter(|warning| warning.reason == "ConfigurationOutside").cloned();
-    still_true.chain(backup::corruption_warning(&manifest.corruption)).for_each(|warning| report.warn(warning));
-
     let request = restore::Request {
         target: args.target_dir,
         tablespaces: args.tablespace,
@@ -116,18 +106,16 @@ pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u
         check_space: !args.no_space_check,
         standby: args.standby,
         primary_conninfo: args.primary_conninfo,
+        bare: args.target.bare,
     };
-    let restore = || restore::restore(&repository, &recovery, &holdings.listing.histories, &request, report);
-    let noting_damage = || {
-        restore().inspect_err(|failure| {
-            drop(
-                (failure.reason.is_damage() && failure.message.contains("data/"))
-                    .then(|| repository.set_damaged(manifest, true)),
-            )
+    let mut major_version = None;
+    let own = || {
+        restore_own(&repository, &args.target, &request, report).map(|(summary, major)| {
+            major_version = major;
+            summary
         })
     };
-    let summary =
-        if args.dry_run { restore() } else { with_lease(repository.lease_backup(manifest), report, noting_damage) }?;
+    let summary = neighbour.restore(&args.target, &request, report, own)?;
     let (id, target) = (&summary.id, request.target.display());
     let (fetched, written) = (size::format(summary.fetched_bytes), size::format(summary.written_bytes));
     let mut text = match summary.dry_run {
@@ -140,11 +128,41 @@ pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u
     if let Some((lsn, timeline)) = summary.recovers_to.as_ref().zip(summary.timeline) {
         text += &format!("\nrecovery ends with the record at {lsn} on timeline {timeline}");
     }
-    if let Some(postgres) = manifest.postgres.as_ref().filter(|_| !summary.dry_run) {
-        text += &format!("\nstart PostgreSQL {} on it with pg_ctl start", postgres.major_version);
+    if let Some(major) = major_version.filter(|_| !summary.dry_run && !request.bare) {
+        text += &format!("\nstart PostgreSQL {major} on it with pg_ctl start");
     }
     report.result(&Event::Restore(summary), &text);
     Ok(0)
+}
+
+/// Also returns PostgreSQL's major version.
+fn restore_own(
+    repository: &Repository,
+    target: &TargetArgs,
+    request: &restore::Request,
+    report: &Report,
+) -> Result<(RestoreSummary, Option<u32>)> {
+    let holdings = target.look(repository, report)?;
+    let recovery = target.choose(repository, &holdings, report)?;
+    let manifest = recovery.manifest;
+    if request.standby && manifest.online().is_none() {
+        let message = format!("backup {} is not of a running server", manifest.id);
+        return Err(invalid_settings(message, "seed a standby from one that is"));
+    }
+    let still_true = manifest.warnings.iter().filter(|warning| warning.reason == "ConfigurationOutside").cloned();
+    still_true.chain(backup::corruption_warning(&manifest.corruption)).for_each(|warning| report.warn(warning));
+
+    let restore = || restore::restore(repository, &recovery, &holdings.listing.histories, request, report);
+    let note_damage = |failure: &Failure| {
+        if failure.reason.is_damage() && failure.message.contains("data/") {
+            repository.set_damaged(manifest, true).ok();
+        }
+    };
+    let summary = match request.dry_run {
+        true => restore(),
+        false => with_lease(repository.lease_backup(manifest), report, || restore().inspect_err(note_damage)),
+    };
+    Ok((summary?, manifest.postgres.as_ref().map(|postgres| postgres.major_version)))
 }
 
 /// Whether it is certain that there has never been anything to restore.

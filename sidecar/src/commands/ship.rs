@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = duration::parse)]
     grace: Duration,
 
-    #[arg(long, value_enum, default_value = "lz4")]
+    #[arg(long, env = "TIPTOE_COMPRESSION", value_enum, default_value = "lz4")]
     compression: Codec,
 
     /// Use a persistent slot of this name, which holds WAL while no shipper runs; needs max_slot_wal_keep_size

@@ -7,10 +7,12 @@ use tiptoe_api::size;
 
 use super::report::Report;
 use super::repository_args::RepositoryArgs;
+use super::walg::Neighbour;
 use crate::error::Result;
 use crate::postgres::lsn::WalRange;
 use crate::repository::manifest::{CorruptPage, Manifest, Tablespace};
 use crate::repository::names::{BackupId, ClusterId};
+use crate::walg::catalog::Backup;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,6 +43,10 @@ struct Details<'a> {
 
 pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
     let repository = repository.open()?;
+    if let Some(backup) = Neighbour::open(&repository, args.cluster.as_ref())?.select(args.id.as_ref())? {
+        show_walgs(&backup, report);
+        return Ok(0);
+    }
     let manifest = repository.select(args.cluster.as_ref(), args.id.as_ref())?;
     let summary = repository.marks()?.summary(&manifest);
     let postgres = manifest.postgres.as_ref();
@@ -69,6 +75,30 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
             .for_each(|(name, value)| report.text(format_args!("{name:<12}{value}")));
     }
     Ok(0)
+}
+
+fn show_walgs(backup: &Backup, report: &Report) {
+    let (summary, major, tablespaces) = (backup.summary(), backup.sentinel.pg_version / 10_000, backup.tablespaces());
+    if report.is_json() {
+        let mut details = serde_json::json!(Event::Backup(summary.into()));
+        (details["sourcePath"], details["postgresVersion"]) = (backup.metadata.data_dir.clone().into(), major.into());
+        details["tablespaces"] = serde_json::json!(tablespaces);
+        return report.json(&details);
+    }
+    let mut rows = vec![
+        ("id", summary.id),
+        ("type", format!("{}: {}", summary.backup_type.as_str(), summary.type_reason)),
+        ("cluster", summary.cluster),
+        ("source", backup.metadata.data_dir.clone()),
+        ("started", format!("{:.0}", summary.started_at)),
+        ("finished", format!("{:.0}", summary.finished_at)),
+        ("stored", size::format(summary.stored_bytes)),
+        ("postgresql", major.to_string()),
+        ("wal", format!("{} to {}", backup.start(), backup.end())),
+    ];
+    rows.extend(summary.parent.map(|parent| ("parent", parent)));
+    rows.extend(tablespaces.iter().map(|t| ("tablespace", format!("{} (OID {})", t.location, t.oid))));
+    rows.iter().for_each(|(name, value)| report.text(format_args!("{name:<12}{value}")));
 }
 
 fn rows(manifest: &Manifest, summary: &BackupSummary, details: &Details) -> Vec<(&'static str, String)> {

@@ -20,7 +20,7 @@ use crate::wal::{doubts, window};
 pub struct TargetArgs {
     /// Start from this backup; with no target, stop at its end
     #[arg(long, value_name = "ID")]
-    backup: Option<BackupId>,
+    pub backup: Option<BackupId>,
 
     /// The system identifier, where the repository holds several clusters
     #[arg(long, value_name = "ID")]
@@ -44,11 +44,15 @@ pub struct TargetArgs {
 
     /// Leave that transaction, or the record at that LSN, out
     #[arg(long, requires = "target", conflicts_with = "target_time")]
-    exclusive: bool,
+    pub exclusive: bool,
 
     /// Its number, or its ID where two have the same [default: the highest]
     #[arg(long, value_name = "N", alias = "target-timeline")]
     timeline: Option<String>,
+
+    /// The files of one backup, by default the latest, with their own settings and none for recovery
+    #[arg(long, conflicts_with_all = ["target", "timeline", "standby"])]
+    pub bare: bool,
 }
 
 /// What one cluster's part of the repository holds.
@@ -59,13 +63,13 @@ pub struct Holdings {
 }
 
 impl TargetArgs {
-    fn target(&self) -> Option<Target> {
+    pub fn target(&self) -> Option<Target> {
         let Self { target_time, target_lsn, target_name, target_xid, .. } = self;
         let named = target_name.clone().map(Target::Name);
         target_time.map(Target::Time).or(target_lsn.map(Target::Lsn)).or(target_xid.map(Target::Xid)).or(named)
     }
 
-    fn timeline(&self) -> Option<&str> {
+    pub fn timeline(&self) -> Option<&str> {
         self.timeline.as_deref().map(str::trim).filter(|name| *name != "latest")
     }
 
@@ -75,7 +79,12 @@ impl TargetArgs {
     }
 
     fn is_backup_alone(&self) -> bool {
-        self.backup.is_some() && self.target().is_none() && self.timeline.is_none()
+        self.bare || self.backup.is_some() && self.target().is_none() && self.timeline.is_none()
+    }
+
+    /// `None` for the end of a backup.
+    pub fn aim(&self) -> Option<Target> {
+        (!self.is_backup_alone()).then(|| self.target().unwrap_or(Target::Latest))
     }
 
     pub fn look(&self, repository: &Repository, observer: &dyn Observer) -> Result<Holdings> {

@@ -13,7 +13,7 @@ use crate::error::{Result, invalid_settings, unreadable};
 #[command(next_help_heading = "Tuning")]
 pub struct TuningArgs {
     /// auto (O_DIRECT but for files being written), direct (always O_DIRECT) or buffered
-    #[arg(long, value_name = "MODE", default_value = "auto")]
+    #[arg(long, env = "TIPTOE_IO_MODE", value_name = "MODE", default_value = "auto")]
     io_mode: IoMode,
 
     /// Buffered reads and one reader, whatever else is set
@@ -21,23 +21,27 @@ pub struct TuningArgs {
     no_tuning: bool,
 
     /// Such as 4MiB [default: 1 MiB a drive, in whole stripes]
-    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    #[arg(long, env = "TIPTOE_READ_SIZE", value_name = "SIZE", value_parser = size::parse)]
     read_size: Option<u64>,
 
     /// [default: all or half of the CPUs]
-    #[arg(long, value_name = "N")]
+    #[arg(long, env = "TIPTOE_READERS", value_name = "N")]
     readers: Option<u32>,
 
+    /// Parallel uploads [default: one for every four readers]
+    #[arg(long, env = "TIPTOE_UPLOADERS", value_name = "N")]
+    uploaders: Option<u32>,
+
     /// The largest object to upload, 5MiB to 64MiB [default: by memory]
-    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    #[arg(long, env = "TIPTOE_PART_SIZE", value_name = "SIZE", value_parser = size::parse)]
     part_size: Option<u64>,
 
     /// Bytes a second, such as 200MiB
-    #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
+    #[arg(long, env = "TIPTOE_MAX_READ_RATE", value_name = "SIZE", value_parser = parse_rate)]
     pub max_read_rate: Option<u64>,
 
     /// Bytes a second, after compression
-    #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
+    #[arg(long, env = "TIPTOE_MAX_UPLOAD_RATE", value_name = "SIZE", value_parser = parse_rate)]
     pub max_upload_rate: Option<u64>,
 
     /// How much slower the database may get before readers are shed
@@ -102,6 +106,7 @@ impl TuningArgs {
             read_size_bytes: self.read_size,
             readers: self.readers,
             part_size_bytes: self.part_size,
+            uploaders: self.uploaders,
             downloads: None,
             max_upload_bytes_per_second: self.max_upload_rate,
         };

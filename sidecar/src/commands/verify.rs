@@ -8,6 +8,7 @@ use super::reading::with_lease;
 use super::report::Report;
 use super::repository_args::RepositoryArgs;
 use super::tuning_args::make_plan;
+use super::walg::Neighbour;
 use crate::disk::machine;
 use crate::error::{Failure, Reason, Result};
 use crate::observer::Observer;
@@ -41,12 +42,16 @@ type Finding = (BackupId, Vec<String>);
 pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
     let (repository, cluster) = (repository.open()?, args.cluster.as_ref());
     let names = repository.find(cluster, args.id.as_ref())?;
-    if names.is_empty() {
+    let mut findings = Neighbour::open(&repository, cluster)?.verify(args.id.as_ref(), !args.quick, report)?;
+    if names.is_empty() && findings.is_empty() {
         return Err(repository.no_backup(cluster, args.id.as_ref()));
     }
-    let lease = repository.lease(Intent::Use, Claims::of(&repository.manifests(&names).0));
-    let lease = lease.and_then(|lease| lease.outwait_deleters().map(|()| lease));
-    let findings = with_lease(lease, report, || verify(args, &repository, &names, report))?;
+    if !names.is_empty() {
+        let lease = repository.lease(Intent::Use, Claims::of(&repository.manifests(&names).0));
+        let lease = lease.and_then(|lease| lease.outwait_deleters().map(|()| lease));
+        let own = with_lease(lease, report, || verify(args, &repository, &names, report))?;
+        findings.extend(own.into_iter().map(|(id, problems)| (id.to_string(), problems)));
+    }
 
     report.end_progress();
     for (id, problems) in &findings {
@@ -61,7 +66,7 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
         if args.id.is_none() { verify_archives(args, &repository, &names, report)? } else { Vec::new() };
     let hurt: Vec<_> = findings.iter().filter(|(_, problems)| !problems.is_empty()).collect();
     if let Some((_, problems)) = hurt.first() {
-        let ids: Vec<_> = hurt.iter().map(|(id, _)| id.to_string()).collect();
+        let ids: Vec<_> = hurt.iter().map(|(id, _)| id.as_str()).collect();
         let message = format!("these backups would not restore: {}; {}", ids.join(", "), problems[0]);
         return Err(Failure::new(Reason::RepositoryDamaged, message, "back up now; it will not build on the damage"));
     }

@@ -7,15 +7,18 @@ use serde_json::json;
 use super::report::Report;
 use super::repository_args::RepositoryArgs;
 use super::ship;
+use super::walg::Neighbour;
 use crate::error::{Failure, Reason, Result};
 use crate::repository::archive::Archive;
 use crate::repository::codec::Codec;
 use crate::repository::names::ClusterId;
 use crate::wal::push::{check_name, cluster_beside, no_cluster};
 use crate::wal::{fetch, push};
+use crate::walg;
 
 /// PostgreSQL takes any exit code from 1 to 125 for "absent", and then promotes with what it has.
 const ABSENT: u8 = 1;
+const ABSENT_IN_WAL_G: u8 = 74;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -26,7 +29,7 @@ pub enum Command {
     Push {
         path: PathBuf,
 
-        #[arg(long, value_enum, default_value = "lz4")]
+        #[arg(long, env = "TIPTOE_COMPRESSION", value_enum, default_value = "lz4")]
         compression: Codec,
 
         /// The system identifier [default: that of the data directory that this runs in]
@@ -38,6 +41,10 @@ pub enum Command {
     Fetch {
         name: String,
         destination: PathBuf,
+
+        /// Look in wal-g's archive first, and exit with 74 if absent, as it does
+        #[arg(long)]
+        wal_g: bool,
 
         /// Segments to fetch ahead during recovery
         #[arg(long, value_name = "N", default_value_t = 7, value_parser = clap::value_parser!(u32).range(0..=64))]
@@ -59,11 +66,17 @@ pub fn run(command: Command, repository: RepositoryArgs, report: &Report) -> Res
             }
             Ok(0)
         }
-        Command::Fetch { name, destination, prefetch, cluster } => {
+        Command::Fetch { name, destination, wal_g, prefetch, cluster } => {
             check_name(&name)?;
             let found = fetch::take_prefetched(&name, &destination) || {
                 let repository = &repository.open()?;
+                if wal_g && let Some(bytes) = walg::log::fetch(repository.store(), &name)? {
+                    return fetch::deliver(&bytes, &destination).map(|()| 0);
+                }
                 if !repository.exists()? {
+                    if wal_g && !Neighbour::open(repository, None)?.is_empty() {
+                        return Ok(ABSENT_IN_WAL_G);
+                    }
                     let message = format!("there is no repository at {}", repository.location());
                     return Err(Failure::new(Reason::BackupNotFound, message, "check its address"));
                 }
@@ -74,7 +87,13 @@ pub fn run(command: Command, repository: RepositoryArgs, report: &Report) -> Res
             if report.is_json() {
                 report.json(&json!({"event": "fetched", "name": name, "found": found}));
             }
-            Ok(if found { 0 } else { ABSENT })
+            Ok(if found {
+                0
+            } else if wal_g {
+                ABSENT_IN_WAL_G
+            } else {
+                ABSENT
+            })
         }
     }
 }

@@ -64,7 +64,7 @@ impl<'a> ClusterFiles<'a> {
             .map_err(|error| unwritable(&self.path, error))
     }
 
-    pub fn finish(mut self, tree: &Tree, observer: &dyn Observer) -> Result<()> {
+    pub fn finish(mut self, tree: &Tree, is_bare: bool, observer: &dyn Observer) -> Result<()> {
         let failed = |error| unwritable(&self.path, error);
         let mut conf = Vec::new();
         if let Some(mtime_seconds) = self.conf_mtime_seconds {
@@ -84,7 +84,8 @@ impl<'a> ClusterFiles<'a> {
 
         let auto_conf = read(tree, recovery::AUTO_CONF_PATH)?;
         // A stopped cluster that neither archives nor follows a primary comes back byte for byte.
-        if self.online.is_some() || recovery::may_have_ties(&conf) || recovery::may_have_ties(&auto_conf) {
+        if !is_bare && (self.online.is_some() || recovery::may_have_ties(&conf) || recovery::may_have_ties(&auto_conf))
+        {
             replace(tree, recovery::AUTO_CONF_PATH, &recovery::auto_conf(&auto_conf))?;
         }
         Ok(())

@@ -4,16 +4,17 @@
 //! refuses to start on a restore that was cut short, and running it again finishes it.
 
 mod added;
-mod attributes;
-mod claim;
+pub mod attributes;
+pub mod claim;
 mod cluster;
 mod compare;
 mod delta;
 mod download;
+pub mod export;
 mod fetches;
 mod leftovers;
 mod replay;
-mod space;
+pub mod space;
 pub mod tablespaces;
 mod target;
 mod tree;
@@ -59,6 +60,8 @@ pub struct Request {
     /// Follow a primary afterwards, instead of being promoted.
     pub standby: bool,
     pub primary_conninfo: Option<String>,
+    /// Leave the settings as they were, and recovery to the user.
+    pub bare: bool,
 }
 
 #[derive(Default)]
@@ -132,8 +135,8 @@ fn write<'a>(
     )?;
     replay.map(|replay| replay.stage(&tree, observer)).transpose()?;
     observer.stage(Stage::Finishing);
-    cluster.map(|cluster| cluster.finish(&tree, observer)).transpose()?;
-    replay.map(|replay| replay.configure(&tree)).transpose()?;
+    cluster.map(|cluster| cluster.finish(&tree, request.bare, observer)).transpose()?;
+    replay.filter(|_| !request.bare).map(|replay| replay.configure(&tree)).transpose()?;
     target.release(claims, &tree).map(|()| planned)
 }
 

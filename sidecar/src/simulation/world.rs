@@ -90,6 +90,7 @@ impl World {
             id,
             wanted,
             full_every: Duration::from_secs(86_400),
+            max_incrementals: None,
             checkpoint: Checkpoint::Fast,
             codec,
             io_mode: IoMode::Buffered,

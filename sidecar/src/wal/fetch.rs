@@ -1,7 +1,6 @@
 //! `restore_command`: a whole file under its name, a definite "absent", or an error that stops recovery.
 
 use std::fs;
-use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -45,6 +44,10 @@ fn write_whole(path: &Path, write: impl FnOnce(&fs::File) -> Result<()>) -> Resu
     written.inspect_err(|_| drop(fs::remove_file(&partial)))
 }
 
+pub fn deliver(bytes: &[u8], destination: &Path) -> Result<()> {
+    write_whole(destination, |file| file.write_all_at(bytes, 0).map_err(|error| unwritable(destination, error)))
+}
+
 /// Returns whether the archive has it.
 pub fn fetch(archive: Archive, name: &str, destination: &Path, prefetch: u32) -> Result<bool> {
     let dir = open_dir(destination.parent().unwrap_or(destination)).ok();
@@ -57,12 +60,7 @@ pub fn fetch(archive: Archive, name: &str, destination: &Path, prefetch: u32) ->
     } else {
         archive.file(name)?
     };
-    let write = |bytes: Vec<u8>| {
-        write_whole(destination, |mut file| {
-            io::Write::write_all(&mut file, &bytes).map_err(|error| unwritable(destination, error))
-        })
-    };
-    small.map(write).transpose().map(|written| written.is_some())
+    small.map(|bytes| deliver(&bytes, destination)).transpose().map(|written| written.is_some())
 }
 
 /// A segment's name gives its position only together with the cluster's segment size.

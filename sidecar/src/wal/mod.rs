@@ -4,7 +4,7 @@ pub mod doubts;
 pub mod fetch;
 pub mod push;
 pub mod recovery;
-mod search;
+pub mod search;
 pub mod ship;
 pub mod staging;
 pub mod window;

@@ -6,7 +6,6 @@ use std::process::Command;
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::minio::{ACCESS_KEY, SECRET_KEY};
 use tiptoe_e2e::postgres::{self, Server, as_owner};
-use tiptoe_e2e::setting;
 use tiptoe_e2e::tiptoe::Tiptoe;
 
 use crate::measure::cpus;
@@ -111,7 +110,7 @@ pub fn tiptoe(store: Store) -> Tiptoe {
 }
 
 pub fn wal_rus(server: &Server, store: Store, action: &str, dir: &Path) -> Command {
-    let mut command = as_owner(setting("TIPTOE_TOOLS").join("wal-rus/bin/walrus"));
+    let mut command = as_owner(tiptoe_e2e::wal_rus::program());
     command.env_clear().arg(action).arg(dir).env("PGPORT", server.port.to_string());
     command.envs([
         ("PGHOST", "127.0.0.1"),

@@ -65,6 +65,7 @@ pub struct Settings {
     pub read_size_bytes: Option<u64>,
     pub readers: Option<u32>,
     pub part_size_bytes: Option<u64>,
+    pub uploaders: Option<u32>,
     pub downloads: Option<u32>,
     pub max_upload_bytes_per_second: Option<u64>,
 }

@@ -23,7 +23,7 @@ pub fn plan(machine: &Machine, settings: &Settings) -> Result<Plan, PlanError> {
         read_size_bytes,
         readers,
         part_size_bytes,
-        uploaders: uploaders(readers),
+        uploaders: settings.uploaders.unwrap_or(uploaders(readers)),
         downloads: settings.downloads.unwrap_or(vcpus.clamp(10, 128)),
         cpu_weight: CPU_WEIGHT,
         memory_bytes: 0,
@@ -46,7 +46,9 @@ fn validate(settings: &Settings) -> Result<(), PlanError> {
     {
         return refuse(format!("a part size of {bytes} bytes cannot be used"), "choose 5MiB to 64MiB");
     }
-    for (name, count) in [("readers", settings.readers), ("downloads", settings.downloads)] {
+    for (name, count) in
+        [("readers", settings.readers), ("uploaders", settings.uploaders), ("downloads", settings.downloads)]
+    {
         if let Some(count) = count.filter(|count| !(1..=MAX_THREADS).contains(count)) {
             return refuse(format!("{count} {name} cannot be used"), "choose 1 to 512");
         }
@@ -149,9 +151,11 @@ fn fit(plan: &mut Plan, machine: &Machine) -> Result<(), PlanError> {
     while plan.buffer_bytes() > budget {
         if plan.part_size_bytes > *PART_SIZE_BYTES.start() {
             plan.part_size_bytes -= MIB;
+        } else if plan.uploaders > uploaders(plan.readers) {
+            plan.uploaders -= 1;
         } else if plan.readers > 1 {
             plan.readers -= 1;
-            plan.uploaders = uploaders(plan.readers);
+            plan.uploaders = plan.uploaders.min(uploaders(plan.readers));
         } else if plan.read_size_bytes > MIB {
             plan.read_size_bytes = (plan.read_size_bytes / 2 / MIB).max(1) * MIB;
         } else {

@@ -1,0 +1,67 @@
+//! What cannot be read is refused by name, and no archive writes outside the target.
+
+use std::fs;
+use std::process::Command;
+
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::{beneath, overwrite};
+
+use crate::Site;
+
+#[test]
+fn other_codecs_encryption_damage_and_gaps() {
+    let site = Site::new("zstd");
+    site.back_up();
+    for word in ["a", "b"] {
+        site.insert(word);
+        site.archive_all();
+    }
+    let find = |text: &str| {
+        let mut files = beneath(&site.scratch.path("repo"));
+        files.retain(|file| file.to_str().unwrap().contains(text) && !file.to_str().unwrap().contains(".backup"));
+        files.sort();
+        files
+    };
+    let refused = |words: &[&str]| {
+        let dir = site.new_dir();
+        site.tiptoe.restore(&dir).outcome().fails(1, words);
+        assert!(!dir.join("global/pg_control").exists());
+    };
+    let part = find("tar_partitions/part_").remove(0);
+    let whole = fs::read(&part).unwrap();
+    fs::rename(&part, part.with_extension("br")).unwrap();
+    refused(&["compressed with brotli"]);
+    fs::rename(part.with_extension("br"), &part).unwrap();
+    overwrite(&part, 0, &[0xC1, 0xC0, 0x4C, 0x03]);
+    refused(&["encrypted with OpenPGP"]);
+    fs::write(&part, &whole[..whole.len() / 2]).unwrap();
+    refused(&["cannot be decoded"]);
+    site.tiptoe.command(&["verify"]).outcome().fails(1, &["would not restore", "base_"]);
+    fs::remove_file(&part).unwrap();
+    site.tiptoe.command(&["verify", "--quick"]).outcome().fails(1, &["is missing"]);
+    fs::write(&part, whole).unwrap();
+
+    let segments = find("wal_005/");
+    fs::remove_file(&segments[segments.len() - 2]).unwrap();
+    refused(&["WAL is missing at", "--target-lsn"]);
+}
+
+#[test]
+fn no_entry_leads_outside() {
+    let site = Site::new("lz4");
+    let name = site.back_up();
+    let archive = site.scratch.path(&format!("repo/basebackups_005/{name}/tar_partitions/part_999.tar"));
+    let (outside, making) = (site.scratch.path("outside"), site.scratch.path("making"));
+    [&outside, &making].into_iter().for_each(|dir| fs::create_dir(dir).unwrap());
+    fs::write(making.join("file"), "planted").unwrap();
+    std::os::unix::fs::symlink(&outside, making.join("link")).unwrap();
+    let plant = |as_name: &str| {
+        let rename = format!("--transform=s|^file$|{as_name}|");
+        Command::new("tar").args(["-cPf"]).arg(&archive).args([&rename, "link", "file"]).current_dir(&making).text();
+        site.tiptoe.restore(&site.new_dir()).outcome()
+    };
+    plant("../outside/file").fails(1, &["leads outside"]);
+    plant("link/file").ok();
+    plant(outside.join("file").to_str().unwrap()).ok();
+    assert_eq!(fs::read_dir(outside).unwrap().count(), 0);
+}
