@@ -39,7 +39,7 @@ pub struct RestoreSpec {
 
     /// The backup to start from. With no target, recovery stops at its end. Default: the best for the target.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(pattern("^[A-Za-z0-9][-_.A-Za-z0-9]{0,63}$"))]
+    #[schemars(pattern("^[A-Za-z0-9][-_.A-Za-z0-9]{0,239}$"))]
     pub backup_id: Option<String>,
 
     /// In quotes, where the repository holds several clusters. Default: the only one.

@@ -42,7 +42,7 @@ spec:
               backupId:
                 description: "The backup to start from. With no target, recovery stops at its end. Default: the best for the target."
                 nullable: true
-                pattern: ^[A-Za-z0-9][-_.A-Za-z0-9]{0,63}$
+                pattern: ^[A-Za-z0-9][-_.A-Za-z0-9]{0,239}$
                 type: string
               fsGroup:
                 description: >-

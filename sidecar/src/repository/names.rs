@@ -59,10 +59,10 @@ identifier! {
 
 fn validate(text: &str) -> Result<(), &'static str> {
     let allowed = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    if allowed && text.len() <= 64 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+    if allowed && text.len() <= 240 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
         Ok(())
     } else {
-        Err("use up to 64 letters, digits, dashes, dots and underscores, starting with a letter or digit")
+        Err("use up to 240 letters, digits, dashes, dots and underscores, starting with a letter or digit")
     }
 }
 
