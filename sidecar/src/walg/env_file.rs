@@ -15,7 +15,8 @@ fn parse(bytes: &[u8]) -> std::result::Result<Vec<(String, String)>, String> {
     if bytes.contains(&0) {
         return Err("it is UTF-16, or not text".into());
     }
-    let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n").replace('\r', "\n");
+    // The parser takes a blank at the very end for an unfinished line.
+    let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n").replace('\r', "\n") + "\n";
     let mut settings: Vec<(String, String)> = Vec::new();
     for setting in dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes()) {
         let after =
