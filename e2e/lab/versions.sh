@@ -9,6 +9,8 @@ declare -rA PINS=(
   [pg17]="postgresql==17.10"
   [pg18]="postgresql==18.6"
   [minio]="minio-server==2025.01.20.14.49.07"
+  [seaweedfs]="seaweedfs==4.18"
+  [garage]="garage==2.2.0"
   [shellcheck]="shellcheck==0.11.0"
   [helm]="kubernetes-helm==4.2.0"
   [kubernetes]="kubernetes-server==1.34.3 kubernetes-node==1.34.3 kubernetes-client==1.34.3"

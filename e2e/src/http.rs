@@ -1,7 +1,7 @@
 //! A small HTTP server on loopback: a faulty hop in front of the real S3 server, or a credential service.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -27,13 +27,22 @@ impl Request {
 
     /// The whole answer of the server at `port`. The signature holds, since `Host` is passed on unchanged.
     pub fn forward(&self, port: u16) -> Vec<u8> {
-        let exchange = || -> io::Result<Vec<u8>> {
-            let mut upstream = TcpStream::connect(("127.0.0.1", port))?;
-            upstream.write_all(&[self.head.as_bytes(), b"Connection: close\r\n\r\n", &self.body].concat())?;
-            let mut answer = Vec::new();
-            upstream.read_to_end(&mut answer).map(|_| answer)
-        };
-        exchange().unwrap_or_default()
+        self.exchange(port, false).unwrap_or_default()
+    }
+
+    /// For a body that is shorter than its header says.
+    pub fn forward_and_hang_up(&self, port: u16) -> Vec<u8> {
+        self.exchange(port, true).unwrap_or_default()
+    }
+
+    fn exchange(&self, port: u16, hangs_up: bool) -> io::Result<Vec<u8>> {
+        let mut upstream = TcpStream::connect(("127.0.0.1", port))?;
+        upstream.write_all(&[self.head.as_bytes(), b"Connection: close\r\n\r\n", &self.body].concat())?;
+        if hangs_up {
+            upstream.shutdown(Shutdown::Write)?;
+        }
+        let mut answer = Vec::new();
+        upstream.read_to_end(&mut answer).map(|_| answer)
     }
 }
 
@@ -42,6 +51,8 @@ pub enum Reply {
     Bytes(Vec<u8>),
     /// Nothing, until the client gives up.
     Hang,
+    /// A TCP reset.
+    Reset,
 }
 
 impl Reply {
@@ -120,5 +131,6 @@ fn answer(mut stream: &TcpStream, handler: &dyn Fn(&Request) -> Reply) -> io::Re
     match handler(&request) {
         Reply::Bytes(bytes) => stream.write_all(&bytes),
         Reply::Hang => io::copy(&mut reader, &mut io::sink()).map(drop),
+        Reply::Reset => Ok(rustix::net::sockopt::set_socket_linger(stream, Some(Duration::ZERO))?),
     }
 }

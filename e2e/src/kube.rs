@@ -55,6 +55,15 @@ pub fn leader() -> String {
     holder.text().split('_').next().unwrap_or_default().to_owned()
 }
 
+/// Gives it no chance to hand the Lease over, and waits for the next leader.
+pub fn kill_leader() {
+    let old = leader();
+    let kill = r#"for pid in $(pgrep -f '^tiptoe-operator'); do if grep -qz "^HOSTNAME=$1$" "/proc/$pid/environ"; then kill -9 "$pid"; killed=1; fi; done; [ "$killed" ]"#;
+    lab(&["node", "n1", "sh", "-ec", kill, "sh", &old]).text();
+    Command::new("kubectl").args(["delete", "pod", "--namespace=tiptoe", &old]).text();
+    wait::until("a new leader", || leader() != old && metrics().contains("tiptoe_leader 1"));
+}
+
 /// Empty while there is no leader.
 pub fn metrics() -> String {
     Command::new("kubectl")

@@ -2,12 +2,14 @@
 //! where something is missing a scenario fails, and none is ever skipped.
 
 pub mod certificates;
+pub mod cgroup;
 pub mod command;
 pub mod files;
 pub mod http;
 pub mod kube;
 pub mod minio;
 pub mod node_database;
+pub mod other_stores;
 pub mod postgres;
 pub mod shipper;
 pub mod tiptoe;

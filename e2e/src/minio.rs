@@ -18,6 +18,14 @@ pub struct Minio {
     scratch: Scratch,
 }
 
+/// A request that does not go through tiptoe.
+pub fn signed_curl(url: &str) -> Command {
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--show-error", "--fail", "--insecure", "--noproxy", "*"]);
+    curl.args(["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", &format!("{ACCESS_KEY}:{SECRET_KEY}"), url]);
+    curl
+}
+
 impl Minio {
     /// With TLS if there is an authority.
     pub fn start(authority: Option<&Authority>) -> Self {
@@ -41,21 +49,8 @@ impl Minio {
         self.scratch.path("data/backups")
     }
 
-    /// A signed request that does not go through tiptoe.
     pub fn curl(&self, path: &str) -> Command {
-        let mut curl = Command::new("curl");
-        curl.args([
-            "--silent",
-            "--show-error",
-            "--fail",
-            "--insecure",
-            "--noproxy",
-            "*",
-            "--aws-sigv4",
-            "aws:amz:us-east-1:s3",
-        ]);
-        curl.args(["--user", &format!("{ACCESS_KEY}:{SECRET_KEY}"), &format!("{}/{path}", self.endpoint)]);
-        curl
+        signed_curl(&format!("{}/{path}", self.endpoint))
     }
 
     pub fn keys(&self) -> Vec<String> {

@@ -123,7 +123,7 @@ impl Server {
         self.start();
     }
 
-    fn psql(&self) -> Command {
+    pub fn psql(&self) -> Command {
         let mut psql = self.tool("psql");
         psql.args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1"]);
         psql

@@ -1,6 +1,5 @@
 //! The benchmark, which `e2e/bench` runs. Contenders take turns, so only ratios within one run count.
 
-mod cgroup;
 mod chart;
 mod contenders;
 mod full;

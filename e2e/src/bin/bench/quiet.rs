@@ -14,7 +14,7 @@ use tiptoe_e2e::postgres::Server;
 use tiptoe_e2e::tiptoe::Tiptoe;
 
 use crate::Options;
-use crate::cgroup::Cgroup;
+use tiptoe_e2e::cgroup::Cgroup;
 use crate::chart::{self, Series};
 use crate::contenders::{Contender, Store};
 use crate::load::{READS, Transaction, WRITES, Workload, now};

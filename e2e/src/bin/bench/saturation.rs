@@ -5,7 +5,7 @@ use tiptoe_e2e::postgres::Server;
 use tiptoe_e2e::tiptoe::Tiptoe;
 
 use crate::Options;
-use crate::cgroup::Cgroup;
+use tiptoe_e2e::cgroup::Cgroup;
 use crate::load::Workload;
 use crate::measure::{cost, remove, server_pids, server_seconds};
 use crate::table::{Reference, Table};
