@@ -27,6 +27,7 @@ use crate::plan::Plan;
 #[x_kube(validation = Rule::new("self == oldSelf").message("a Backup's spec cannot be changed; create another Backup"))]
 #[serde(rename_all = "camelCase")]
 pub struct BackupSpec {
+    /// The policy that says what to back up, and where to.
     pub policy_ref: NameRef,
 
     /// One of the policy's pods or nodes, by name. Default: all that it matches.

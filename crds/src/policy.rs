@@ -36,11 +36,11 @@ pub struct PolicySpec {
         .message("write five cron fields (minute hour day month weekday), such as '0 3 * * *'"))]
     pub schedule: String,
 
-    /// The schedule's time zone, such as Europe/Berlin. Default: UTC.
+    /// For schedule and drill.schedule, such as Europe/Berlin. Default: UTC.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<String>,
 
-    /// Stops scheduled backups. Running ones finish, and a Backup made by hand still runs.
+    /// Starts no backup or drill. Running ones, shippers and a Backup made by hand go on.
     #[serde(default)]
     pub suspend: bool,
 
@@ -86,12 +86,12 @@ pub struct PolicySpec {
 
     /// How long a backup may wait for its database, its pod and its mounts. Time in the queue does not count. Default: 10m.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 20), pattern(r"^([0-9]+h)?([0-9]+m)?([0-9]+s)?$"))]
+    #[schemars(length(max = 20), pattern(crate::DURATION))]
     pub start_timeout: Option<String>,
 
     /// How long one attempt at a backup may take, such as 1h30m. Default: 24h.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 20), pattern(r"^([0-9]+h)?([0-9]+m)?([0-9]+s)?$"))]
+    #[schemars(length(max = 20), pattern(crate::DURATION))]
     pub timeout: Option<String>,
 }
 

@@ -32,6 +32,7 @@ pub struct RestoreSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy_ref: Option<NameRef>,
 
+    /// In the place of a policy, as on a new cluster that has only the bucket.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<Storage>,
 
@@ -78,6 +79,7 @@ pub struct RestoreSpec {
     #[schemars(length(max = 253), pattern(NAME))]
     pub service_account_name: Option<String>,
 
+    /// Labels for its pod, such as those that a NetworkPolicy selects.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub pod_labels: BTreeMap<String, String>,
 
@@ -93,6 +95,7 @@ pub struct RestoreSpec {
 #[x_kube(validation = Rule::new("!has(self.hostPath) || has(self.node)").message("hostPath needs node"))]
 #[serde(rename_all = "camelCase")]
 pub struct Destination {
+    /// A PersistentVolumeClaim.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(NAME))]
     pub claim_name: Option<String>,
@@ -126,14 +129,17 @@ pub struct Tablespace {
     #[schemars(length(max = 1024), pattern("^/"))]
     pub location: String,
 
+    /// The claim to restore it into.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(NAME))]
     pub claim_name: Option<String>,
 
+    /// Or a path on the same node.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024), pattern("^/"))]
     pub host_path: Option<String>,
 
+    /// Its directory inside that. Default: the top.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
     pub sub_path: Option<String>,
@@ -150,6 +156,7 @@ pub struct Target {
     #[schemars(length(max = 100))]
     pub time: Option<String>,
 
+    /// Every record that starts there or before, such as 16/B374D848.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^[0-9A-Fa-f]{1,8}/[0-9A-Fa-f]{1,8}$"), length(max = 17))]
     pub lsn: Option<String>,
@@ -159,6 +166,7 @@ pub struct Target {
     #[schemars(length(max = 63))]
     pub name: Option<String>,
 
+    /// Up to the end of that transaction.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub xid: Option<i64>,

@@ -92,7 +92,8 @@ pub struct Postgres {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_secret_ref: Option<NameRef>,
 
-    /// spread waits for a checkpoint at the server's own pace; fast forces one. Default: spread.
+    /// spread waits for a checkpoint at the server's own pace, which can take most of checkpoint_timeout. fast
+    /// trades that wait for a burst of writes. Default: spread.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = ["spread", "fast"]))]
     pub checkpoint: Option<String>,
@@ -102,6 +103,7 @@ pub struct Postgres {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LoginRef {
+    /// In the same namespace.
     #[schemars(length(min = 1, max = 253), pattern(NAME))]
     pub name: String,
 

@@ -44,6 +44,7 @@ pub struct S3 {
     /// Default: the top of the bucket.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512))]
+    #[x_kube(validation = Rule::new("!self.contains('://')").message("give the prefix alone, without s3:// or the bucket"))]
     pub prefix: Option<String>,
 
     /// Such as https://s3.example.com. Omit it on AWS.
@@ -67,7 +68,8 @@ pub struct S3 {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_secret_ref: Option<NameRef>,
 
-    /// For data, such as STANDARD_IA. Manifests and indexes stay in the default class.
+    /// For data, such as STANDARD_IA. Manifests, indexes and shipped WAL stay in the default class. GLACIER and
+    /// DEEP_ARCHIVE are refused, since a restore cannot read them.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     #[x_kube(validation = Rule::new("!(self in ['GLACIER', 'DEEP_ARCHIVE'])")
@@ -93,6 +95,7 @@ pub struct S3 {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AccessKeysRef {
+    /// In the same namespace.
     #[schemars(length(min = 1, max = 253), pattern(NAME))]
     pub name: String,
 

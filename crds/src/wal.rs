@@ -11,6 +11,7 @@ use crate::tuning::Size;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Wal {
+    /// Turns shipping on.
     pub enabled: bool,
 
     /// How soon a commit is in the store, from 1s to 1h. Default: 10s.

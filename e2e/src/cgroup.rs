@@ -11,8 +11,11 @@ impl Cgroup {
     pub fn new(controller: &str) -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let (v2, v1) = (Path::new("/sys/fs/cgroup"), Path::new("/sys/fs/cgroup").join(controller));
-        let dir = if v1.join("cgroup.procs").exists() { &v1 } else { v2 }
-            .join(format!("tiptoe-e2e-{}-{}", std::process::id(), MADE.fetch_add(1, Relaxed)));
+        let dir = if v1.join("cgroup.procs").exists() { &v1 } else { v2 }.join(format!(
+            "tiptoe-e2e-{}-{}",
+            std::process::id(),
+            MADE.fetch_add(1, Relaxed)
+        ));
         fs::create_dir(&dir).expect("root may make a cgroup");
         Self(dir)
     }

@@ -7,6 +7,7 @@ pub mod command;
 pub mod files;
 pub mod http;
 pub mod kube;
+pub mod manual;
 pub mod minio;
 pub mod node_database;
 pub mod other_stores;

@@ -9,19 +9,23 @@ use serde_json::Value;
 
 use crate::command::Run;
 use crate::minio::{ACCESS_KEY, SECRET_KEY};
-use crate::postgres::{PASSWORD, Server};
+use crate::postgres::{PASSWORD, Server, as_owner};
 
 #[derive(Clone)]
 pub struct Tiptoe {
     environment: BTreeMap<&'static str, OsString>,
     /// The words that run it.
     program: Vec<OsString>,
+    is_owner: bool,
 }
 
 impl Tiptoe {
     pub fn new(repository: impl AsRef<OsStr>) -> Self {
-        let bare =
-            Self { environment: BTreeMap::new(), program: vec![crate::setting("TIPTOE_BIN").join("tiptoe").into()] };
+        let bare = Self {
+            environment: BTreeMap::new(),
+            program: vec![crate::setting("TIPTOE_BIN").join("tiptoe").into()],
+            is_owner: false,
+        };
         bare.env("TIPTOE_REPO", repository).env("AWS_EC2_METADATA_DISABLED", "true").env("HOME", "/nonexistent")
     }
 
@@ -41,6 +45,11 @@ impl Tiptoe {
         let mut changed = self.clone();
         changed.environment.retain(|name, _| !names.contains(name));
         changed
+    }
+
+    /// As the user that test servers run as, and never as root.
+    pub fn as_owner(&self) -> Self {
+        Self { is_owner: true, ..self.clone() }
     }
 
     pub fn on_arm64(&self) -> Self {
@@ -65,13 +74,26 @@ impl Tiptoe {
             .map(OsStr::new)
             .chain(self.program.iter().map(OsString::as_os_str))
             .chain(arguments.iter().map(OsStr::new));
-        let mut command = Command::new(words.next().expect("a program"));
+        let program = words.next().expect("a program");
+        let mut command = if self.is_owner { as_owner(program) } else { Command::new(program) };
         command.args(words).env_clear().envs(&self.environment);
         command
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         self.under(&[], arguments)
+    }
+
+    /// Runs a script in which `tiptoe` and PostgreSQL 18's programs are on `PATH`.
+    pub fn shell(&self, script: &str) -> Command {
+        let path = std::env::join_paths([
+            crate::setting("TIPTOE_BIN"),
+            crate::postgres::bin(18),
+            "/usr/bin".into(),
+            "/bin".into(),
+        ]);
+        let shell = Self { program: vec!["/bin/bash".into()], ..self.env("PATH", path.expect("no colon")) };
+        shell.command(&["-euo", "pipefail", "-c", script])
     }
 
     pub fn backup(&self, dir: &Path) -> Command {

@@ -52,10 +52,10 @@ impl Settings {
                 part_size_bytes: bytes("tuning.partSize", &tuning.part_size)?,
                 uploaders: None,
                 downloads: None,
-                max_upload_bytes_per_second: bytes("tuning.maxUploadRate", &tuning.max_upload_rate)?,
+                max_upload_bytes_per_second: rate("tuning.maxUploadRate", &tuning.max_upload_rate)?,
             },
             memory_limit_bytes: bytes("tuning.memoryLimit", &tuning.memory_limit)?,
-            max_read_bytes_per_second: bytes("tuning.maxReadRate", &tuning.max_read_rate)?,
+            max_read_bytes_per_second: rate("tuning.maxReadRate", &tuning.max_read_rate)?,
             start_timeout: duration("startTimeout", &spec.start_timeout)?.unwrap_or(DEFAULT_START_TIMEOUT),
             timeout: timeout("timeout", &spec.timeout)?,
             full_every: long_duration("fullEvery", &spec.full_every)?,
@@ -71,6 +71,15 @@ pub fn timeout(field: &str, value: &Option<String>) -> Result<SignedDuration, Pr
 pub fn bytes(field: &str, value: &Option<Size>) -> Result<Option<u64>, Problem> {
     let parsed = value.as_ref().map(|value| size::parse(&value.to_string())).transpose();
     parsed.map_err(|error| Problem::invalid_spec(format!("{field} cannot be used"), &error.to_string()))
+}
+
+fn rate(field: &str, value: &Option<Size>) -> Result<Option<u64>, Problem> {
+    match bytes(field, value)? {
+        Some(rate) if rate < size::MIN_RATE => {
+            Err(Problem::invalid_spec(format!("{field} is too low"), "choose at least 64Ki, which is bytes a second"))
+        }
+        rate => Ok(rate),
+    }
 }
 
 fn duration(field: &str, value: &Option<String>) -> Result<Option<SignedDuration>, Problem> {

@@ -36,4 +36,6 @@ mod rate;
 mod runtime;
 
 #[cfg(test)]
+mod fuzz;
+#[cfg(test)]
 mod simulation;

@@ -4,6 +4,7 @@ mod apply_to_restore;
 mod drills;
 mod from_walg;
 mod full_node;
+mod manual;
 mod mistakes;
 mod plans;
 mod point_in_time;

@@ -9,14 +9,20 @@ use tiptoe_e2e::wait;
 fn a_schedule_runs_after_the_first_backup() {
     let namespace = Namespace::new("cron");
     namespace.database("orders-db", |_| {});
-    namespace.policy("orders", json!({"schedule": "* * * * *"})).ok();
+    namespace.policy("orders", json!({"suspend": true})).ok();
     for verb in ["label", "annotate"] {
         namespace.kubectl(&[verb, "backuppolicy/orders", "app.kubernetes.io/instance=argo"]).text();
     }
-    namespace.ended(&namespace.backup_named("orders-first"), "Succeeded");
+    let spec = json!({"schedule": "* * * * *", "wal": {"enabled": true}, "tuning": {"maxReadRate": "4Mi"}});
+    namespace.policy("orders", spec).ok();
+    let first = namespace.backup_named("orders-first");
+    namespace.copying_pod(&first);
+    let children = namespace.kubectl(&["get", "jobs,pods", "--output=json"]).text();
+    assert!(children.contains("shipper") && !children.contains("\"argo\""), "{children}");
+    namespace.ended(&first, "Succeeded");
     let scheduled = namespace.backup_named("orders-2");
     let id = namespace.ended(&scheduled, "Succeeded")["backupId"].take();
-    assert_eq!(namespace.repository().list()[1]["id"], id);
+    assert!(namespace.repository().list()[1..].iter().any(|backup| backup["id"] == id));
     let metadata = namespace.get(&scheduled)["metadata"].take();
     assert!(metadata["annotations"].is_null() && metadata["labels"].is_null(), "nothing is copied from the policy");
 }

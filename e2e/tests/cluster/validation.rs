@@ -16,6 +16,7 @@ fn malformed_objects_are_refused_with_a_remedy() {
         (json!({"source": {"nodeSelector": {}, "hostPath": "/data"}}), "exactly one of podSelector and nodeSelector"),
         (json!({"source": {"hostPath": "/data"}}), "nodeSelector and hostPath go together"),
         (s3(json!({"bucket": "s3://backups"})), "the bucket's name alone"),
+        (s3(json!({"prefix": "s3://backups/orders"})), "the prefix alone"),
         (s3(json!({"endpoint": "https://key:secret@s3"})), "credentials go in secretRef"),
         (s3(json!({"storageClass": "GLACIER"})), "GLACIER_IR"),
         (json!({"tuning": {"ioMode": "fast"}}), "supported values"),
@@ -32,6 +33,9 @@ fn malformed_objects_are_refused_with_a_remedy() {
             "NoMatch"
         );
     }
+
+    namespace.policy("slow", json!({"tuning": {"maxReadRate": 200}, "timeout": "2d"})).ok();
+    namespace.describes("backuppolicy/slow", &["InvalidSpec", "at least 64Ki"]);
 
     let backup = namespace.back_up_now("orphan", "absent");
     namespace.describes(&backup, &["PolicyNotFound"]);

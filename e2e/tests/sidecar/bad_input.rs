@@ -89,7 +89,8 @@ fn a_restore_that_cannot_work_touches_nothing() {
 
 #[test]
 fn plan_answers_for_an_instance_type_or_says_that_it_cannot() {
-    let plan = |arguments: &[&str]| Tiptoe::new("unused").command(&["plan", "--format=json"]).args(arguments).outcome();
+    let plan =
+        |arguments: &[&str]| Tiptoe::new("/unused").command(&["plan", "--format=json"]).args(arguments).outcome();
     let large = plan(&["--instance-type", "i8ge.12xlarge"]).ok().last_json();
     assert_eq!(
         ["readSizeBytes", "readers", "partSizeBytes", "downloads"].map(|key| &large[key]),

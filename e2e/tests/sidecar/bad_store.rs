@@ -6,18 +6,24 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::{Scratch, assert_same_tree};
 use tiptoe_e2e::http::{self, Reply, Request};
-use tiptoe_e2e::minio::Minio;
+use tiptoe_e2e::minio::{Minio, signed_curl};
 use tiptoe_e2e::tiptoe::Tiptoe;
 
 type Fault = fn(&Request, u16) -> Reply;
 
-const UPLOAD_FAULTS: [(&str, Fault); 7] = [
+const UPLOAD_FAULTS: [(&str, Fault); 8] = [
     ("cut", |_, _| Reply::Bytes(Vec::new())),
     ("hang", |_, _| Reply::Hang),
     ("throttle", |_, _| Reply::s3_error(503, "SlowDown", "later")),
     ("garbled", |_, _| Reply::new(400, "", "<html>")),
     ("error-in-200", |_, _| Reply::s3_error(200, "InternalError", "oops")),
     ("dropped", |_, _| Reply::new(200, "", "")),
+    ("short", |request, port| {
+        let path = request.head.split([' ', '?']).nth(1).unwrap();
+        let mut put = signed_curl(&format!("http://127.0.0.1:{port}{path}"));
+        put.args(["--request", "PUT", "--data-binary", "short"]).text();
+        Reply::new(200, "", "")
+    }),
     ("flipped", |request, port| {
         let mut request = request.clone();
         request.body[0] ^= 1;
@@ -49,11 +55,33 @@ fn an_upload_that_goes_wrong_once_is_sent_again() {
     let (scratch, minio) = (Scratch::default(), Minio::start(None));
     let source = scratch.dir_with_noise("source", 1 << 20);
     for (name, fault) in UPLOAD_FAULTS {
-        let (tiptoe, seen) = faulty(&minio, name, ["PUT", ".pack"], 1, fault);
-        tiptoe.backup(&source).text();
-        assert!(seen.load(Relaxed) >= 2, "{name}");
-        tiptoe.restore(&scratch.path(name)).text();
-        assert_same_tree(&source, &scratch.path(name));
+        for checksums in ["when_supported", "when_required"] {
+            let name = &format!("{name}-{checksums}");
+            let (tiptoe, seen) = faulty(&minio, name, ["PUT", ".pack"], 1, fault);
+            tiptoe.env("AWS_REQUEST_CHECKSUM_CALCULATION", checksums).backup(&source).text();
+            assert!(seen.load(Relaxed) >= 2, "{name}");
+            tiptoe.restore(&scratch.path(name)).text();
+            assert_same_tree(&source, &scratch.path(name));
+        }
+    }
+}
+
+#[test]
+fn an_answer_that_only_looks_like_absence_deletes_nothing() {
+    let (scratch, minio) = (Scratch::default(), Minio::start(None));
+    let (source, sound) = (scratch.dir_with_noise("source", 1000), Tiptoe::on_s3(&minio.endpoint, "backups/x"));
+    sound.back_up(&source, &["--id=only"]);
+    let faults: [(&str, Fault); 3] = [
+        ("only.json", |_, _| Reply::new(404, "", "")),
+        ("backups%2F", |_, _| Reply::s3_error(200, "InternalError", "oops")),
+        ("backups%2F", |_, _| {
+            Reply::new(200, "", "<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>")
+        }),
+    ];
+    for (in_path, fault) in faults {
+        let (tiptoe, _) = faulty(&minio, "x", ["GET", in_path], usize::MAX, fault);
+        tiptoe.command(&["prune", "--s3-attempts=1"]).outcome().fails(75, &["s3://backups/x/backups/"]);
+        sound.command(&["verify", "only"]).text();
     }
 }
 
@@ -91,9 +119,10 @@ fn a_download_that_is_cut_short_is_fetched_again() {
 }
 
 #[test]
-fn a_store_that_rejects_checksum_headers_gets_the_setting_that_works() {
+fn a_store_that_rejects_checksums_and_conditions_gets_the_setting_that_works() {
     let (scratch, minio) = (Scratch::default(), Minio::start(None));
-    let picky: Fault = |request, port| match request.head.contains("x-amz-checksum-") {
+    let picky: Fault = |request, port| match request.head.contains("x-amz-checksum-") || request.head.contains("\nif-")
+    {
         true => Reply::s3_error(501, "NotImplemented", "Header 'x-amz-checksum-crc32' is not implemented"),
         false => Reply::Bytes(request.forward(port)),
     };

@@ -23,6 +23,9 @@ fn a_blank_disk_is_left_blank_only_when_there_is_certainly_no_backup() {
     fs::remove_dir(target.join("lost+found")).unwrap();
 
     tiptoe.back_up(&source, &[]);
+    fs::create_dir(target.join("pg_wal")).unwrap();
+    run(&tiptoe).fails(1, &["it holds a pg_wal"]);
+    fs::remove_dir(target.join("pg_wal")).unwrap();
     // What a restore that died has left is not data.
     ["tiptoe.restoring", "half"].iter().for_each(|name| fs::write(target.join(name), "").unwrap());
     assert_eq!(run(&tiptoe).ok().last_json()["event"], "restore");

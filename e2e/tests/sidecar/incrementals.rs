@@ -88,7 +88,7 @@ fn a_database_that_is_recreated_under_its_oid_by_file_copy() {
 
 #[test]
 fn index_only_scans_are_right_after_a_delete_from_an_all_visible_table() {
-    for (major, method) in [(14, "scan"), (17, "scan"), (17, "summaries")] {
+    for (major, method) in [(14, "scan"), (15, "scan"), (16, "scan"), (17, "scan"), (17, "summaries")] {
         let chain = Chain::start(major, method, |server| {
             server.sql(
                 "CREATE TABLE t (n int PRIMARY KEY) WITH (autovacuum_enabled = off);
@@ -96,8 +96,14 @@ fn index_only_scans_are_right_after_a_delete_from_an_all_visible_table() {
             );
         });
         chain.extend("DELETE FROM t WHERE n % 2 = 0");
-        let count = "SET enable_seqscan = off; SET enable_bitmapscan = off; SELECT count(n) FROM t WHERE n > 0";
-        assert_eq!(chain.restore().sql(count), "10000");
+        let restored = chain.restore();
+        let count = |verb| {
+            restored.sql(&format!(
+                "SET enable_seqscan = off; SET enable_bitmapscan = off; {verb} SELECT count(n) FROM t WHERE n > 0"
+            ))
+        };
+        assert!(count("EXPLAIN").contains("Index Only Scan"));
+        assert_eq!(count(""), "10000");
     }
 }
 
@@ -130,8 +136,12 @@ fn a_table_that_is_truncated_while_it_is_read() {
 
 #[test]
 fn vacuum_shrinks_a_table_of_over_a_gigabyte() {
+    ["summaries", "scan"].into_iter().for_each(shrink);
+}
+
+fn shrink(method: &'static str) {
     // One row a page, so that little WAL makes a large table.
-    let chain = Chain::start(18, "summaries", |server| {
+    let chain = Chain::start(18, method, |server| {
         server.sql(
             "CREATE TABLE t (n int, pad char(900)) WITH (fillfactor = 10, autovacuum_enabled = off);
              INSERT INTO t SELECT n, '' FROM generate_series(1, 135000) AS n; VACUUM t",
@@ -139,7 +149,7 @@ fn vacuum_shrinks_a_table_of_over_a_gigabyte() {
     });
     assert!(chain.server.file_of("t").with_extension("1").metadata().unwrap().len() > 0);
     let touched = chain.extend("UPDATE t SET pad = 'second segment' WHERE n = 134000");
-    assert!(touched["readBytes"].as_u64() < Some(10 << 20), "{touched}");
+    assert!(method == "scan" || touched["readBytes"].as_u64() < Some(10 << 20), "{touched}");
     let before = chain.tiptoe.restore_and_judge(18, &chain.scratch.path("before"));
     assert_eq!(before.sql("SELECT n FROM t WHERE pad = 'second segment'"), "134000");
     drop(before);

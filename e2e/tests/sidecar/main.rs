@@ -12,6 +12,7 @@ mod impact;
 mod incrementals;
 mod interruptions;
 mod logins;
+mod messy_input;
 mod offline;
 mod page_cache;
 mod resuming;

@@ -90,7 +90,9 @@ fn a_pin_holds_and_pins_that_cannot_be_read_stop_a_prune() {
         true => Reply::s3_error(403, "AccessDenied", "no"),
         false => Reply::Bytes(request.forward(port)),
     });
-    tiptoe.env("AWS_ENDPOINT_URL", blind).command(&["prune", "--keep-last=1"]).outcome().fails(1, &["pins/"]);
+    for command in [["prune", "--keep-last=1"], ["delete", "pinned"]] {
+        tiptoe.env("AWS_ENDPOINT_URL", &blind).command(&command).outcome().fails(1, &["pins/"]);
+    }
     assert_eq!(tiptoe.list().len(), 3);
 
     tiptoe.command(&["delete", "pinned"]).outcome().fails(1, &["it is pinned", "tiptoe unpin pinned"]);

@@ -42,15 +42,22 @@ fn the_stateful_set_comes_back_on_the_other_node_with_its_rows() {
 
     let writer = "while psql -qc 'INSERT INTO t DEFAULT VALUES'; do sleep 0.1; done";
     let _writer = namespace.exec(pod, &["sh", "-c", writer]).start();
+    namespace.ended(&namespace.backup_named("orders-first"), "Succeeded");
+    let slow = json!({"wal": {"enabled": true}, "tuning": {"maxReadRate": "200Ki"}});
+    namespace.policy("orders", slow).ok();
+    let running = namespace.back_up_now("running", "orders");
+    namespace.copying_pod(&running);
     let old_enough = format!("SELECT count(*) FROM t WHERE at < now() - interval '{DEFAULT_DELAY_SECONDS} s'");
     let promised: u64 =
         wait::for_value("rows to age", || namespace.sql(pod, &old_enough).parse().ok().filter(|rows| *rows > 40));
+    namespace.policy("orders", json!({"wal": {"enabled": true}})).ok();
     lab(&["destroy", "n2"]).text();
     namespace.kubectl(&["delete", "node", "n2"]).text();
     namespace.kubectl(&["delete", "pods", "--field-selector=spec.nodeName=n2", "--force"]).text();
 
     assert_eq!(namespace.wait_until_ready(pod)["spec"]["nodeName"], "n1");
     assert_eq!(namespace.sql(pod, &format!("SELECT count(*) = max(n) AND max(n) >= {promised} FROM t")), "t");
+    assert!(namespace.ended(&running, "Succeeded")["attempts"].as_u64() > Some(1));
     namespace.sql(pod, "CREATE TABLE afterwards AS SELECT 'healed'");
     namespace.wait_until_recoverable(&namespace.sql(pod, "SELECT now()"));
     namespace.wait_for("backuppolicy/orders", |policy| policy["status"]["wal"]["windows"][0]["timeline"] == 2);

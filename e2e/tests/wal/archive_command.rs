@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use rustix::process::Signal;
 use tiptoe_e2e::command::{Run, free_port};
 use tiptoe_e2e::files::{beneath, overwrite};
-use tiptoe_e2e::http::Gate;
+use tiptoe_e2e::http::{self, Gate, Reply};
 use tiptoe_e2e::minio::Minio;
 use tiptoe_e2e::postgres::{Server, as_owner};
 use tiptoe_e2e::setting;
@@ -80,6 +80,20 @@ fn a_shipped_tail_never_replaces_a_longer_segment() {
     fetch(site.scratch.path("RECOVERYXLOG")).ok();
 }
 
+#[test]
+fn the_tail_that_a_promotion_leaves_under_its_plain_name_does_not_block_the_archiver() {
+    let site = Site::new(18);
+    let standby = site.primary.standby(&site.scratch.path("standby"));
+    insert(&site.primary, "word");
+    standby.wait_for("count(*) = 1 FROM t");
+    let name = site.primary.sql("SELECT pg_walfile_name(pg_current_wal_lsn())");
+    let push = || site.tiptoe.command(&["wal", "push"]).arg(standby.dir.join("pg_wal").join(&name)).outcome();
+    push().fails(1, &["cannot archive"]);
+    standby.sql("ALTER SYSTEM SET wal_keep_size = '1GB'; SELECT pg_reload_conf(); SELECT pg_promote()");
+    push().ok();
+    assert_eq!(site.pieces().len(), 1);
+}
+
 /// A whole segment, copied out of `pg_wal`.
 fn segment_of(site: &Site) -> (String, PathBuf) {
     // So that it starts with a record of its own.
@@ -123,7 +137,14 @@ fn the_same_wal_may_be_pushed_again_and_other_wal_may_not() {
 fn only_a_definite_absence_exits_with_one_and_no_file_is_ever_partial() {
     let (site, minio) = (Site::new(18), Minio::start(None));
     let (tiptoe, (name, file)) = (Tiptoe::on_s3(&minio.endpoint, "backups"), segment_of(&site));
-    tiptoe.command(&["wal", "push"]).arg(file).text();
+    let port = minio.port;
+    let forgetful = http::serve(move |request| match request.is("PUT", ".wal") {
+        true => Reply::new(200, "", ""),
+        false => Reply::Bytes(request.forward(port)),
+    });
+    let push = |tiptoe: &Tiptoe| tiptoe.command(&["wal", "push", "--s3-attempts=2"]).arg(&file).outcome();
+    push(&tiptoe.env("AWS_ENDPOINT_URL", forgetful)).fails(75, &["does not hold it whole"]);
+    push(&tiptoe).ok();
     let dir = site.scratch.path("fetched");
     fs::create_dir(&dir).unwrap();
     let fetch = |tiptoe: &Tiptoe, name: &str| {
@@ -134,6 +155,7 @@ fn only_a_definite_absence_exits_with_one_and_no_file_is_ever_partial() {
     for absent in ["0000000100000000000000FF", "00000002.history"] {
         fetch(&tiptoe, absent).outcome().fails(1, &[]);
     }
+    fetch(&tiptoe, "000000010000000000000001").outcome().fails(126, &["WAL is missing", "goes on after it"]);
     for (variable, value, cause) in [
         ("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{}", free_port()), "cannot read"),
         ("AWS_SECRET_ACCESS_KEY", "wrong".into(), "check the keys"),
@@ -148,7 +170,7 @@ fn only_a_definite_absence_exits_with_one_and_no_file_is_ever_partial() {
     gate.wait_until_reached();
     stalled.signal(Signal::TERM);
     assert_eq!(stalled.child().wait().unwrap().signal(), Some(15));
-    assert!(!dir.join("RECOVERYXLOG").exists());
+    assert!(!dir.join("RECOVERYXLOG").exists() && dir.join("RECOVERYXLOG.tiptoe").exists());
     fetch(&tiptoe, &name).text();
     assert_eq!(beneath(&dir), [dir.join("RECOVERYXLOG")]);
 }

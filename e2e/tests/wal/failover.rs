@@ -1,8 +1,14 @@
 //! Standbys, promotions and restored copies share one archive, and each restore follows one history.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::beneath;
+use tiptoe_e2e::http::{self, Reply};
+use tiptoe_e2e::minio::Minio;
 use tiptoe_e2e::shipper::Shipper;
+use tiptoe_e2e::tiptoe::Tiptoe;
 
 use crate::{ROWS, Site, insert, now};
 
@@ -51,7 +57,15 @@ fn a_promotion_while_the_primarys_shipper_lags_leaves_no_gap() {
 
 #[test]
 fn a_standby_that_is_promoted_under_its_shipper() {
-    let site = Site::new(16);
+    let (mut site, minio, refused) = (Site::new(16), Minio::start(None), Arc::new(AtomicU32::new(0)));
+    let (port, counter) = (minio.port, refused.clone());
+    // The history file's first uploads are lost.
+    let endpoint =
+        http::serve(move |request| match request.is("PUT", "history/00000002") && counter.fetch_add(1, Relaxed) < 2 {
+            true => Reply::Reset,
+            false => Reply::Bytes(request.forward(port)),
+        });
+    site.tiptoe = Tiptoe::on_s3(&endpoint, "backups").env("TIPTOE_S3_ATTEMPTS", "1");
     let standby = site.primary.standby(&site.scratch.path("standby"));
     let mut shipper = site.ship(&standby);
     site.back_up(&site.primary, "base");
@@ -61,7 +75,7 @@ fn a_standby_that_is_promoted_under_its_shipper() {
     standby.sql("SELECT pg_promote()");
     insert(&standby, "after");
     assert_eq!(shipper.catch_up(&standby)["gaps"], 0);
-    assert_eq!(site.rows_at(&[]), "before,after");
+    assert_eq!((site.rows_at(&[]), refused.load(Relaxed)), ("before,after".into(), 3));
 }
 
 #[test]

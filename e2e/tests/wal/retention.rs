@@ -1,9 +1,13 @@
 //! Retention keeps just the WAL that the window needs.
 
 use tiptoe_e2e::command::Run;
+use tiptoe_e2e::http::Gate;
+use tiptoe_e2e::minio::Minio;
+use tiptoe_e2e::postgres::Server;
+use tiptoe_e2e::tiptoe::Tiptoe;
 use tiptoe_e2e::wait;
 
-use crate::{Site, insert, now};
+use crate::{ROWS, Site, insert, now};
 
 #[test]
 fn a_backup_from_before_a_fork_expires_and_both_branches_still_restore() {
@@ -53,4 +57,26 @@ fn wal_may_go_sooner_than_backups_and_a_pin_keeps_none() {
         assert_eq!(windows, [false, true]);
         site.tiptoe.command(&["verify"]).text();
     }
+}
+
+#[test]
+fn a_prune_spares_the_wal_that_a_running_restore_needs() {
+    let (mut site, minio) = (Site::new(18), Minio::start(None));
+    site.tiptoe = Tiptoe::on_s3(&minio.endpoint, "backups");
+    let (primary, mut shipper) = (&site.primary, site.start_shipping());
+    primary.recycle_wal();
+    insert(primary, "early");
+    let early = now(primary);
+    insert(primary, "late");
+    primary.recycle_wal();
+    site.back_up(primary, "later");
+    shipper.catch_up(primary);
+
+    let (gate, dir) = (Gate::new(minio.port, |request| request.is("GET", ".pack")), site.new_dir());
+    let restore = site.tiptoe.env("AWS_ENDPOINT_URL", &gate.url).restore(&dir).args(["--target-time", &early]).start();
+    gate.wait_until_reached();
+    site.tiptoe.command(&["prune", "--keep-last=1", "--keep-wal-within=1s"]).text();
+    gate.open();
+    restore.finish().ok();
+    assert_eq!(Server::judge(18, &dir).sql(ROWS), "early");
 }

@@ -5,6 +5,9 @@ pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
 pub const TIB: u64 = 1 << 40;
 
+/// In bytes a second. A lower limit is most likely one that lacks its unit.
+pub const MIN_RATE: u64 = 64 * KIB;
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a size: write a whole number of bytes, or one like 512KiB, 4Mi or 1.5GiB")]
 pub struct InvalidSize(String);

@@ -96,7 +96,11 @@ pub fn copy_files(context: &Context, start: Option<Lsn>, changes: Option<&Change
                 }
                 queue.submit(task)
             });
-            walk(source, &|warning| observer.warn(warning), &mut |dir, entry| batcher.add(dir, entry))?;
+            walk(source, &|warning| observer.warn(warning), &mut |dir, entry| {
+                let may_be_replaced =
+                    context.is_online() && entry.bytes() > 0 && files::may_be_replaced(entry.path.parent());
+                if may_be_replaced { batcher.add_open(dir, entry) } else { batcher.add(dir, entry) }
+            })?;
             batcher.flush()
         },
         |stored| {

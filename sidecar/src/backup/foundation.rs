@@ -110,8 +110,8 @@ impl Foundation {
     }
 
     /// The manifest goes last, so a listed backup is always whole.
-    pub fn commit(&self, repository: &Repository, lease: &Lease, manifest: &Manifest) -> Result<()> {
-        let is_whole = || {
+    pub fn commit(&self, repository: &Repository, lease: &Lease, manifest: &mut Manifest) -> Result<()> {
+        let is_whole = |manifest: &Manifest| {
             // Until now the lease also named runs that turned out to be doomed, and are not worth waiting for.
             lease
                 .set_claims(Claims { runs: Claims::of([manifest]).runs, ..Claims::default() })
@@ -123,19 +123,25 @@ impl Foundation {
             let hint = "back up again; a prune takes a backup that stalls for longer than its lease for dead";
             Failure::new(Reason::LeaseLost, message, hint)
         };
-        if !is_whole()? {
+        if !is_whole(manifest)? {
             return Err(lost());
         }
         if manifest.parent.is_some() && repository.marks()?.is_chain_damaged(manifest) {
             return Err(damaged("the parent's chain was found to be so while this backup ran"));
         }
-        if !repository.find(Some(&manifest.cluster), Some(&manifest.id))?.is_empty() {
+        let names = repository.find(Some(&manifest.cluster), None)?;
+        if names.iter().any(|(_, id)| *id == manifest.id) {
             let message = format!("another attempt has stored backup {} meanwhile", manifest.id);
             return Err(Failure::new(Reason::BackupInterrupted, message, "run this again to get its result"));
         }
+        let (earlier, unreadable) = repository.manifests(&names);
+        if let Some((_, failure)) = unreadable.into_iter().find(|(_, failure)| failure.reason.is_transient()) {
+            return Err(failure);
+        }
+        manifest.sequence = earlier.last().map_or(0, |latest| latest.sequence).saturating_add(1);
         repository.commit(manifest)?;
         // It may have stalled just before that write. If it has not, a store that fails now changes nothing.
-        if !is_whole().or_else(|failure| lease.check_unbroken().map(|()| true).or(Err(failure)))? {
+        if !is_whole(manifest).or_else(|failure| lease.check_unbroken().map(|()| true).or(Err(failure)))? {
             return repository.remove_manifest(&manifest.cluster, &manifest.id).and(Err(lost()));
         }
         // Whichever stay, a prune removes.

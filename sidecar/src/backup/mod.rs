@@ -18,7 +18,7 @@ pub mod walk;
 mod warnings;
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use tiptoe_api::event::{Impact, Method, Stage, Warning};
@@ -108,8 +108,7 @@ pub fn take(
     let (plan, observer) = (&request.plan, Recorder::new(observer));
     refuse_repository_inside(source, repository.location())?;
     observer.plan(plan);
-    let about_server = session.iter().flat_map(|session| &session.server.warnings);
-    request.warnings.iter().chain(about_server).for_each(|warning| observer.warn(warning.clone()));
+    request.warnings.iter().cloned().chain(source.warnings(session.as_ref())).for_each(|it| observer.warn(it));
     let before = survey(source, plan.readers)?;
     observer.total(before.bytes);
     repository.prepare_for_writing()?;
@@ -119,7 +118,7 @@ pub fn take(
         observer.warn(Warning::new("FullInstead", format!("taking a full backup instead: {why}")));
     }
     let stored = store(source, session, repository, request, &foundation, before, observer);
-    let outcome = stored.and_then(|manifest| foundation.commit(repository, &lease, &manifest).map(|()| manifest));
+    let outcome = stored.and_then(|mut it| foundation.commit(repository, &lease, &mut it).map(|()| it));
     // Of all that the repository holds, only the parent's indexes are read and trusted.
     if let (Err(failure), Ok(parent)) = (&outcome, &foundation.parent)
         && failure.reason.is_damage()
@@ -139,7 +138,7 @@ fn store(
     before: Survey,
     observer: Recorder,
 ) -> Result<Manifest> {
-    let (plan, started_at) = (&request.plan, Timestamp::now());
+    let (plan, started) = (&request.plan, Instant::now());
     let tablespaces = source.tablespaces()?;
     let top = source.dir.stat().map_err(|error| unreadable(source.dir.path(), error))?;
     let method = match (request.io_mode, plan.io_mode) {
@@ -163,8 +162,9 @@ fn store(
         };
         match session {
             Some(session) => {
-                let CopiedCluster { copied, online, felt, why_scanned } = online::copy_cluster(&context, session)?;
-                Ok((copied, Some(online), felt, why_scanned))
+                let CopiedCluster { copied, online, stopped_at, felt, why_scanned } =
+                    online::copy_cluster(&context, session)?;
+                Ok((copied, Some((online, stopped_at)), felt, why_scanned))
             }
             None => {
                 observer.stage(Stage::Copying);
@@ -208,12 +208,15 @@ fn store(
         (Ok(_), None) => (Method::Summaries, "WAL summaries named the pages to read".to_owned()),
     };
     let layers = parent.iter().flat_map(|parent| &parent.data.layers).copied().chain([index]).collect();
+    let (online, stopped_at) = online.unzip();
+    let finished_at = stopped_at.map_or_else(Timestamp::now, |(time, instant)| time + instant.elapsed());
     Ok(Manifest {
         id: request.id.clone(),
         parent: parent.map(|it| Parent { id: it.id.clone(), method, full_started_at: it.full_started_at() }),
         type_reason,
-        started_at,
-        finished_at: Timestamp::now(),
+        sequence: 0,
+        started_at: finished_at - started.elapsed(),
+        finished_at,
         source_path: source.dir.path().to_string_lossy().into_owned(),
         postgres: source.cluster.as_ref().map(|cluster| Postgres {
             major_version: cluster.major_version,

@@ -5,9 +5,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
+use jiff::Timestamp;
 use tiptoe_api::event::Stage;
 use tiptoe_api::size;
 
@@ -40,6 +41,8 @@ enum WalNews {
 pub struct CopiedCluster {
     pub copied: Copied,
     pub online: Online,
+    /// One moment after its end, by the database's clock and by ours.
+    pub stopped_at: (Timestamp, Instant),
     pub felt: Felt,
     /// For an incremental that read every page.
     pub why_scanned: Option<String>,
@@ -85,7 +88,7 @@ pub fn copy_cluster(context: &Context, session: Session) -> Result<CopiedCluster
         (finished, felt.join().expect("a panic ends the process"), indexer.join().expect("a panic ends the process"))
     });
     abort.check()?;
-    let Finished { copied, wal, stopped, last_control } = finished.expect("a failure aborts the run");
+    let Finished { copied, wal, stopped, stopped_at, last_control } = finished.expect("a failure aborts the run");
 
     if stopped.start_timeline() != Some(control.timeline) {
         return Err(changed_meanwhile("the timeline changed just as it began"));
@@ -109,7 +112,7 @@ pub fn copy_cluster(context: &Context, session: Session) -> Result<CopiedCluster
         wal: file_set(wal.index),
         control: file_set(control),
     };
-    Ok(CopiedCluster { copied, online, felt, why_scanned })
+    Ok(CopiedCluster { copied, online, stopped_at, felt, why_scanned })
 }
 
 pub fn changed_meanwhile(what: &str) -> Failure {
@@ -154,6 +157,7 @@ struct Finished {
     copied: Copied,
     wal: StoredWal,
     stopped: Stopped,
+    stopped_at: (Timestamp, Instant),
     last_control: Control,
 }
 
@@ -166,8 +170,9 @@ impl Keeper<'_> {
         let stopped = self.session.stop_backup()?;
         // A standby's stop position can lag far behind what its users have already seen.
         let end = if self.session.server.standby { stopped.lsn.max(self.session.wal_position()?) } else { stopped.lsn };
+        let stopped_at = (self.session.now()?, Instant::now());
         self.news.send(WalNews::End(end)).ok();
-        Ok(Finished { copied, wal: self.tend_until(wal)?, stopped, last_control })
+        Ok(Finished { copied, wal: self.tend_until(wal)?, stopped, stopped_at, last_control })
     }
 
     fn tend_until<T>(&self, done: &Receiver<T>) -> Result<T> {

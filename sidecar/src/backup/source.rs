@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use rustix::fs::FileType;
 use tiptoe_api::event::Warning;
 
 use crate::disk::dir::{Dir, Root};
 use crate::error::{Failure, Reason, Result, unreadable};
 use crate::postgres::control::Control;
 use crate::postgres::login::{self, Login};
-use crate::postgres::session::Session;
-use crate::postgres::{self, files};
+use crate::postgres::session::{self, Session};
+use crate::postgres::{self, files, recovery};
 use crate::repository::manifest::Tablespace;
 use crate::repository::names::ClusterId;
 
@@ -159,6 +160,27 @@ impl Source {
         inside.map(judge).collect()
     }
 
+    /// What a backup will lack, or may not be worth.
+    pub fn warnings(&self, session: Option<&Session>) -> Vec<Warning> {
+        let is_file = |name: &&str| {
+            self.dir
+                .stat_child(Path::new(name).as_os_str())
+                .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file())
+        };
+        let mut outside = session.map_or(Vec::new(), |session| session.server.configuration_outside.clone());
+        if outside.is_empty() && self.cluster.is_some() {
+            outside
+                .extend([recovery::CONF_PATH, "pg_hba.conf"].into_iter().filter(|it| !is_file(it)).map(String::from));
+        }
+        let message = format!(
+            "the backup does not hold {}, outside the data directory; keep a copy, and put it in a restored \
+             directory without the settings that name the source's paths",
+            outside.join(" or ")
+        );
+        let own = (!outside.is_empty()).then(|| Warning::new("ConfigurationOutside", message));
+        own.into_iter().chain(session.into_iter().flat_map(|session| session.server.warnings.clone())).collect()
+    }
+
     pub fn wal_dir(&self) -> Result<Dir> {
         follow(&self.dir, "pg_wal")
     }
@@ -173,10 +195,11 @@ impl Source {
         let tablespace = |name| {
             let target = links.read_link(name).ok()?;
             let location = if target.is_absolute() { target } else { links.follow(name).ok()?.path().to_owned() };
-            let location = location.to_string_lossy().into_owned();
-            Some(Tablespace { oid: name.to_str()?.parse().ok()?, location })
+            let oid = name.to_str()?.parse().ok()?;
+            let location = location.into_os_string().into_string().map_err(|it| session::not_utf8(it.display()));
+            Some(location.map(|location| Tablespace { oid, location }))
         };
-        Ok(names.iter().filter_map(tablespace).collect())
+        names.iter().filter_map(tablespace).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use super::walk::unless_vanished;
 use crate::disk::dir::Dir;
 use crate::disk::reader::{FileReader, ReadMethod};
 use crate::error::Result;
-use crate::repository::record::Entry;
+use crate::repository::record::{Entry, Kind, MAX_FILE_BYTES};
 
 /// Large enough that a restore fetches long runs, small enough that readers finish together.
 const TASK_BYTES: u64 = 32 << 20;
@@ -23,7 +23,7 @@ pub struct Task {
 pub struct Piece {
     pub entry: Entry,
     pub range: Range<u64>,
-    /// Open already if the file has several pieces, so that all see one file even if it is replaced.
+    /// Open already if the file has several pieces, or may be replaced.
     pub shared: Option<Arc<FileReader>>,
     pub known: Known,
 }
@@ -52,15 +52,20 @@ impl<S: FnMut(Task) -> Result<()>> Batcher<S> {
     }
 
     pub fn add(&mut self, dir: &Arc<Dir>, entry: Entry) -> Result<()> {
-        let bytes = entry.bytes();
-        if bytes <= self.task_bytes {
-            return self.push(dir, Piece { entry, range: 0..bytes, shared: None, known: Known::default() });
+        match entry.bytes() {
+            bytes if bytes > self.task_bytes => self.add_open(dir, entry),
+            bytes => self.push(dir, Piece { entry, range: 0..bytes, shared: None, known: Known::default() }),
         }
+    }
+
+    /// Opens a file at once and takes its length from there, so that both are of one file even if it is replaced.
+    pub fn add_open(&mut self, dir: &Arc<Dir>, mut entry: Entry) -> Result<()> {
         let name = entry.path.name();
-        let Some(file) = unless_vanished(FileReader::open(dir, name, self.method), dir, name)?.map(Arc::new) else {
-            return Ok(());
-        };
-        (0..bytes).step_by(self.task_bytes as usize).try_for_each(|start| {
+        let opened = FileReader::open(dir, name, self.method).and_then(|file| Ok((file.stat()?, Arc::new(file))));
+        let Some((stat, file)) = unless_vanished(opened, dir, name)? else { return Ok(()) };
+        let bytes = (stat.st_size as u64).min(MAX_FILE_BYTES);
+        entry.kind = Kind::File { bytes };
+        (0..bytes.max(1)).step_by(self.task_bytes as usize).try_for_each(|start| {
             let range = start..bytes.min(start + self.task_bytes);
             self.push(dir, Piece { entry: entry.clone(), range, shared: Some(file.clone()), known: Known::default() })
         })

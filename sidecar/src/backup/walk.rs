@@ -14,16 +14,23 @@ use tiptoe_api::event::Warning;
 use super::source::{self, Cluster, Source};
 use crate::disk::dir::{Dir, Names};
 use crate::error::{Failure, Reason, Result, unreadable};
-use crate::postgres::backup_manifest;
 use crate::postgres::files::{self, Treatment};
-use crate::repository::path::{MAX_PATH_BYTES, RelPath};
+use crate::postgres::{backup_manifest, recovery};
+use crate::repository::manifest::MAX_ENTRIES;
+use crate::repository::path::RelPath;
 use crate::repository::record::{Entry, Kind, MAX_FILE_BYTES};
+
+/// A restore puts the target's own path in front, and Linux takes 4,096 bytes in all.
+const MAX_PATH_BYTES: usize = 3072;
+/// Each level holds a descriptor and some stack.
+const MAX_DEPTH: usize = 256;
 
 pub struct Walk<'a> {
     source: &'a Source,
     /// Gets each entry with the directory that holds it.
     visit: &'a mut dyn FnMut(&Arc<Dir>, Entry) -> Result<()>,
     warn: &'a dyn Fn(Warning),
+    entries: u64,
 }
 
 pub fn walk(
@@ -32,7 +39,7 @@ pub fn walk(
     visit: &mut dyn FnMut(&Arc<Dir>, Entry) -> Result<()>,
 ) -> Result<()> {
     let top = Arc::new(source::follow(&source.dir, ".")?);
-    let mut walk = Walk { source, visit, warn };
+    let mut walk = Walk { source, visit, warn, entries: 0 };
     walk.emit_directory(&top, &RelPath::default(), Kind::Directory)?;
     walk.children(&top, &RelPath::default())
 }
@@ -77,9 +84,17 @@ impl<'a> Walk<'a> {
                 "back up that directory itself, with a login",
             ));
         }
+        self.entries += names.iter().count() as u64;
+        let refuse_here = |cause: String| Err(refuse(dir, "".as_ref(), &cause, "move some out of the directory"));
+        if self.entries > MAX_ENTRIES {
+            return refuse_here(format!("with it there are over {MAX_ENTRIES} files"));
+        }
+        if path.as_bytes().split(|byte| *byte == b'/').count() > MAX_DEPTH {
+            return refuse_here(format!("it lies over {MAX_DEPTH} directories deep"));
+        }
         for name in names.iter() {
             let too_long = || refuse(dir, name, "the path is too long", &format!("keep to {MAX_PATH_BYTES} bytes"));
-            let child = path.join(name).ok_or_else(too_long)?;
+            let child = path.join(name).filter(|it| it.as_bytes().len() <= MAX_PATH_BYTES).ok_or_else(too_long)?;
             match self.treatment(path, name, &names) {
                 Treatment::Omit => {}
                 Treatment::EmptyDirectory => self.emptied(dir, &child)?,
@@ -158,7 +173,8 @@ impl<'a> Walk<'a> {
                 "it is a symbolic link, so the backup would lack what it leads to",
                 "mount the storage there instead, or use a tablespace",
             )),
-            Some(cluster) if cluster.running => {
+            // A restore writes that file, and never through a link.
+            Some(cluster) if cluster.running || path.as_bytes() == recovery::AUTO_CONF_PATH.as_bytes() => {
                 (self.warn)(Warning::new("FileSkipped", format!("{path} is a symbolic link, and is skipped")));
                 Ok(())
             }

@@ -28,7 +28,6 @@ use crate::repository::Repository;
 use crate::repository::codec::Codec;
 use crate::repository::manifest::Manifest;
 use crate::repository::names::{BackupId, ClusterId};
-use crate::retention::rules::Rules;
 use crate::retention::{self, Selection};
 
 #[derive(clap::Args)]
@@ -148,7 +147,7 @@ pub fn run(args: Args, cpu: &CpuShare, repository: &RepositoryArgs, report: &Rep
 
 /// The backup is stored, so nothing that goes wrong here fails it.
 fn apply_retention(manifest: &Manifest, repository: &Repository, retention: &RetentionArgs, report: &Report) {
-    let rules = Rules { fresh: Some(manifest.id.clone()), ..retention.rules() };
+    let rules = retention.rules();
     if !rules.are_set() && rules.wal_within.is_none() {
         return;
     }

@@ -67,7 +67,7 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
     match Source::open(&args.source.address()?) {
         Ok((source, session)) => {
             checks.record("database", Ok(describe(&source, session.as_ref())));
-            session.iter().flat_map(|session| &session.server.warnings).for_each(|w| checks.warn("database", w));
+            source.warnings(session.as_ref()).iter().for_each(|warning| checks.warn("database", warning));
             drop(session);
             let outside = repository.location().map_or(Ok(()), |at| backup::refuse_repository_inside(&source, &at));
             let files = outside.and_then(|()| open_every_file(&source, &|warning| checks.warn("directory", &warning)));

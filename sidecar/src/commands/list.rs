@@ -38,8 +38,9 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
     }
     let (theirs, unreadable) = Neighbour::open(&repository, args.cluster.as_ref())?.backups();
     failures.extend(unreadable.into_iter().map(|(_, failure)| failure));
-    summaries.extend(theirs.iter().map(|backup| backup.summary()));
-    summaries.sort_by_key(|summary| summary.finished_at);
+    for summary in theirs.iter().map(|backup| backup.summary()) {
+        summaries.insert(summaries.partition_point(|other| other.finished_at <= summary.finished_at), summary);
+    }
     if summaries.is_empty() && failures.is_empty() {
         report.note(format_args!("{} holds no backups", repository.location()));
     } else if report.is_json() {

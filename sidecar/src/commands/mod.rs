@@ -1,8 +1,11 @@
 //! The command line: one module a command, and `report` for all that is printed.
 
 mod backup;
+mod backup_list;
 mod check;
+mod delete_retain;
 mod export;
+mod holdings;
 mod impact;
 mod key;
 mod list;
@@ -22,13 +25,12 @@ mod tuning_args;
 mod verify;
 mod wal;
 mod walg;
-mod walg_scripts;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tiptoe_api::failure::exit_code;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
@@ -96,10 +98,12 @@ enum Command {
     Check(check::Args),
     /// Show the read size, readers and memory for this machine or an instance type
     Plan(plan::Args),
+    /// Print a script that completes commands and options in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
-    BackupList(walg_scripts::ListArgs),
+    BackupList(backup_list::Args),
     #[command(hide = true)]
-    DeleteRetain(walg_scripts::RetainArgs),
+    DeleteRetain(delete_retain::Args),
 }
 
 #[derive(clap::Args)]
@@ -147,8 +151,8 @@ pub fn main() -> ExitCode {
         Command::Backup(args) => backup::run(args, cpu_share.as_ref().expect("claimed above"), &repository, &report),
         Command::Restore(args) => restore::run(args, &repository, &report),
         Command::Export(args) => export::run(&args, &repository, &report),
-        Command::BackupList(args) => walg_scripts::list(&args, &repository, &report),
-        Command::DeleteRetain(args) => walg_scripts::retain(&args, &repository, &report),
+        Command::BackupList(args) => backup_list::run(&args, &repository, &report),
+        Command::DeleteRetain(args) => delete_retain::run(&args, &repository, &report),
         Command::List(args) => list::run(&args, &repository, &report),
         Command::Show(args) => show::run(&args, &repository, &report),
         Command::Verify(args) => verify::run(&args, &repository, &report),
@@ -160,6 +164,12 @@ pub fn main() -> ExitCode {
         Command::Key(command) => key::run(&command, &repository, &report),
         Command::Check(args) => check::run(&args, &repository, &report),
         Command::Plan(args) => plan::run(&args, &report),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tiptoe", &mut script);
+            report.text(String::from_utf8_lossy(&script));
+            Ok(0)
+        }
     };
     cpu_share.inspect(|share| share.release());
     ExitCode::from(outcome.unwrap_or_else(|failure| failing(report.fail(&failure))))

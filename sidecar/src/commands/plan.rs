@@ -1,6 +1,6 @@
 //! `tiptoe plan`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use tiptoe_api::event::Event;
 use tiptoe_api::plan::Machine;
@@ -8,7 +8,7 @@ use tiptoe_api::{instance, size};
 
 use super::report::Report;
 use super::tuning_args::{Tuned, TuningArgs};
-use crate::disk::dir::Root;
+use crate::disk::dir::Dir;
 use crate::error::{Result, invalid_settings, unreadable};
 
 #[derive(clap::Args)]
@@ -34,8 +34,7 @@ enum Format {
 pub fn run(args: &Args, report: &Report) -> Result<u8> {
     let Tuned { plan, warnings } = match (&args.data_dir, &args.tuning.instance_type) {
         (Some(path), _) => {
-            let dir = std::path::absolute(path).and_then(|path| Root::open(Path::new("/"))?.resolve(&path));
-            args.tuning.for_this_machine(Some(&dir.map_err(|error| unreadable(path, error))?))?
+            args.tuning.for_this_machine(Some(&Dir::open(path).map_err(|error| unreadable(path, error))?))?
         }
         (None, Some(instance_type)) => args.tuning.for_machine(imagined(instance_type)?)?,
         (None, None) => args.tuning.for_this_machine(None)?,

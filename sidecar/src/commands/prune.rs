@@ -70,7 +70,6 @@ impl RetentionArgs {
             weekly: self.keep_weekly,
             monthly: self.keep_monthly,
             wal_within: self.keep_wal_within,
-            fresh: None,
             minimum: self.keep_minimum,
         }
     }

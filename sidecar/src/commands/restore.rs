@@ -7,6 +7,7 @@ use tiptoe_api::event::{Event, RestoreSummary};
 use tiptoe_api::plan::Settings;
 use tiptoe_api::size;
 
+use super::holdings::Holdings;
 use super::reading::with_lease;
 use super::report::Report;
 use super::repository_args::RepositoryArgs;
@@ -142,8 +143,8 @@ fn restore_own(
     request: &restore::Request,
     report: &Report,
 ) -> Result<(RestoreSummary, Option<u32>)> {
-    let holdings = target.look(repository, report)?;
-    let recovery = target.choose(repository, &holdings, report)?;
+    let holdings = Holdings::look(target, repository, report)?;
+    let recovery = holdings.choose(target, repository, report)?;
     let manifest = recovery.manifest;
     if request.standby && manifest.online().is_none() {
         let message = format!("backup {} is not of a running server", manifest.id);

@@ -76,7 +76,7 @@ pub fn make_plan(machine: &Machine, settings: &Settings) -> Result<Plan> {
 
 fn parse_rate(text: &str) -> std::result::Result<u64, String> {
     match size::parse(text.trim().trim_end_matches("/s")) {
-        Ok(rate) if rate < 64 * size::KIB => Err("choose at least 64KiB, or leave it out for no limit".into()),
+        Ok(rate) if rate < size::MIN_RATE => Err("choose at least 64KiB, or leave it out for no limit".into()),
         rate => rate.map_err(|error| error.to_string()),
     }
 }

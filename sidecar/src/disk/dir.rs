@@ -73,6 +73,11 @@ pub struct Dir {
 }
 
 impl Dir {
+    /// By a path of this process's own, which may be relative or empty.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Root::open("/".as_ref())?.resolve(&std::path::absolute(Path::new(".").join(path))?)
+    }
+
     /// The path within the root, free of links.
     pub fn path(&self) -> &Path {
         &self.path

@@ -29,11 +29,16 @@ pub fn detect() -> Machine {
 /// Adds the device under `dir`, and whether O_DIRECT works there.
 pub fn examine(machine: &mut Machine, dir: &Dir) -> io::Result<()> {
     let names = dir.list()?;
-    let is_sample = |name: &&OsStr| {
-        dir.stat_child(name).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file() && stat.st_size > 0)
+    let bytes = |name: &&OsStr| {
+        dir.stat_child(name)
+            .ok()
+            .filter(|stat| FileType::from_raw_mode(stat.st_mode).is_file())
+            .map_or(0, |it| it.st_size)
     };
+    // ext4 can keep a tiny file in its inode, and then ignores O_DIRECT for that file alone.
+    let sample = names.iter().find(|name| bytes(name) >= 4096).or_else(|| names.iter().find(|name| bytes(name) > 0));
     machine.device = topology::device(Path::new("/sys"), dir.stat()?.st_dev);
-    machine.direct_io_obstacle = reader::direct_io_obstacle(dir, names.iter().find(is_sample))?;
+    machine.direct_io_obstacle = reader::direct_io_obstacle(dir, sample)?;
     Ok(())
 }
 

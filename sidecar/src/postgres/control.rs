@@ -55,7 +55,7 @@ impl Control {
         Geometry { system_id: self.system_id, page_bytes: self.wal_page_bytes, segment_bytes: self.wal_segment_bytes }
     }
 
-    fn parse(bytes: Vec<u8>) -> Option<Self> {
+    pub fn parse(bytes: Vec<u8>) -> Option<Self> {
         let head = bytes.get(..512)?;
         let crc_at = match u32_at(head, 8) {
             1300 | 1700 => 288,
@@ -76,11 +76,10 @@ impl Control {
             page_checksums: u32_at(head, 252) != 0,
             bytes: Vec::new(),
         };
-        let power_within = |size: u64, min: u64, max: u64| size.is_power_of_two() && (min..=max).contains(&size);
         let sound = crc_fast::crc32_iscsi(&head[..crc_at]) == u32_at(head, crc_at)
-            && power_within(control.block_bytes as u64, 1 << 10, 32 << 10)
-            && power_within(control.wal_page_bytes as u64, 1 << 10, 64 << 10)
-            && power_within(control.wal_segment_bytes, 1 << 20, 1 << 30);
+            && control.block_bytes.is_power_of_two()
+            && (10..=15).contains(&control.block_bytes.ilog2())
+            && control.geometry().is_sound();
         sound.then_some(Self { bytes, ..control })
     }
 }

@@ -144,6 +144,12 @@ impl<'a> RelationFile<'a> {
     }
 }
 
+/// Whether the server renames files of another length over those in `parent`, and WAL does not say so. Such are
+/// `postgresql.auto.conf` and `replorigin_checkpoint`.
+pub fn may_be_replaced(parent: &[u8]) -> bool {
+    matches!(parent, b"" | b"pg_logical")
+}
+
 #[cfg(test)]
 mod tests {
     use super::Treatment::*;

@@ -10,6 +10,9 @@ use super::lsn::{Lsn, Timeline};
 use crate::disk::dir::Dir;
 use crate::error::{Result, unreadable};
 
+/// The work on a history grows with the square of this.
+const MAX_FORKS: usize = 10_000;
+
 /// One line of a history file: where a timeline was left.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fork {
@@ -48,8 +51,9 @@ pub fn history_of(dir: &Dir, timeline: Timeline) -> Result<History> {
     match dir.read_small(&name) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(History::without_forks(timeline)),
         Err(error) => Err(unreadable(&dir.path().join(name), error)),
-        Ok(contents) => History::parse(timeline, &contents)
-            .ok_or_else(|| unreadable(&dir.path().join(name), std::io::Error::other("it is malformed"))),
+        Ok(contents) => History::parse(timeline, &contents).ok_or_else(|| {
+            unreadable(&dir.path().join(name), std::io::Error::other("it is malformed, or has over 10,000 lines"))
+        }),
     }
 }
 
@@ -71,9 +75,15 @@ impl History {
         };
         let text = String::from_utf8_lossy(contents);
         let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-        let history = Self { timeline, forks: lines.map(fork).collect::<Option<_>>()? };
-        let timelines = history.forks.iter().map(|fork| fork.timeline).chain([timeline]);
-        timelines.is_sorted_by(|a, b| a < b).then_some(history)
+        Some(Self { timeline, forks: lines.take(MAX_FORKS + 1).map(fork).collect::<Option<_>>()? })
+            .filter(Self::is_sound)
+    }
+
+    pub fn is_sound(&self) -> bool {
+        let timelines = self.forks.iter().map(|fork| fork.timeline).chain([self.timeline]);
+        self.forks.len() <= MAX_FORKS
+            && timelines.is_sorted_by(|a, b| a < b)
+            && self.forks.iter().all(|fork| fork.at < Lsn::BEYOND_REACH)
     }
 
     /// As PostgreSQL writes it.

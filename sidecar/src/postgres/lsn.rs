@@ -21,6 +21,8 @@ pub struct WalRange {
 
 impl Lsn {
     pub const MAX: Self = Self(u64::MAX);
+    /// 8 EiB. Stored bytes that claim such a position are refused, so sums of positions never overflow.
+    pub const BEYOND_REACH: Self = Self(1 << 63);
 
     pub fn plus(self, bytes: u64) -> Self {
         Self(self.0.saturating_add(bytes))

@@ -3,6 +3,7 @@
 //! They live in a file that recovery deletes when it ends, so none lingers to surprise a later
 //! standby or backup of the restored cluster.
 
+use super::history::{self, History};
 use super::lsn::{Lsn, Timeline};
 
 pub const SETTINGS_PATH: &str = "pg_wal/tiptoe.conf";
@@ -15,10 +16,46 @@ pub const STANDBY_SIGNAL_PATH: &str = "standby.signal";
 /// map would put back to their old targets.
 pub const NOT_RESTORED: &[&str] = &[SIGNAL_PATH, STANDBY_SIGNAL_PATH, "tablespace_map"];
 
-const INHERITED_SETTINGS: &[&str] = &["archive_mode", "primary_conninfo", "primary_slot_name", "restore_command"];
+const INHERITED_SETTINGS: &[&str] =
+    &["archive_mode", "archive_cleanup_command", "primary_conninfo", "primary_slot_name", "restore_command"];
 
-/// `last_record` is where the last record to replay starts, and `timeline` is its timeline if replay starts on another.
-pub fn settings(timeline: Option<Timeline>, last_record: Option<Lsn>) -> String {
+pub const DATA_DIRECTORY_REMOVED: &str =
+    "data_directory is commented out in postgresql.conf: it would start the source's directory";
+
+/// How a restored online backup is to start.
+pub struct Start<'a> {
+    /// The timeline that the backup begins on.
+    pub first: Option<Timeline>,
+    pub history: &'a History,
+    /// Where the last record to replay starts.
+    pub last_record: Option<Lsn>,
+    pub standby: bool,
+    pub primary_conninfo: Option<&'a str>,
+}
+
+impl Start<'_> {
+    /// Paths and contents, in the order to write them. `known` are all the cluster's timelines.
+    pub fn history_files(&self, known: &[History]) -> Vec<(String, String)> {
+        // PostgreSQL takes the first free number for its new timeline, so it must see all that are taken. A standby
+        // would try to follow the highest, and gets its own alone. These go last, and win over their namesakes.
+        let others = known.iter().filter(|_| !self.standby).cloned();
+        let all = others.chain(self.history.legs().map(|(leg, _)| leg)).filter(|it| !it.forks.is_empty());
+        all.map(|it| (format!("pg_wal/{}", history::file_name(it.timeline)), it.text())).collect()
+    }
+
+    /// Paths and contents. `auto_conf` comes from [`auto_conf`].
+    pub fn settings_files(&self, auto_conf: Vec<u8>) -> [(&'static str, Vec<u8>); 2] {
+        if self.standby {
+            let added = standby_settings(self.primary_conninfo.unwrap_or_default()).into_bytes();
+            return [(AUTO_CONF_PATH, [auto_conf, added].concat()), (STANDBY_SIGNAL_PATH, Vec::new())];
+        }
+        let timeline = Some(self.history.timeline).filter(|last| Some(*last) != self.first);
+        [(SETTINGS_PATH, settings(timeline, self.last_record).into_bytes()), (SIGNAL_PATH, Vec::new())]
+    }
+}
+
+/// `timeline` is the last record's, if replay starts on another.
+fn settings(timeline: Option<Timeline>, last_record: Option<Lsn>) -> String {
     let timeline = timeline.map_or("current".to_owned(), |timeline| timeline.0.to_string());
     // With a target, missing WAL is fatal instead of a silent early promotion. The other targets are
     // cleared first, since PostgreSQL refuses to clear one after another is set.
@@ -77,10 +114,14 @@ pub fn auto_conf(inherited: &[u8]) -> Vec<u8> {
     kept.join(&b'\n')
 }
 
-/// What a standby adds to `postgresql.auto.conf`.
-pub fn standby_settings(primary_conninfo: Option<&str>) -> String {
-    let quote = |text: &str| text.replace('\\', r"\\").replace('\'', "''").replace('\n', r"\n");
-    primary_conninfo.map_or(String::new(), |conninfo| format!("primary_conninfo = '{}'\n", quote(conninfo)))
+/// The blanks override `postgresql.conf`, where Patroni keeps the source's own.
+fn standby_settings(primary_conninfo: &str) -> String {
+    let quoted = primary_conninfo.replace('\\', r"\\").replace('\'', "''").replace('\n', r"\n");
+    let targets = ["", "_lsn", "_name", "_time", "_xid"].map(|kind| format!("recovery_target{kind} = ''\n")).concat();
+    format!(
+        "archive_cleanup_command = ''\nprimary_slot_name = ''\nrestore_command = ''\n{targets}\
+         recovery_target_timeline = 'latest'\nprimary_conninfo = '{quoted}'\n"
+    )
 }
 
 #[cfg(test)]

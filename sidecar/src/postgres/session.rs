@@ -47,7 +47,7 @@ pub struct Server {
     pub started_at: Timestamp,
     pub summarizes_wal: bool,
     pub data_directory: PathBuf,
-    /// What a backup of this server will lack.
+    pub configuration_outside: Vec<String>,
     pub warnings: Vec<Warning>,
 }
 
@@ -74,21 +74,18 @@ impl Session {
         check_grants(&client, major_version)?;
         let row = one("SELECT system_identifier, pg_is_in_recovery(), pg_postmaster_start_time(),
                               current_setting('data_directory'),
-                              ARRAY[current_setting('config_file'), current_setting('hba_file')],
+                              ARRAY[current_setting('config_file'), current_setting('hba_file'),
+                                    current_setting('ident_file')],
                               NOT EXISTS (SELECT FROM pg_stat_wal_receiver) OR
                                   pg_last_wal_receive_lsn() > pg_last_wal_replay_lsn() AND
                                   pg_last_xact_replay_timestamp() < now() - interval '10 min',
                               coalesce(pg_last_xact_replay_timestamp()::text, 'before it started'),
                               coalesce(current_setting('summarize_wal', true), 'off')::bool
                        FROM pg_control_system()")?;
-        let data_directory = PathBuf::from(row.get::<_, String>(3));
-        let (standby, mut outside, mut warnings) = (row.get(1), row.get::<_, Vec<String>>(4), Vec::new());
+        let paths = row.try_get::<_, String>(3).and_then(|dir| Ok((dir, row.try_get::<_, Vec<String>>(4)?)));
+        let (data_directory, mut outside) = paths.map_err(|_| not_utf8("the data directory's path"))?;
         outside.retain(|file| !Path::new(file).starts_with(&data_directory));
-        if !outside.is_empty() {
-            let message =
-                format!("the backup does not hold {}, outside the data directory; keep a copy", outside.join(" or "));
-            warnings.push(Warning::new("ConfigurationOutside", message));
-        }
+        let (standby, mut warnings) = (row.get(1), Vec::new());
         if standby && row.get::<_, Option<bool>>(5) == Some(true) {
             let last: &str = row.get(6);
             let message =
@@ -103,7 +100,8 @@ impl Session {
             started_at: row.get::<_, std::time::SystemTime>(2).try_into().unwrap_or_default(),
             summarizes_wal: row.get(7),
             warnings,
-            data_directory,
+            data_directory: data_directory.into(),
+            configuration_outside: outside,
         };
         Ok(Self { client, server, slot: format!("tiptoe_{}", random::hex::<8>()) })
     }
@@ -124,7 +122,15 @@ impl Session {
             _ => "SELECT lsn::text, labelfile, coalesce(spcmapfile, '') FROM pg_backup_stop(false)",
         };
         let row = query_one(&self.client, "stop the backup", sql, &[], QUERY_TIMEOUT)?;
-        Ok(Stopped { lsn: lsn(&row)?, label: row.get(1), tablespace_map: row.get(2) })
+        let tablespace_map = row.try_get(2).map_err(|_| not_utf8("a tablespace's path"))?;
+        Ok(Stopped { lsn: lsn(&row)?, label: row.get(1), tablespace_map })
+    }
+
+    /// The server's time, but never before a commit that it has replayed: a standby's clock may lag its primary's.
+    pub fn now(&self) -> Result<Timestamp> {
+        let sql = "SELECT greatest(clock_timestamp(), pg_last_xact_replay_timestamp())";
+        let row = query_one(&self.client, "ask for the time", sql, &[], QUERY_TIMEOUT)?;
+        Ok(row.get::<_, std::time::SystemTime>(0).try_into().unwrap_or_default())
     }
 }
 
@@ -169,6 +175,11 @@ fn check_grants(client: &Client, major_version: u32) -> Result<()> {
     ))
 }
 
+pub fn not_utf8(what: impl std::fmt::Display) -> Failure {
+    let hint = "move it to a path that is; the names of files inside it may be anything";
+    Failure::new(Reason::DatabaseUnsupported, format!("cannot back up this cluster: {what} is not UTF-8"), hint)
+}
+
 type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 fn interrupted(action: &str, cause: &str) -> Failure {
@@ -189,6 +200,7 @@ pub(super) fn query(
         let permanent = |reason, hint| Failure::new(reason, format!("cannot {action}: {cause}"), hint);
         match error.code() {
             Some(&SqlState::INSUFFICIENT_PRIVILEGE) => permanent(Reason::MissingPrivilege, "grant it to the role"),
+            Some(&SqlState::CHARACTER_NOT_IN_REPERTOIRE) => not_utf8("one of its paths"),
             Some(&SqlState::CONFIGURATION_LIMIT_EXCEEDED) => {
                 permanent(Reason::DatabaseUnsupported, "drop an unused slot, or raise max_replication_slots")
             }

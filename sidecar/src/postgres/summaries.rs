@@ -3,7 +3,7 @@
 //! They are read from `pg_wal/summaries` and not through SQL, which would make the server build a row for every
 //! block. The layout follows `common/blkreftable.c`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 
 use crc_fast::{CrcAlgorithm, Digest};
@@ -30,8 +30,8 @@ pub fn range_of(name: &str) -> Option<WalRange> {
 struct Touched {
     /// The relation was once this short, so nothing from here on is as it was.
     limit: u32,
-    /// A bit for each block.
-    words: Vec<u64>,
+    /// A bit for each block, by chunk, so that a block number that is merely claimed costs little memory.
+    chunks: BTreeMap<u64, Vec<u64>>,
 }
 
 /// What some summaries say of main forks. The other forks are not logged in full, and are always read.
@@ -62,7 +62,7 @@ impl Changes {
             let sizes = read(2 * chunks as usize)?;
             for chunk in 0..chunks {
                 let words = read(2 * usize::from(u16_at(&sizes, 2 * chunk as usize)))?;
-                touched.iter_mut().for_each(|touched| touched.add_chunk(chunk * BLOCKS_PER_CHUNK, &words));
+                touched.iter_mut().for_each(|touched| touched.add_chunk(chunk, &words));
             }
         }
         let mut stated = [0; 4];
@@ -71,7 +71,7 @@ impl Changes {
     }
 
     fn touch(&mut self, relation: Relation, limit: u32) -> &mut Touched {
-        let touched = self.0.entry(relation).or_insert(Touched { limit, words: Vec::new() });
+        let touched = self.0.entry(relation).or_insert(Touched { limit, chunks: BTreeMap::new() });
         touched.limit = touched.limit.min(limit);
         touched
     }
@@ -86,24 +86,24 @@ impl Changes {
 }
 
 impl Touched {
-    fn add_chunk(&mut self, first_block: u32, bytes: &[u8]) {
+    fn add_chunk(&mut self, chunk: u32, bytes: &[u8]) {
+        let mut insert = |offset: usize| {
+            let bits = self.chunks.entry(chunk.into()).or_default();
+            bits.resize(bits.len().max(offset / 64 + 1), 0);
+            bits[offset / 64] |= 1 << (offset % 64);
+        };
         let words = bytes.as_chunks().0.iter().copied().map(u16::from_ne_bytes);
         if words.len() != BITMAP_WORDS {
-            return words.for_each(|offset| self.insert(first_block + u32::from(offset)));
+            return words.for_each(|offset| insert(offset.into()));
         }
-        for (word, at) in words.zip(0..) {
-            (0..16).filter(|bit| word >> bit & 1 == 1).for_each(|bit| self.insert(first_block + 16 * at + bit));
+        for (at, word) in words.enumerate() {
+            (0..16).filter(|bit| word >> bit & 1 == 1).for_each(|bit| insert(16 * at + bit));
         }
-    }
-
-    fn insert(&mut self, block: u32) {
-        let at = block as usize / 64;
-        self.words.resize(self.words.len().max(at + 1), 0);
-        self.words[at] |= 1 << (block % 64);
     }
 
     fn contains(&self, block: u64) -> bool {
-        block >= self.limit.into()
-            || self.words.get(block as usize / 64).is_some_and(|word| word >> (block % 64) & 1 == 1)
+        let (chunk, offset) = (block / u64::from(BLOCKS_PER_CHUNK), block % u64::from(BLOCKS_PER_CHUNK));
+        let word = self.chunks.get(&chunk).and_then(|bits| bits.get(offset as usize / 64));
+        block >= self.limit.into() || word.is_some_and(|word| word >> (offset % 64) & 1 == 1)
     }
 }

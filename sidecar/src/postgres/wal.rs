@@ -22,15 +22,23 @@ pub struct Geometry {
     pub segment_bytes: u64,
 }
 
+pub fn is_segment_size(bytes: u64) -> bool {
+    bytes.is_power_of_two() && (20..=30).contains(&bytes.ilog2())
+}
+
 impl Geometry {
     /// From the first bytes of a segment, with the position that they claim.
     pub fn of_segment(head: &[u8]) -> Option<(Self, Lsn)> {
         let head = head.get(..LONG_PAGE_HEADER_BYTES)?;
         let (segment_bytes, page_bytes) = (u64::from(u32_at(head, 32)), u32_at(head, 36) as usize);
-        let is_sound = [(segment_bytes, 20..=30), (page_bytes as u64, 10..=16)]
-            .iter()
-            .all(|(bytes, powers)| bytes.is_power_of_two() && powers.contains(&bytes.ilog2()));
-        is_sound.then_some((Self { system_id: u64_at(head, 24), page_bytes, segment_bytes }, Lsn(u64_at(head, 8))))
+        let (geometry, start) = (Self { system_id: u64_at(head, 24), page_bytes, segment_bytes }, Lsn(u64_at(head, 8)));
+        (geometry.is_sound() && start < Lsn::BEYOND_REACH).then_some((geometry, start))
+    }
+
+    pub fn is_sound(self) -> bool {
+        is_segment_size(self.segment_bytes)
+            && self.page_bytes.is_power_of_two()
+            && (10..=16).contains(&self.page_bytes.ilog2())
     }
 
     fn header_bytes(self, page: u64) -> usize {

@@ -1,6 +1,6 @@
 //! Finding, choosing, adding and removing manifests.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::manifest::Manifest;
 use super::names::{self, BackupId, ClusterId, MANIFESTS_PREFIX};
@@ -33,9 +33,7 @@ impl Repository {
             Some(other) if other.cluster != *cluster || other.id != *id => {
                 Err(damaged(format_args!("{location}/{key} describes backup {}", other.id)))
             }
-            Some(manifest) if manifest.file_sets().any(|files| files.runs.is_empty() || files.layers.is_empty()) => {
-                Err(damaged(format_args!("{location}/{key} names no data")))
-            }
+            Some(manifest) if !manifest.is_sound() => Err(damaged(format_args!("{location}/{key} is malformed"))),
             manifest => Ok(manifest),
         }
     }
@@ -50,7 +48,17 @@ impl Repository {
                 Err(failure) => failures.push((id.clone(), failure)),
             }
         }
-        manifests.sort_by_key(|manifest| manifest.finished_at);
+        manifests.sort_by_key(|manifest| (manifest.cluster.clone(), manifest.sequence, manifest.finished_at));
+        // Only between clusters does time decide, with each backup counted as no earlier than those before it.
+        let mut latest = BTreeMap::new();
+        let mut timed = |it: Manifest| {
+            let time = latest.entry(it.cluster.clone()).or_insert(it.finished_at);
+            *time = it.finished_at.max(*time);
+            (*time, it)
+        };
+        let mut timed: Vec<_> = manifests.into_iter().map(&mut timed).collect();
+        timed.sort_by_key(|(time, _)| *time);
+        let manifests = timed.into_iter().map(|(_, manifest)| manifest).collect();
         (manifests, failures)
     }
 

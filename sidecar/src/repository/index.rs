@@ -184,7 +184,7 @@ impl<'a> IndexReader<'a> {
     }
 }
 
-fn decode_root_row(input: &mut &[u8]) -> Option<(RelPath, Blob)> {
+pub fn decode_root_row(input: &mut &[u8]) -> Option<(RelPath, Blob)> {
     let (first_path, _first_offset) = (RelPath::new(get_bytes(input)?)?, input.try_get_u64_le().ok()?);
     let blob = Blob {
         number: input.try_get_u32_le().ok()?,

@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tiptoe_api::event::{BackupSummary, BackupType, Impact, Method, Warning};
-use tiptoe_api::plan::Plan;
+use tiptoe_api::plan::{MAX_CHAIN_BACKUPS, Plan};
 
 use super::fingerprint::FingerprintKey;
 use super::index::{Index, Totals};
@@ -12,6 +12,11 @@ use super::names::{BackupId, ClusterId};
 use super::run::RunRef;
 use crate::postgres::history::History;
 use crate::postgres::lsn::{Lsn, WalRange};
+use crate::postgres::wal;
+
+/// Files, directories and links in one backup.
+pub const MAX_ENTRIES: u64 = if cfg!(test) { 2_000 } else { 20_000_000 };
+const MAX_BYTES: u64 = 1 << 60;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,6 +27,10 @@ pub struct Manifest {
     /// Why it is full or incremental, for people.
     pub type_reason: String,
     pub cluster: ClusterId,
+    /// Above that of every backup of the cluster that was listed before it. Unlike a time, no clock can upset it.
+    #[serde(default)]
+    pub sequence: u64,
+    /// Of an online backup, these are by the database's clock, as recovery targets are.
     pub started_at: Timestamp,
     pub finished_at: Timestamp,
     pub source_path: String,
@@ -124,6 +133,20 @@ impl Manifest {
         self.postgres.as_ref()?.online.as_ref()
     }
 
+    /// Whether its numbers are ones that a backup could have, so that readers may reckon with them.
+    pub fn is_sound(&self) -> bool {
+        let has_layers =
+            |it: &FileSet| !it.runs.is_empty() && (1..=MAX_CHAIN_BACKUPS).contains(&(it.layers.len() as u64));
+        let mut sizes = self.runs().map(|run| run.bytes).chain(self.file_sets().map(|it| it.totals().bytes));
+        let is_sound_cluster = |it: &Postgres| {
+            let is_sound_online = |online: &Online| online.history.is_sound() && online.end() < Lsn::BEYOND_REACH;
+            wal::is_segment_size(it.wal_segment_bytes) && it.online.as_ref().is_none_or(is_sound_online)
+        };
+        self.file_sets().all(|files| has_layers(files) && files.totals().files <= MAX_ENTRIES)
+            && sizes.try_fold(0, u64::checked_add).is_some_and(|total| total <= MAX_BYTES)
+            && self.postgres.as_ref().is_none_or(is_sound_cluster)
+    }
+
     /// In the order to restore them.
     pub fn file_sets(&self) -> impl Iterator<Item = &FileSet> {
         std::iter::once(&self.data).chain(self.online().into_iter().flat_map(|online| [&online.wal, &online.control]))
@@ -135,7 +158,7 @@ impl Manifest {
 
     /// Of an online backup: the start of the segment that it ends in, from where on it needs the archive.
     pub fn anchor(&self) -> Option<Lsn> {
-        Some(self.online()?.end().segment_start(self.postgres.as_ref()?.wal_segment_bytes.max(1)))
+        Some(self.online()?.end().segment_start(self.postgres.as_ref()?.wal_segment_bytes))
     }
 
     pub fn full_started_at(&self) -> Timestamp {

@@ -25,7 +25,7 @@ pub const FRAME_BYTES: usize = 128 * 1024;
 const MAGIC: &[u8; 8] = b"TIPTOEP1";
 
 /// Describes the trailer before it.
-pub(super) struct Footer {
+pub struct Footer {
     pub stored_bytes: u32,
     pub raw_bytes: u32,
     pub codec: Codec,

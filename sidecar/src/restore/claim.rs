@@ -42,9 +42,10 @@ pub fn is_unfinished(dir: &Path) -> bool {
     dir.join(MARKER).exists()
 }
 
-/// Anything but what a restore that died has left.
+/// Anything but what a restore that died has left. A `pg_wal` alone is a second volume, whose data is gone.
 pub fn holds_data(dir: &Path) -> Result<bool> {
-    Ok(!names(dir).map_err(|error| unwritable(dir, error))?.is_empty() && !is_unfinished(dir))
+    let names = names(dir).map_err(|error| unwritable(dir, error))?;
+    Ok(names.iter().any(|name| !name.ends_with("pg_wal")) && !is_unfinished(dir))
 }
 
 pub const RUNNING: &str = "a server is running on it, or was";
@@ -56,6 +57,8 @@ pub fn check(dir: &Path, hint: &str) -> Result<()> {
         Err(refuse(dir, RUNNING, hint))
     } else if names.is_empty() {
         Ok(())
+    } else if names == [dir.join("pg_wal")] {
+        Err(refuse(dir, "it holds a pg_wal", "restore without it, and move the restored WAL to its volume afterwards"))
     } else if !names.contains(&dir.join(MARKER)) {
         Err(refuse(dir, "it is not empty", hint))
     } else if fs::read(dir.join(MARKER)).is_ok_and(|mark| mark == DELTA_MARK) {

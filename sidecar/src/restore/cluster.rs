@@ -70,9 +70,7 @@ impl<'a> ClusterFiles<'a> {
         if let Some(mtime_seconds) = self.conf_mtime_seconds {
             conf = read(tree, recovery::CONF_PATH)?;
             if let Some(changed) = recovery::without_data_directory(&conf) {
-                let message =
-                    "data_directory is commented out in postgresql.conf: it would start the source's directory";
-                observer.warn(Warning::new("SettingRemoved", message));
+                observer.warn(Warning::new("SettingRemoved", recovery::DATA_DIRECTORY_REMOVED));
                 conf = changed;
                 replace(tree, recovery::CONF_PATH, &conf)?;
             }
@@ -83,9 +81,10 @@ impl<'a> ClusterFiles<'a> {
         finished.and_then(|()| hand_over(self.file, tree)).map_err(failed)?;
 
         let auto_conf = read(tree, recovery::AUTO_CONF_PATH)?;
-        // A stopped cluster that neither archives nor follows a primary comes back byte for byte.
-        if !is_bare && (self.online.is_some() || recovery::may_have_ties(&conf) || recovery::may_have_ties(&auto_conf))
-        {
+        // A stopped cluster that is seen neither to archive nor to follow a primary comes back byte for byte.
+        let is_loose = self.conf_mtime_seconds.is_some()
+            && ![conf, auto_conf.clone()].iter().any(|it| recovery::may_have_ties(it));
+        if !is_bare && (self.online.is_some() || !is_loose) {
             replace(tree, recovery::AUTO_CONF_PATH, &recovery::auto_conf(&auto_conf))?;
         }
         Ok(())

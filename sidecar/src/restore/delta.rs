@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::claim::{MARKER, RUNNING, names, refuse};
 use super::tablespaces::real;
 use super::target::Target;
+use crate::disk::dir::Dir;
 use crate::error::{Result, damaged, unwritable};
 use crate::postgres::control::Control;
 use crate::repository::Repository;
@@ -13,7 +14,6 @@ use crate::repository::resolver::Resolver;
 use crate::repository::stored::StoredFiles;
 use crate::store::Location;
 use crate::verify::Verifier;
-use crate::wal::push::open_dir;
 
 const HINT: &str = "name the directory that holds an earlier state of this backup's source, or an empty one";
 
@@ -48,7 +48,7 @@ pub fn check(repository: &Repository, data: &StoredFiles, target: &Target, preci
 
 fn why_unrelated(data: &StoredFiles, dir: &Path, names: &[PathBuf]) -> Result<Option<String>> {
     let (backup, version) = (data.manifest, std::fs::read_to_string(dir.join("PG_VERSION")).ok());
-    let system_id = open_dir(dir).ok().and_then(|dir| Control::read(&dir).ok()).map(|it| it.system_id.to_string());
+    let system_id = Dir::open(dir).ok().and_then(|dir| Control::read(&dir).ok()).map(|it| it.system_id.to_string());
     Ok(match (&backup.postgres, version.as_deref().map(str::trim)) {
         _ if system_id.as_ref().is_some_and(|id| *id != backup.cluster.to_string()) => {
             system_id.map(|id| format!("it holds another cluster, {id}"))

@@ -5,7 +5,7 @@ use super::tree::Tree;
 use super::{Request, attributes};
 use crate::error::{Result, unwritable};
 use crate::observer::Observer;
-use crate::postgres::history::{self, History};
+use crate::postgres::history::History;
 use crate::postgres::lsn::Lsn;
 use crate::postgres::recovery;
 use crate::repository::manifest::Online;
@@ -30,11 +30,8 @@ impl Replay<'_> {
     }
 
     pub fn stage(&self, tree: &Tree, observer: &dyn Observer) -> Result<()> {
-        // PostgreSQL takes the first free number for its new timeline, so it must see all that are taken. A standby
-        // would try to follow the highest, and gets its own alone. These go last, and win over their namesakes.
-        let others = self.histories.iter().filter(|_| !self.request.standby).cloned();
-        for history in others.chain(self.history().legs().map(|(leg, _)| leg)).filter(|it| !it.forks.is_empty()) {
-            replace(tree, &format!("pg_wal/{}", history::file_name(history.timeline)), history.text().as_bytes())?;
+        for (path, text) in self.start().history_files(self.histories) {
+            replace(tree, &path, text.as_bytes())?;
         }
         let Some(staging) = &self.staging else { return Ok(()) };
         // By way of a file in it, so that it is sure to be a directory that this restore made.
@@ -49,19 +46,17 @@ impl Replay<'_> {
     }
 
     pub fn configure(&self, tree: &Tree) -> Result<()> {
-        if self.request.standby {
-            let added = recovery::standby_settings(self.request.primary_conninfo.as_deref());
-            replace(
-                tree,
-                recovery::AUTO_CONF_PATH,
-                &[read(tree, recovery::AUTO_CONF_PATH)?, added.into_bytes()].concat(),
-            )?;
-            return replace(tree, recovery::STANDBY_SIGNAL_PATH, &[]);
+        let files = self.start().settings_files(read(tree, recovery::AUTO_CONF_PATH)?);
+        files.iter().try_for_each(|(path, contents)| replace(tree, path, contents))
+    }
+
+    fn start(&self) -> recovery::Start<'_> {
+        recovery::Start {
+            first: self.online.wal_ranges.first().map(|range| range.timeline),
+            history: self.history(),
+            last_record: self.last_record(),
+            standby: self.request.standby,
+            primary_conninfo: self.request.primary_conninfo.as_deref(),
         }
-        let first = self.online.wal_ranges.first().map(|range| range.timeline);
-        let settings =
-            recovery::settings(Some(self.history().timeline).filter(|last| Some(*last) != first), self.last_record());
-        replace(tree, recovery::SETTINGS_PATH, settings.as_bytes())?;
-        replace(tree, recovery::SIGNAL_PATH, &[])
     }
 }

@@ -88,8 +88,6 @@ impl Decision {
             }
         };
         for verdict in verdicts.iter_mut().filter(|verdict| verdict.reasons.is_empty()) {
-            let is_fresh = matches!(selection, Selection::Rules(rules) if rules.fresh.as_ref() == Some(&verdict.id));
-            verdict.reasons.extend(is_fresh.then_some("last"));
             verdict.reasons.extend(users.claims.backups.contains(&verdict.id).then_some("in use"));
             verdict.reasons.extend(earlier.filter(|it| !it.backups.contains(&verdict.id)).map(|_| "until next time"));
         }

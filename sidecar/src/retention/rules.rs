@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::repository::names::BackupId;
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
     pub last: Option<u32>,
@@ -15,8 +13,6 @@ pub struct Rules {
     pub monthly: Option<u32>,
     /// How far back WAL is kept, where that is less far than backups are.
     pub wal_within: Option<Duration>,
-    /// The backup that was just taken. It is the latest, even if an earlier one's clock ran ahead.
-    pub fresh: Option<BackupId>,
     /// Good backups that stay whatever the other rules say. One always does.
     pub minimum: u32,
 }

@@ -1,8 +1,8 @@
 //! Random histories of files, backups and prunes, with a crash or a rival at any operation on the store.
 //! Whatever happens, every backup that is listed restores byte for byte.
 
-mod store;
-mod world;
+pub mod store;
+pub mod world;
 
 use std::fs;
 use std::os::unix::fs::FileExt;
@@ -17,7 +17,7 @@ use crate::backup::parent::Wanted;
 use crate::error::{Reason, Result};
 use crate::repository::codec::Codec;
 use crate::repository::lease::Claims;
-use crate::repository::manifest::Manifest;
+use crate::repository::manifest::{MAX_ENTRIES, Manifest};
 use crate::verify::Verifier;
 
 const NAMES: [&str; 5] = ["a", "b", "d/a", "d/e/a", "d.x"];
@@ -131,6 +131,14 @@ fn run(world: &Arc<World>, operation: Operation, mishap: Option<(usize, Mishap)>
     if matches!((operation, mishap), (Operation::Prune(_), Some((_, Mishap::Crash)))) {
         world.let_leases_expire();
     }
+}
+
+#[test]
+fn too_many_files_are_refused_before_anything_is_stored() {
+    let world = World::new(false);
+    (0..MAX_ENTRIES).for_each(|n| fs::write(world.source().join(n.to_string()), "").unwrap());
+    let failure = operate(&world, Operation::Backup(Wanted::Auto, Codec::Lz4), None).unwrap_err();
+    assert!(failure.message.contains("over 2000 files") && world.bucket.lock().unwrap().objects.is_empty());
 }
 
 proptest! {

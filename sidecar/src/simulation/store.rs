@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use crate::disk::buffer::AlignedBuf;
 use crate::error::{Failure, Reason, Result};
-use crate::store::{Class, Location, Object, Store, missing};
+use crate::store::{Class, Location, Object, Store, missing, too_short};
 
 #[derive(Default)]
 pub struct Bucket {
@@ -79,7 +79,8 @@ impl Store for Connection {
     fn get_range<'b>(&self, key: &str, offset: u64, len: usize, buffer: &'b mut AlignedBuf) -> Result<&'b [u8]> {
         let body =
             self.operate(|bucket| bucket.objects.get(key).cloned())?.ok_or_else(|| missing(&self.location, key))?;
-        buffer[..len].copy_from_slice(&body.0[offset as usize..][..len]);
+        let range = body.0.get(offset as usize..).and_then(|rest| rest.get(..len));
+        buffer[..len].copy_from_slice(range.ok_or_else(|| too_short(&self.location, key))?);
         Ok(&buffer[..len])
     }
 

@@ -27,6 +27,10 @@ impl FromStr for Location {
             Some(_) => Err("write s3://bucket/prefix or a directory; an endpoint goes in --s3-endpoint".into()),
             // Taking this typo for a relative path would leave the backups on the local disk.
             None if text.to_ascii_lowercase().starts_with("s3:") => Err("write two slashes: s3://bucket/prefix".into()),
+            // So would a bucket's name with no scheme.
+            None if !matches!(text.split('/').next(), Some("" | "." | "..")) => {
+                Err("write s3://bucket/prefix, or a directory that starts with / or ./".into())
+            }
             None => directory(text),
         }
     }
@@ -75,6 +79,7 @@ mod tests {
     fn mistakes_are_named() {
         for (text, remedy) in [
             ("s3:/b/x", "two slashes"),
+            ("backups/orders", "starts with / or ./"),
             ("https://s3.example.com/b", "--s3-endpoint"),
             ("s3://host:9000/b", "bucket's name"),
             ("s3://b/x/../y", "`..`"),

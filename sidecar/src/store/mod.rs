@@ -75,7 +75,7 @@ pub fn missing(location: &Location, key: &str) -> Failure {
     )
 }
 
-fn too_short(location: &Location, key: &str) -> Failure {
+pub fn too_short(location: &Location, key: &str) -> Failure {
     damaged(format_args!("{location}/{key} is shorter than its index says"))
 }
 

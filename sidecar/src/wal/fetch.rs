@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::push::{history_for, open_dir};
+use super::push::history_for;
 use super::search::blocks;
-use crate::error::{Result, damaged, unwritable};
+use crate::disk::dir::Dir;
+use crate::error::{Failure, Reason, Result, damaged, unwritable};
 use crate::pipeline;
 use crate::postgres::control::Control;
 use crate::postgres::history::{self, History};
@@ -50,7 +51,7 @@ pub fn deliver(bytes: &[u8], destination: &Path) -> Result<()> {
 
 /// Returns whether the archive has it.
 pub fn fetch(archive: Archive, name: &str, destination: &Path, prefetch: u32) -> Result<bool> {
-    let dir = open_dir(destination.parent().unwrap_or(destination)).ok();
+    let dir = Dir::open(destination.parent().unwrap_or(destination)).ok();
     let small = if let Some(timeline) = history::timeline_of(name.as_ref()) {
         let wanted = history_for(archive, dir.as_ref(), timeline)?;
         archive.histories()?.into_iter().find(|(it, _)| *it == wanted && !it.forks.is_empty()).map(|(_, bytes)| bytes)
@@ -65,7 +66,7 @@ pub fn fetch(archive: Archive, name: &str, destination: &Path, prefetch: u32) ->
 
 /// A segment's name gives its position only together with the cluster's segment size.
 fn segment_bytes(archive: Archive, history: &History) -> Result<Option<u64>> {
-    if let Some(control) = open_dir(".".as_ref()).ok().and_then(|dir| Control::read(&dir).ok()) {
+    if let Some(control) = Dir::open(".".as_ref()).ok().and_then(|dir| Control::read(&dir).ok()) {
         return Ok(Some(control.wal_segment_bytes));
     }
     let listing = archive.list([history])?;
@@ -101,6 +102,18 @@ fn fetch_segments(archive: Archive, history: &History, name: &str, destination: 
     pipeline::map(&segments, segments.len(), get).swap_remove(0)
 }
 
+/// Recovery would take a gap for the archive's end, and promote without all that follows.
+fn refuse_gap(archive: Archive, history: &History, segment: &Range<Lsn>) -> Result<()> {
+    let listing = archive.list([history])?;
+    let route = listing.route(history);
+    let end = route.reach(segment.start);
+    if end >= segment.end || route.end() <= Some(end) {
+        return Ok(());
+    }
+    let hint = format!("restore a later backup; to accept the loss, use `tiptoe restore --target-lsn {end}`");
+    Err(Failure::new(Reason::WalGap, format!("WAL is missing at {end}, and the archive goes on after it"), hint))
+}
+
 /// With `takes_tail`, the segment that was still being shipped will do, with zeros for its end.
 fn fetch_segment(
     archive: Archive,
@@ -121,6 +134,11 @@ fn fetch_segment(
     if !route.after(end).is_empty() {
         return Err(damaged(format_args!("the archive lacks the WAL at {end}")));
     }
+    // Failing the archive, recovery goes on with its own file of that name.
+    let own = spool_beside(path).map(|it| it.with_file_name(segment.segment_name(history.timeline, segment_bytes)));
+    if takes_tail && (begins..whole.end).contains(&end) && own.as_ref().is_some_and(|own| !own.exists()) {
+        refuse_gap(archive, history, &whole)?;
+    }
     if end <= segment.max(begins) || end < whole.end && !takes_tail {
         return Ok(false);
     }
@@ -129,7 +147,6 @@ fn fetch_segment(
         route.read(archive.repository, block.start, &mut raw).map(|()| raw)
     };
     // Recovery would put the tail in the place of its own file, which may go further.
-    let own = spool_beside(path).map(|it| it.with_file_name(segment.segment_name(history.timeline, segment_bytes)));
     if let Some(own) = own.filter(|_| end < whole.end).and_then(|own| fs::File::open(own).ok()) {
         let holds = |block: Range<Lsn>| {
             let mut local = vec![0; block.end.since(block.start) as usize];

@@ -1,10 +1,11 @@
 //! `archive_command`: success means that the file is durably in the archive, now or from before.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use super::search::blocks;
 use crate::disk::buffer::AlignedBuf;
-use crate::disk::dir::{Dir, Root};
+use crate::disk::dir::Dir;
 use crate::disk::reader::{FileReader, ReadMethod};
 use crate::error::{Failure, Reason, Result, invalid_settings, unreadable};
 use crate::postgres::control::Control;
@@ -17,13 +18,9 @@ use crate::repository::archive::{Archive, conflict};
 use crate::repository::codec::Codec;
 use crate::repository::names::ClusterId;
 
-pub fn open_dir(path: &Path) -> std::io::Result<Dir> {
-    Root::open("/".as_ref())?.resolve(&std::path::absolute(Path::new(".").join(path))?)
-}
-
 /// PostgreSQL runs both commands in the data directory. Failing that, `path` may lie in one, or there may be no choice.
 pub fn cluster_beside(repository: &Repository, path: &Path) -> Result<Option<ClusterId>> {
-    let control = |dir: &Path| Control::read(&open_dir(dir).ok()?).ok();
+    let control = |dir: &Path| Control::read(&Dir::open(dir).ok()?).ok();
     if let Some(control) = path.ancestors().nth(2).and_then(control).or_else(|| control(".".as_ref())) {
         return Ok(Some(ClusterId::of(Some(control.system_id))));
     }
@@ -51,7 +48,7 @@ pub fn check_name(name: &str) -> Result<()> {
 pub fn push(repository: &Repository, path: &Path, cluster: Option<&ClusterId>, codec: Codec) -> Result<()> {
     let name = &*path.file_name().unwrap_or_default().to_string_lossy();
     check_name(name)?;
-    let dir = open_dir(path.parent().unwrap_or(path)).map_err(|error| unreadable(path, error))?;
+    let dir = Dir::open(path.parent().unwrap_or(path)).map_err(|error| unreadable(path, error))?;
     if name.trim_end_matches(".partial").len() == 24 {
         return push_segment(repository, &dir, name, codec);
     }
@@ -95,6 +92,13 @@ fn malformed(name: &str, cause: &str) -> Failure {
     Failure::new(Reason::SourceUnreadable, format!("cannot archive {name}: {cause}"), "check the file with pg_waldump")
 }
 
+/// Whether a later timeline leaves this one within `range`. A standby that follows it archives the tail under a plain
+/// name, and so does a server that was promoted with archiving off.
+fn is_left(dir: &Dir, timeline: Timeline, range: RangeInclusive<Lsn>) -> Result<bool> {
+    let later = history::history_files(dir)?.into_iter().filter_map(|(it, text)| History::parse(it, &text));
+    Ok(later.flat_map(|it| it.forks).any(|fork| fork.timeline == timeline && range.contains(&fork.at)))
+}
+
 fn push_segment(repository: &Repository, dir: &Dir, name: &str, codec: Codec) -> Result<()> {
     let failed = |error| unreadable(&dir.path().join(name), error);
     let file = FileReader::open(dir, name.as_ref(), ReadMethod::Sparing).map_err(failed)?;
@@ -120,7 +124,8 @@ fn push_segment(repository: &Repository, dir: &Dir, name: &str, codec: Codec) ->
         file.read_at(&mut raw, block.start.since(segment), len).map_err(failed)?;
         let fed = scanner.feed(&raw[..len], |record| notes.add(record));
         // The tail that a promotion leaves ends where its records do.
-        let is_tail = fed.is_err() && name.ends_with(".partial");
+        let is_tail =
+            fed.is_err() && (name.ends_with(".partial") || is_left(dir, timeline, segment..=scanner.whole_up_to())?);
         let end = if is_tail {
             scanner.whole_up_to()
         } else {

@@ -32,7 +32,7 @@ fn take_env_file(words: &mut Vec<OsString>) -> Option<PathBuf> {
 /// wal-g reads this unasked, and it may ask for encryption. One that is not an env file is then refused.
 fn default_file(words: &[OsString]) -> Option<PathBuf> {
     let is_new = environment::variable(READ_MARK).is_none();
-    let home = environment::variable("HOME").filter(|_| is_new && words.get(1).is_some_and(scripts::is_walgs))?;
+    let home = environment::variable("HOME").filter(|_| is_new && words.get(1..).is_some_and(scripts::is_walgs))?;
     ["env", "json", "yaml", "yml", "toml"]
         .iter()
         .map(|it| Path::new(&home).join(format!(".walg.{it}")))

@@ -4,7 +4,7 @@
 
 mod archives;
 pub mod catalog;
-mod env_file;
+pub mod env_file;
 pub mod export;
 mod increment;
 pub mod launch;

@@ -17,7 +17,7 @@ use super::recovery::Recovery;
 use crate::error::{Result, invalid_settings, unwritable};
 use crate::observer::Observer;
 use crate::postgres::wal_record::{Meaning, WalRecord};
-use crate::postgres::{control, history, recovery};
+use crate::postgres::{control, recovery};
 use crate::restore::claim::{self, Claim, STAGED_CONTROL_PATH};
 use crate::restore::{Request, attributes, space, tablespaces};
 use crate::wal::staging::prepare_tablespace;
@@ -86,7 +86,7 @@ pub fn restore(
     let mut tops: Vec<_> = others.iter().chain([&own]).map(|claim| claim.dir.clone()).collect();
     if let Some((log, recovery)) = replay {
         tops.extend(stage(log, recovery, &dir, request)?);
-        configure(log, recovery, &dir, request)?;
+        configure(log, recovery, &dir, request, observer)?;
     }
     observer.stage(Stage::Finishing);
     for original in originals.iter().filter(|_| request.keep_tablespace_links) {
@@ -138,11 +138,6 @@ fn stage(
     dir: &Path,
     request: &Request,
 ) -> Result<Vec<PathBuf>> {
-    // PostgreSQL takes the first free number for its new timeline. A standby would try to follow the highest.
-    let others = log.listing.histories.iter().filter(|_| !request.standby).cloned();
-    for known in others.chain(history.legs().map(|(leg, _)| leg)).filter(|it| !it.forks.is_empty()) {
-        replace(dir, &format!("pg_wal/{}", history::file_name(known.timeline)), known.text().as_bytes())?;
-    }
     let mut created = Vec::<PathBuf>::new();
     let visit = |record: WalRecord| {
         match record.meaning {
@@ -164,17 +159,29 @@ fn stage(
     created.iter().try_for_each(|location| prepare_tablespace(location)).map(|()| created)
 }
 
-fn configure(log: &Log, Recovery { backup, history, stop }: &Recovery, dir: &Path, request: &Request) -> Result<()> {
+fn configure(
+    log: &Log,
+    Recovery { backup, history, stop }: &Recovery,
+    dir: &Path,
+    request: &Request,
+    observer: &dyn Observer,
+) -> Result<()> {
     let read = |name| fs::read(dir.join(name)).unwrap_or_default();
     if let Some(changed) = recovery::without_data_directory(&read(recovery::CONF_PATH)) {
+        observer.warn(Warning::new("SettingRemoved", recovery::DATA_DIRECTORY_REMOVED));
         replace(dir, recovery::CONF_PATH, &changed)?;
     }
-    let added = recovery::standby_settings(request.primary_conninfo.as_deref()).into_bytes();
-    replace(dir, recovery::AUTO_CONF_PATH, &[recovery::auto_conf(&read(recovery::AUTO_CONF_PATH)), added].concat())?;
-    if request.standby {
-        return replace(dir, recovery::STANDBY_SIGNAL_PATH, &[]);
+    let start = recovery::Start {
+        first: Some(log.history_of(backup).timeline),
+        history,
+        last_record: Some(stop.last_record),
+        standby: request.standby,
+        primary_conninfo: request.primary_conninfo.as_deref(),
+    };
+    for (path, text) in start.history_files(&log.listing.histories) {
+        replace(dir, &path, text.as_bytes())?;
     }
-    let timeline = Some(history.timeline).filter(|last| *last != log.history_of(backup).timeline);
-    replace(dir, recovery::SETTINGS_PATH, recovery::settings(timeline, Some(stop.last_record)).as_bytes())?;
-    replace(dir, recovery::SIGNAL_PATH, &[])
+    let auto_conf = recovery::auto_conf(&read(recovery::AUTO_CONF_PATH));
+    replace(dir, recovery::AUTO_CONF_PATH, &auto_conf)?;
+    start.settings_files(auto_conf).iter().try_for_each(|(path, contents)| replace(dir, path, contents))
 }

@@ -37,14 +37,20 @@ enum Script {
     WalFetch { name: OsString, destination: OsString },
 }
 
-pub fn is_walgs(command: &OsString) -> bool {
-    command.to_str().is_some_and(|it| it == "backup-list" || <Script as clap::Subcommand>::has_subcommand(it))
+/// `words` start with the command.
+pub fn is_walgs(words: &[OsString]) -> bool {
+    let is_own = |it: &str| it == "backup-list" || <Script as clap::Subcommand>::has_subcommand(it);
+    is_retain(words) || words.first().and_then(|command| command.to_str()).is_some_and(is_own)
+}
+
+fn is_retain(words: &[OsString]) -> bool {
+    words.first().is_some_and(|command| command == "delete") && words.contains(&"retain".into())
 }
 
 /// `words` start with the command. `None` if it is not one that needs rewriting.
 pub fn rewrite(words: &[OsString], has_deltas: bool) -> Option<clap::error::Result<Vec<OsString>>> {
     let command = words.first()?.to_str()?;
-    if command == "delete" && words.contains(&"retain".into()) {
+    if is_retain(words) {
         let rest = words[1..].iter().filter(|word| *word != "retain" && *word != "--use-sentinel-time").cloned();
         return Some(Ok(["delete-retain".into()].into_iter().chain(rest).collect()));
     }

@@ -14,12 +14,12 @@ use tiptoe_e2e::postgres::Server;
 use tiptoe_e2e::tiptoe::Tiptoe;
 
 use crate::Options;
-use tiptoe_e2e::cgroup::Cgroup;
 use crate::chart::{self, Series};
 use crate::contenders::{Contender, Store};
 use crate::load::{READS, Transaction, WRITES, Workload, now};
 use crate::measure::{MIB, bytes_in, chill, cpus, remove, server_pids};
 use crate::table::{Reference, Table, percentile};
+use tiptoe_e2e::cgroup::Cgroup;
 
 const LEAD_IN: Duration = Duration::from_secs(2);
 const NO_BACKUP_SECONDS: f64 = 25.0;

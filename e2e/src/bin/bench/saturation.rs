@@ -5,10 +5,10 @@ use tiptoe_e2e::postgres::Server;
 use tiptoe_e2e::tiptoe::Tiptoe;
 
 use crate::Options;
-use tiptoe_e2e::cgroup::Cgroup;
 use crate::load::Workload;
 use crate::measure::{cost, remove, server_pids, server_seconds};
 use crate::table::{Reference, Table};
+use tiptoe_e2e::cgroup::Cgroup;
 
 pub fn run(options: &Options, server: &Server, scratch: &Scratch) -> Vec<Table> {
     let columns = ["Backup wall s", "Backup CPU s", "Database CPU s", "Backup / database"];

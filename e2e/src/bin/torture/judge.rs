@@ -40,7 +40,9 @@ impl Judge {
         };
         assert!(is_right, "wrong rows: {state:?} where {expected:?} was due");
         // An index-only scan trusts the visibility map.
-        let by = |off: &str| server.sql(&format!("SET enable_{off} = off; SET enable_bitmapscan = off; {SUMS} WHERE v >= 0"));
+        let by = |off: &str| {
+            server.sql(&format!("SET enable_{off} = off; SET enable_bitmapscan = off; {SUMS} WHERE v >= 0"))
+        };
         assert_eq!(by("seqscan"), by("indexscan"), "wrong rows: the index and the table disagree");
     }
 

@@ -22,7 +22,8 @@ impl Cluster {
         let namespace = Namespace::new(&format!("torture-{seed}"));
         namespace.database("orders-db", |_| {});
         namespace.sql("orders-db", SCHEMA);
-        let judge = Judge { tiptoe: namespace.repository(), major: 18, ledger: Ledger::default(), floors: Default::default() };
+        let judge =
+            Judge { tiptoe: namespace.repository(), major: 18, ledger: Ledger::default(), floors: Default::default() };
         let mut cluster = Self { namespace, judge, dice: Dice::new(seed) };
         let _writer = cluster.write();
         let (wal, tuning) = (json!({"enabled": true, "maxDelay": "1s"}), json!({"maxReadRate": "10Mi"}));

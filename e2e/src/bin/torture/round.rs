@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use tiptoe_e2e::cgroup::Cgroup;
 use tiptoe_e2e::command::{Outcome, Run, Running};
 use tiptoe_e2e::files::Scratch;
-use tiptoe_e2e::wait;
+use tiptoe_e2e::{postgres, wait};
 
 use crate::fault::{self, Fault, ReadErrors, SmallDisk, Victim};
 use crate::judge::Expected;
@@ -42,6 +42,7 @@ pub fn run(site: &mut Site, fault: Fault) -> Counts {
     let (target, mut dice) = (Scratch::default(), site.dice.split());
     let (restored, earlier) = (target.path("disk/restored"), site.latest.clone());
     fs::create_dir(target.path("disk")).expect("room in scratch");
+    postgres::hand_to_owner(&target.path("disk"));
 
     // These faults are there from the start.
     let disk = (fault == Fault::FullDisk).then(|| SmallDisk::mount(&target.path("disk"), dice.within(1..18)));

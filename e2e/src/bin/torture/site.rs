@@ -59,7 +59,8 @@ impl Site {
             fs::write(scratch.path("key"), noise(seed, 32)).expect("room in scratch");
             direct = direct.env("TIPTOE_KEY_FILE", scratch.path("key"));
         }
-        let tiptoe = direct.env("AWS_ENDPOINT_URL", &hop.url).env("TIPTOE_S3_TIMEOUT", hop::TIMEOUT.as_secs().to_string());
+        let tiptoe =
+            direct.env("AWS_ENDPOINT_URL", &hop.url).env("TIPTOE_S3_TIMEOUT", hop::TIMEOUT.as_secs().to_string());
 
         let server = Server::create(major, &scratch.path("node-0"), &["--wal-segsize=1"]);
         server.configure("max_wal_size = 16MB\nmin_wal_size = 2MB\nprimary_slot_name = standby");

@@ -37,7 +37,8 @@ impl Tally {
     }
 
     pub fn is_sound(&self) -> bool {
-        matches!(self.total(), [_, 1.., .., 0])
+        let [_, landed, .., broken] = self.total();
+        landed > 0 && broken == 0
     }
 }
 
@@ -46,6 +47,7 @@ impl fmt::Display for Tally {
         writeln!(f, "| Fault | Rounds | Landed | Commands failed | Gaps | Restores judged | Promise broken |")?;
         writeln!(f, "{}|", "|---".repeat(7))?;
         let rows = self.0.iter().map(|(fault, row)| (fault.name(), *row)).chain([("all", self.total())]);
-        rows.into_iter().try_for_each(|(name, row)| writeln!(f, "| {name} | {} |", row.map(|it| it.to_string()).join(" | ")))
+        rows.into_iter()
+            .try_for_each(|(name, row)| writeln!(f, "| {name} | {} |", row.map(|it| it.to_string()).join(" | ")))
     }
 }

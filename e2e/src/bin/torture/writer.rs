@@ -115,7 +115,10 @@ fn write(session: &mut Running, major: u32, ledger: &Ledger, dice: &mut Dice) ->
     thread::sleep(Duration::from_millis(20));
     if dice.one_in(25) {
         // Before 15, that strategy is the only one and has no name.
-        ask(session, &dice.pick(&DDL).replace(" STRATEGY FILE_COPY", if major < 15 { "" } else { " STRATEGY FILE_COPY" }))?;
+        ask(
+            session,
+            &dice.pick(&DDL).replace(" STRATEGY FILE_COPY", if major < 15 { "" } else { " STRATEGY FILE_COPY" }),
+        )?;
         ledger.entries().ddl += 1;
     }
     let (kind, low, salt) = (dice.within(0..5), dice.within(0..24_000), dice.within(0..1 << 40));

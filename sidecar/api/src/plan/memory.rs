@@ -9,6 +9,8 @@ pub const PROCESS_BYTES: u64 = 40 * MIB;
 pub const INDEX_SEGMENT_BYTES: u64 = MIB;
 /// The same for the index of an incremental.
 pub const LAYER_SEGMENT_BYTES: u64 = MIB / 8;
+/// A full backup and its incrementals.
+pub const MAX_CHAIN_BACKUPS: u64 = 200;
 /// The most that a restore asks of the store at once.
 pub const RESTORE_FETCH_BYTES: u64 = 8 * MIB;
 /// The most that a restore holds of small ranges that several downloads share.
@@ -36,7 +38,7 @@ impl Plan {
 
     /// After this many backups in a chain the next is a full one, since an incremental holds a segment of each.
     pub fn max_chain_backups(&self) -> u64 {
-        (self.part_size_bytes / 2 / LAYER_SEGMENT_BYTES).clamp(20, 200)
+        (self.part_size_bytes / 2 / LAYER_SEGMENT_BYTES).clamp(20, MAX_CHAIN_BACKUPS)
     }
 
     /// All the buffers of a backup.

@@ -109,7 +109,7 @@ impl Piece {
     pub(super) fn parse(object: Object) -> Option<Self> {
         let mut parts = object.key.strip_suffix(".wal")?.rsplit('/');
         let [from, to, link, _] = parts.next()?.split('-').collect::<Vec<_>>()[..] else { return None };
-        let segment = u64::from_str_radix(parts.next()?, 16).ok()?;
+        let segment = u64::from_str_radix(parts.next()?, 16).ok().filter(|at| Lsn(*at) < Lsn::BEYOND_REACH)?;
         let position = |offset| segment.checked_add(u32::from_str_radix(offset, 16).ok()?.into()).map(Lsn);
         let link = [Link::Next, Link::Ahead, Link::Fresh].into_iter().find(|it| it.name() == link)?;
         let range = position(from)?..position(to)?;

@@ -16,6 +16,8 @@ const CERTIFICATE: &str = "give the store's CA certificate in AWS_CA_BUNDLE (sto
                            and use the host name that its certificate carries";
 const CHECKSUMS: &str = "if the store does not take checksum headers, set \
                          AWS_REQUEST_CHECKSUM_CALCULATION=when_required (storage.s3.checksums: WhenRequired)";
+const LOCKED: &str = "Object Lock needs checksum headers, so leave AWS_REQUEST_CHECKSUM_CALCULATION \
+                      (storage.s3.checksums) unset";
 const OPTIONS: &str = "check the endpoint, and that the store supports the storage class and encryption asked for";
 
 pub enum Fault {
@@ -85,12 +87,16 @@ impl Fault {
         let about_checksums = format!("{code} {message}").to_ascii_lowercase().contains("checksum");
         let (reason, hint) = match (status, code) {
             (_, "NoSuchBucket") => (Reason::BucketNotFound, "create the bucket, or correct its name or the endpoint"),
-            (404, "NoSuchKey" | "NotFound") => return Self::NoSuchKey,
+            (404, "NoSuchKey") => return Self::NoSuchKey,
+            // The SDK's name for any 404 with no body, which a gateway that has lost its route gives too.
+            (404, "NotFound") => return Self::transient("the store answered HTTP 404 with no body"),
             (416, _) => return Self::RangeBeyondEnd,
             // Damage on the way, in either direction.
-            (_, "RequestTimeout" | "IncompleteBody" | "BadDigest" | "XAmzContentChecksumMismatch")
+            (_, "RequestTimeout" | "IncompleteBody" | "BadDigest" | "InvalidDigest")
+            | (_, "XAmzContentChecksumMismatch" | "XAmzContentSHA256Mismatch")
             | (200..=299 | 408 | 409 | 429, _)
             | (400, "") => return Self::transient(cause),
+            (400, _) if about_checksums && message.contains("Object Lock") => (Reason::StoreRejected, LOCKED),
             (400 | 501, _) if about_checksums => (Reason::StoreRejected, CHECKSUMS),
             (501, _) => (Reason::StoreRejected, OPTIONS),
             (500.., _) => return Self::transient(cause),

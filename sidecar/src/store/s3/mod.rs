@@ -7,7 +7,7 @@ use std::sync::RwLock;
 use std::time::Duration;
 
 use aws_sdk_s3::Client;
-use aws_sdk_s3::config::Region;
+use aws_sdk_s3::config::{Region, RequestChecksumCalculation};
 use aws_sdk_s3::primitives::ByteStream;
 use aws_sdk_s3::types::{ServerSideEncryption, StorageClass};
 use bytes::Bytes;
@@ -79,7 +79,7 @@ impl S3 {
             let client = self.client.read().expect("no panic holds this lock").clone();
             let outcome = self.unless_abandoned(async { tokio::time::timeout(limit, attempt(&client)).await })?;
             made += 1;
-            match outcome.unwrap_or_else(|_| Err(Fault::transient(format!("no answer within {limit:?}")))) {
+            match outcome.unwrap_or_else(|_| Err(silent_for(limit))) {
                 Err(Fault::Moved(region)) if !moved => {
                     let config = client.config().to_builder().region(Region::new(region)).build();
                     *self.client.write().expect("no panic holds this lock") = Client::from_conf(config);
@@ -111,8 +111,11 @@ impl S3 {
             .set_storage_class(storage_class.as_deref().filter(|_| class == Class::Data).map(StorageClass::from))
             .set_server_side_encryption(encryption.map(ServerSideEncryption::from))
             .set_ssekms_key_id(kms_key_id.clone());
-        // Signing the payload would cost a SHA-256 of every byte; the signed CRC header guards it instead.
-        let sent = request.customize().disable_payload_signing().send().await;
+        // Signing the payload costs a SHA-256 of every byte, so it is done only where no CRC header guards it.
+        let sent = match client.config().request_checksum_calculation() {
+            Some(RequestChecksumCalculation::WhenRequired) => request.send().await,
+            _ => request.customize().disable_payload_signing().send().await,
+        };
         sent.map_err(|error| Fault::from_sdk(error, region(client)))?;
 
         // Stores and proxies have been known to answer 200 for a body that they cut short or dropped.
@@ -126,13 +129,22 @@ impl S3 {
 
     async fn open_body(&self, client: &Client, key: &str, range: Option<String>) -> Attempt<(u64, ByteStream)> {
         let request = client.get_object().bucket(&self.bucket).key(self.full_key(key)).set_range(range);
-        let output = request.send().await.map_err(|error| Fault::from_sdk(error, region(client)))?;
+        let output = self.promptly(request.send()).await?.map_err(|error| Fault::from_sdk(error, region(client)))?;
         Ok((output.content_length().unwrap_or(0) as u64, output.body))
+    }
+
+    async fn next_chunk(&self, body: &mut ByteStream) -> Attempt<Option<Bytes>> {
+        self.promptly(body.try_next()).await?.map_err(|error| Fault::transient(chain(&error)))
+    }
+
+    /// A download may be allowed an hour for the size that it could have, but never that long a silence.
+    async fn promptly<T>(&self, work: impl Future<Output = T>) -> Attempt<T> {
+        tokio::time::timeout(self.options.timeout, work).await.map_err(|_| silent_for(self.options.timeout))
     }
 }
 
-async fn next_chunk(body: &mut ByteStream) -> Attempt<Option<Bytes>> {
-    body.try_next().await.map_err(|error| Fault::transient(chain(&error)))
+fn silent_for(limit: Duration) -> Fault {
+    Fault::transient(format!("no answer within {limit:?}"))
 }
 
 impl Store for S3 {
@@ -150,7 +162,7 @@ impl Store for S3 {
             let (_, mut body) = self.open_body(client, key, None).await?;
             let mut bytes = Vec::new();
             while bytes.len() as u64 <= max_bytes
-                && let Some(chunk) = next_chunk(&mut body).await?
+                && let Some(chunk) = self.next_chunk(&mut body).await?
             {
                 bytes.extend_from_slice(&chunk);
             }
@@ -169,7 +181,7 @@ impl Store for S3 {
             let range = format!("bytes={offset}-{}", offset + len as u64 - 1);
             let (promised, mut body) = self.open_body(client, key, Some(range)).await?;
             let mut filled = 0;
-            while let Some(chunk) = next_chunk(&mut body).await? {
+            while let Some(chunk) = self.next_chunk(&mut body).await? {
                 let room = buffer[..len].get_mut(filled..filled + chunk.len());
                 room.ok_or_else(|| Fault::transient("the store ignored the range asked for"))?.copy_from_slice(&chunk);
                 filled += chunk.len();
@@ -194,7 +206,13 @@ impl Store for S3 {
             let page = self.retry(0, async |client| {
                 let request = client.list_objects_v2().bucket(&self.bucket).prefix(self.full_key(prefix));
                 let page = request.set_continuation_token(token.clone()).send().await;
-                page.map_err(|error| Fault::from_sdk(error, region(client)))
+                let page = page.map_err(|error| Fault::from_sdk(error, region(client)))?;
+                // A part taken for the whole would hide backups from a restore, and their needs from a prune.
+                let goes_on = page.next_continuation_token().is_some_and(|token| !token.is_empty());
+                match page.is_truncated() {
+                    Some(is_truncated) if goes_on || !is_truncated => Ok(page),
+                    _ => Err(Fault::transient("the listing is cut short, or is not one of ListObjectsV2")),
+                }
             });
             let page = page.map_err(|fault| self.failure("list", prefix, fault))?;
             objects.extend(page.contents().iter().filter_map(|object| {

@@ -1,0 +1,62 @@
+//! The manual's `kubectl` commands and objects, as they stand.
+
+use std::fs;
+use std::process::Command;
+
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::files::{Scratch, beneath};
+use tiptoe_e2e::kube::{Namespace, S3_ENDPOINT};
+use tiptoe_e2e::manual::{IN_A_CLUSTER, block, blocks};
+use tiptoe_e2e::minio::{ACCESS_KEY, SECRET_KEY};
+use tiptoe_e2e::postgres::PASSWORD;
+use tiptoe_e2e::project;
+
+#[test]
+fn a_newcomer_gets_a_first_backup() {
+    let [grants, first_policy, key, wait, cancel, logs] = IN_A_CLUSTER;
+    let (namespace, scratch) = (Namespace::new("db"), Scratch::default());
+    namespace.kubectl(&["delete", "secrets", "--all"]).text();
+    namespace.database("orders-db", |_| {});
+    fs::create_dir(scratch.path("examples")).unwrap();
+    for name in ["examples/policy.yaml", "examples/role.sql"] {
+        let text = fs::read_to_string(project(name)).unwrap();
+        fs::write(scratch.path(name), text.replace("https://s3.example.com", &format!("{S3_ENDPOINT}/"))).unwrap();
+    }
+    // As an editor saves them.
+    for (name, secret) in
+        [("password", PASSWORD), ("AWS_ACCESS_KEY_ID", ACCESS_KEY), ("AWS_SECRET_ACCESS_KEY", SECRET_KEY)]
+    {
+        fs::write(scratch.path(name), format!("{secret}\r\n")).unwrap();
+    }
+    let run = |holding| {
+        let script = block("sh", holding).replace("PRIMARY", "orders-db");
+        Command::new("bash").args(["-euo", "pipefail", "-c", &script]).current_dir(scratch.path("")).text()
+    };
+    [grants, first_policy, key].into_iter().for_each(|holding| drop(run(holding)));
+    namespace.ended(&namespace.backup_named("orders-first"), "Succeeded");
+
+    let apply =
+        |yaml: &str, flags: &[&str]| namespace.kubectl(&["apply", "--filename=-"]).args(flags).with_input(yaml).ok();
+    apply(&block("yaml", "kind: Backup\n").replace("orders-db-0", "orders-db"), &[]);
+    [wait, cancel].into_iter().for_each(|holding| drop(run(holding)));
+    assert!(run(logs).contains("\"level\""));
+
+    let examples = beneath(&project("examples")).into_iter().filter(|file| file.extension().unwrap() == "yaml");
+    let whole = blocks("yaml").into_iter().filter(|yaml| yaml.starts_with("apiVersion"));
+    for yaml in whole.chain(examples.map(|file| fs::read_to_string(file).unwrap())) {
+        apply(&yaml.replace("orders-db-0", "orders-db"), &["--dry-run=server"]);
+    }
+    for yaml in blocks("yaml").iter().filter(|yaml| yaml.contains("a BackupPolicy")) {
+        namespace
+            .kubectl(&[
+                "patch",
+                "backuppolicy/orders",
+                "--dry-run=server",
+                "--type=merge",
+                "--warnings-as-errors",
+                "--patch",
+                yaml,
+            ])
+            .text();
+    }
+}
