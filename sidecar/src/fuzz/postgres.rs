@@ -49,14 +49,39 @@ fn pg_control() {
     });
 }
 
+fn seal(record: &mut [u8]) {
+    let crc = crc32_iscsi(&[&record[24..], &record[..20]].concat());
+    record[20..24].copy_from_slice(&crc.to_ne_bytes());
+}
+
+/// Records of many lengths on pages of 1 KiB, so that headers and bodies cross pages in every way.
+fn paged_wal() -> Vec<u8> {
+    let (mut wal, mut previous) = ([&[0; 32][..], &(1u32 << 20).to_ne_bytes(), &1024u32.to_ne_bytes()].concat(), 0);
+    for len in (0..24).map(|n| 24 + n * n * n % 1500) {
+        let mut record = [&(len as u32).to_ne_bytes()[..], &[0; 4], &u64::to_ne_bytes(previous), &[0, 1]].concat();
+        record.resize(len, 255);
+        seal(&mut record);
+        for (at, byte) in record.into_iter().enumerate() {
+            if wal.len() % 1024 == 0 {
+                let (info, address, left) = (u16::from(at > 0), wal.len() as u64, (len - at) as u64);
+                wal.extend([&[0; 2][..], &info.to_ne_bytes(), &[0; 4], &address.to_ne_bytes(), &left.to_ne_bytes()].concat());
+            }
+            previous = if at == 0 { wal.len() as u64 } else { previous };
+            wal.push(byte);
+        }
+        wal.resize(wal.len().next_multiple_of(8), 0);
+    }
+    wal
+}
+
 #[test]
 fn wal_pages() {
-    fuzz(3_000, |mutator| {
-        let mut wal = SEGMENT[..1 << 15].to_vec();
-        let page = 8192 * mutator.below(4);
-        let changed = mutator.bytes(&wal[page..]);
-        wal.splice(page.., changed);
-        scan(&wal, 8 << mutator.below(13))
+    let samples = [paged_wal(), SEGMENT[..8192].to_vec()];
+    assert!(samples.iter().all(|sample| scan(sample, 8)));
+    fuzz(10_000, |mutator| {
+        let sample = mutator.pick(&samples);
+        let (before, page) = sample.split_at(mutator.below(sample.len()) / 1024 * 1024);
+        scan(&[before, &mutator.bytes(page)].concat(), 8 << mutator.below(11))
     });
 }
 
@@ -73,8 +98,7 @@ fn wal_records() {
             let len = record.len() as u32;
             record[..4].copy_from_slice(&len.to_ne_bytes());
         }
-        let crc = crc32_iscsi(&[&record[24..], &record[..20]].concat());
-        record[20..24].copy_from_slice(&crc.to_ne_bytes());
+        seal(&mut record);
         let mut wal = [&SEGMENT[..2], &[2, 0], &SEGMENT[4..40], &record].concat();
         wal.resize(wal.len().next_multiple_of(8), 0);
         scan(&wal, 8 << mutator.below(5))
