@@ -32,3 +32,6 @@ pub const IN_A_CLUSTER: [&str; 6] = [
     "cancel=true",
     "tiptoe logs",
 ];
+
+/// The shell block that `tests/walg/restores.rs` runs.
+pub const ON_WALGS_BACKUPS: &str = "--env-file /etc/wal-g.env list";

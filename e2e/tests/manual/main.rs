@@ -4,7 +4,7 @@ use std::fs;
 
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::Scratch;
-use tiptoe_e2e::manual::{IN_A_CLUSTER, block, blocks};
+use tiptoe_e2e::manual::{IN_A_CLUSTER, ON_WALGS_BACKUPS, block, blocks};
 use tiptoe_e2e::minio::{ACCESS_KEY, Minio, SECRET_KEY};
 use tiptoe_e2e::postgres::{PASSWORD, Server, as_owner};
 use tiptoe_e2e::project;
@@ -28,7 +28,8 @@ const ELSEWHERE: [&str; 4] = ["helm install", "apply --server-side -k", "cargo i
 
 #[test]
 fn no_shell_block_is_left_out() {
-    let is_known = |block: &String| HERE.iter().chain(&IN_A_CLUSTER).chain(&ELSEWHERE).any(|it| block.contains(it));
+    let known = [&HERE[..], &IN_A_CLUSTER, &[ON_WALGS_BACKUPS], &ELSEWHERE].concat();
+    let is_known = |block: &String| known.iter().any(|it| block.contains(it));
     assert_eq!(blocks("sh").into_iter().filter(|block| !is_known(block)).collect::<Vec<_>>(), [""; 0]);
 }
 

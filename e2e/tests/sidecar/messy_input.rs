@@ -15,7 +15,7 @@ use tiptoe_e2e::tiptoe::Tiptoe;
 #[test]
 fn blanks_links_and_a_locked_lost_and_found_everywhere() {
     let scratch = Scratch::default();
-    let (wal, space) = (scratch.path("wal volume"), scratch.path("table 'space'"));
+    let (wal, space) = (scratch.path("wal volume"), scratch.path("table (space)"));
     let mut server = Server::create(18, &scratch.path("data volume"), &["--waldir", wal.to_str().unwrap()]);
     as_owner("mkdir").args([&space, &scratch.path("new volume")]).text();
     server.sql(&format!("CREATE TABLESPACE s LOCATION $${}$$; CREATE TABLE t (n int) TABLESPACE s", space.display()));
@@ -76,9 +76,10 @@ fn a_clusters_own_paths_must_be_utf_8() {
         server.start();
         tiptoe.login(&server).backup(&latin).outcome().fails(1, &["is not UTF-8", "move it"]);
         server.stop();
-        symlink(&latin, latin.join("pg_tblspc/1")).unwrap();
+        let space = latin.with_extension(encoding);
+        fs::create_dir(&space).and_then(|()| symlink(&space, latin.join("pg_tblspc/1"))).unwrap();
         fs::rename(&latin, scratch.path(encoding)).unwrap();
-        tiptoe.backup(&scratch.path(encoding)).outcome().fails(1, &["es is not UTF-8"]);
+        tiptoe.backup(&scratch.path(encoding)).outcome().fails(1, &[&format!("es.{encoding} is not UTF-8")]);
     }
     assert_eq!(tiptoe.list().len(), 0);
 }
@@ -109,6 +110,7 @@ fn what_cannot_be_read_or_written_is_an_error_and_never_a_skip() {
         .arg(&source)
         .outcome()
         .fails(1, &["No space left", "free some"]);
+    hand_to_owner(&source);
     fs::set_permissions(source.join("noise"), fs::Permissions::from_mode(0o000)).unwrap();
     tiptoe.backup(&source).outcome().fails(1, &["noise: Permission denied", "the directory's owner"]);
     assert_eq!(tiptoe.list().len() + Tiptoe::new(scratch.path("full")).list().len(), 0);

@@ -1,6 +1,7 @@
 //! Full backups, deltas and points in time restore to the right rows, also once tiptoe has taken over.
 
 use tiptoe_e2e::command::Run;
+use tiptoe_e2e::manual;
 use tiptoe_e2e::minio::Minio;
 use tiptoe_e2e::postgres::{Server, as_owner};
 use tiptoe_e2e::shipper::Shipper;
@@ -78,6 +79,9 @@ fn in_a_bucket_and_across_a_promotion() {
     site.archive_all();
 
     let (dir, env_file) = (site.new_dir(), site.scratch.path("wal-g.env"));
+    let first_look =
+        manual::block("sh", manual::ON_WALGS_BACKUPS).replace("/etc/wal-g.env", env_file.to_str().unwrap());
+    assert!(site.tiptoe.shell(&first_look).text().contains("base_"));
     site.tiptoe.restore(&dir).env_clear().arg("--env-file").arg(env_file).text();
     let restored = crate::start(Server::on(18, &dir));
     assert_eq!(restored.sql(ROWS), "before,after");

@@ -64,7 +64,9 @@ fn paged_wal() -> Vec<u8> {
         for (at, byte) in record.into_iter().enumerate() {
             if wal.len() % 1024 == 0 {
                 let (info, address, left) = (u16::from(at > 0), wal.len() as u64, (len - at) as u64);
-                wal.extend([&[0; 2][..], &info.to_ne_bytes(), &[0; 4], &address.to_ne_bytes(), &left.to_ne_bytes()].concat());
+                wal.extend(
+                    [&[0; 2][..], &info.to_ne_bytes(), &[0; 4], &address.to_ne_bytes(), &left.to_ne_bytes()].concat(),
+                );
             }
             previous = if at == 0 { wal.len() as u64 } else { previous };
             wal.push(byte);

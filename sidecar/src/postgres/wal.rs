@@ -32,7 +32,8 @@ impl Geometry {
         let head = head.get(..LONG_PAGE_HEADER_BYTES)?;
         let (segment_bytes, page_bytes) = (u64::from(u32_at(head, 32)), u32_at(head, 36) as usize);
         let (geometry, start) = (Self { system_id: u64_at(head, 24), page_bytes, segment_bytes }, Lsn(u64_at(head, 8)));
-        (geometry.is_sound() && start < Lsn::BEYOND_REACH).then_some((geometry, start))
+        let is_sound = geometry.is_sound() && start.0.is_multiple_of(segment_bytes) && start < Lsn::BEYOND_REACH;
+        is_sound.then_some((geometry, start))
     }
 
     pub fn is_sound(self) -> bool {

@@ -36,6 +36,8 @@ fn set_summaries(server: &Server, state: &str) {
 }
 
 pub fn run(options: &Options, server: &Server, scratch: &Scratch) -> Vec<Table> {
+    // The summarizer must find the WAL of the times when it was off.
+    server.sql("ALTER SYSTEM SET wal_keep_size = '2GB'");
     set_summaries(server, "on");
     // So that no contender waits for the summarizer to catch up with the loading of the data.
     server.sql("CHECKPOINT");

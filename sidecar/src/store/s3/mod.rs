@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::{Region, RequestChecksumCalculation};
+use aws_sdk_s3::operation::head_object::HeadObjectError;
 use aws_sdk_s3::primitives::ByteStream;
 use aws_sdk_s3::types::{ServerSideEncryption, StorageClass};
 use bytes::Bytes;
@@ -120,10 +121,12 @@ impl S3 {
 
         // Stores and proxies have been known to answer 200 for a body that they cut short or dropped.
         let head = client.head_object().bucket(&self.bucket).key(self.full_key(key)).send().await;
-        match head.map_err(|error| Fault::from_sdk(error, region(client))) {
+        match head {
             Ok(head) if head.content_length() == Some(body.len() as i64) => Ok(()),
-            Ok(_) | Err(Fault::NoSuchKey) => Err(Fault::transient("the store accepted it but does not hold it whole")),
-            Err(fault) => Err(fault),
+            Err(error) if !error.as_service_error().is_some_and(HeadObjectError::is_not_found) => {
+                Err(Fault::from_sdk(error, region(client)))
+            }
+            _ => Err(Fault::transient("the store accepted it but does not hold it whole")),
         }
     }
 
