@@ -2,6 +2,7 @@
 --   psql -d postgres -v password=... -f role.sql
 CREATE ROLE tiptoe LOGIN REPLICATION PASSWORD :'password';
 GRANT pg_read_all_settings TO tiptoe;
+GRANT CONNECT ON DATABASE :"DBNAME" TO tiptoe;
 
 SELECT current_setting('server_version_num')::int < 150000 AS is_14 \gset
 \if :is_14

@@ -77,7 +77,9 @@ fn a_clusters_own_paths_must_be_utf_8() {
         tiptoe.login(&server).backup(&latin).outcome().fails(1, &["is not UTF-8", "move it"]);
         server.stop();
         let space = latin.with_extension(encoding);
-        fs::create_dir(&space).and_then(|()| symlink(&space, latin.join("pg_tblspc/1"))).unwrap();
+        fs::create_dir_all(space.join("PG_18_202506291"))
+            .and_then(|()| symlink(&space, latin.join("pg_tblspc/1")))
+            .unwrap();
         fs::rename(&latin, scratch.path(encoding)).unwrap();
         tiptoe.backup(&scratch.path(encoding)).outcome().fails(1, &[&format!("es.{encoding} is not UTF-8")]);
     }

@@ -33,6 +33,8 @@ pub fn examine(machine: &mut Machine, dir: &Dir) -> io::Result<()> {
         dir.stat_child(name)
             .ok()
             .filter(|stat| FileType::from_raw_mode(stat.st_mode).is_file())
+            // The walk names a file that cannot be opened.
+            .filter(|_| reader::FileReader::open(dir, name, reader::ReadMethod::Buffered).is_ok())
             .map_or(0, |it| it.st_size)
     };
     // ext4 can keep a tiny file in its inode, and then ignores O_DIRECT for that file alone.
