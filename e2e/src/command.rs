@@ -80,7 +80,7 @@ impl Run for Command {
 /// Killed when dropped.
 pub struct Running {
     child: Option<Child>,
-    command: String,
+    pub command: String,
 }
 
 impl Running {

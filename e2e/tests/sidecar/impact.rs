@@ -45,6 +45,27 @@ fn a_backup_outlives_its_probe() {
     tiptoe.restore_and_judge(18, &scratch.path("restored"));
 }
 
+/// Beside a busy database a backup begins with its readers stopped, to learn what is usual.
+#[test]
+fn a_database_that_is_lost_while_the_readers_are_stopped_ends_the_backup() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    let mut backup = Tiptoe::new(scratch.path("repo")).login(&server).backup(&server.dir);
+    let mut backup = backup.arg("--max-read-rate=5MiB").start();
+    server.sql(
+        "DO $$ BEGIN
+             WHILE count(*) < 2 FROM pg_stat_activity WHERE usename = 'tiptoe' LOOP
+                 PERFORM pg_sleep(0.005), pg_stat_clear_snapshot();
+             END LOOP;
+             PERFORM pg_sleep(0.15);
+         END $$;
+         ALTER ROLE tiptoe NOLOGIN;
+         SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'tiptoe'",
+    );
+    tiptoe_e2e::wait::until("the backup to end", || !backup.is_alive());
+    backup.finish().fails(75, &["back up again"]);
+}
+
 /// A limit is a promise not to be faster, which no slow machine can break.
 #[test]
 fn rate_limits_are_never_exceeded() {

@@ -43,6 +43,10 @@ impl Pace {
         f64::from_bits(self.allowed.load(Relaxed))
     }
 
+    pub fn is_holding_back(&self) -> bool {
+        self.allowed().is_finite()
+    }
+
     /// 0 stops all readers, and infinity frees them.
     pub fn allow(&self, readers: f64) {
         let _waiters_are_asleep = self.working.lock().expect("no panic holds this lock");
@@ -61,7 +65,7 @@ impl Pace {
 
     pub fn turn(&self, bytes: usize, abort: &Abort) -> Result<Turn<'_>> {
         self.rate.pay(bytes, abort)?;
-        if self.allowed().is_infinite() && !self.cpu.is_pausing() {
+        if !self.is_holding_back() && !self.cpu.is_pausing() {
             return Ok(Turn { pace: self, since: None });
         }
         let arrived = Instant::now();

@@ -31,7 +31,7 @@ fn kill(process: &mut Running) -> bool {
 }
 
 fn finish(mut process: Running) -> bool {
-    wait::until("a command to end", || !process.is_alive());
+    wait::until(&format!("{} to end", process.command), || !process.is_alive());
     let outcome = process.finish();
     assert_orderly(&outcome);
     outcome.code == Some(0)

@@ -80,7 +80,7 @@ impl Governor<'_> {
         while self.govern(&mut ready, stop, &mut before, &mut during).is_none() {
             // A probe that worked and then timed out or broke is a sign of the worst pain, not of none.
             ready.take();
-            if before.summary().is_some() {
+            if before.summary().is_some() || self.pace.is_holding_back() {
                 self.pace.allow(self.budget.floor(self.planned_readers));
             }
             self.cpu.set_idle(false);
