@@ -23,8 +23,8 @@ fn change_one_percent(server: &Server) {
             "SET enable_seqscan = off;
              SELECT count(*) FROM (SELECT FROM {table} WHERE ctid = ANY (ARRAY (
                  SELECT format('(%s,1)', n)::tid FROM generate_series(0, pg_relation_size('{table}') / 8192 - 1) AS n
-                 WHERE random() < 0.01 * pg_database_size('postgres') /
-                                  (pg_table_size('pgbench_accounts') + pg_table_size('documents')))) FOR UPDATE) AS locked"
+                 WHERE random() < (SELECT 0.01 * pg_database_size('postgres') /
+                                   (pg_table_size('pgbench_accounts') + pg_table_size('documents'))))) FOR UPDATE) AS locked"
         ));
     }
     server.sql("CHECKPOINT");
