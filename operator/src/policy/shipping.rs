@@ -62,7 +62,7 @@ pub async fn reconcile(
     }
     let (pods, mut shippers) = (context.api::<Pod>(policy), Vec::new());
     let own = ListParams::default().labels(&format!("{SHIPPER_LABEL}={}", policy.uid().unwrap_or_default()));
-    for pod in pods.list(&own).await?.into_iter().filter(|pod| names::is_owned_by(pod, policy)) {
+    for pod in pods.list(&own.match_any()).await?.into_iter().filter(|pod| names::is_owned_by(pod, policy)) {
         let since_seconds = is_running(&pod).then_some(SILENCE_SECONDS);
         // From its log and not its port, which a NetworkPolicy may close.
         let log = observe::log(

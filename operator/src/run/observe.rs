@@ -14,8 +14,10 @@ use crate::context::Context;
 pub async fn attempt(context: &Context, job: Option<Job>, from_the_start: bool) -> kube::Result<Attempt> {
     let Some(job) = job else { return Ok(Attempt::default()) };
     let (pods, job_uid) = (context.api::<Pod>(&job), job.uid().unwrap_or_default());
-    let listed =
-        pods.list(&ListParams::default().labels(&format!("batch.kubernetes.io/controller-uid={job_uid}"))).await?;
+    let its_pods = ListParams::default().labels(&format!("batch.kubernetes.io/controller-uid={job_uid}"));
+    // The API server's cache is far cheaper to ask, but a Job that has ended must not be judged by a stale pod.
+    let is_active = job.status.as_ref().is_some_and(|it| it.active > Some(0) && it.conditions.is_none());
+    let listed = pods.list(&if is_active { its_pods.match_any() } else { its_pods }).await?;
     let pod = listed.into_iter().filter(|pod| crate::names::is_owned_by(pod, &job)).max_by_key(clock::created);
     let (pod_name, subject) =
         pod.as_ref().map_or((String::new(), job_uid), |pod| (pod.name_any(), pod.uid().unwrap_or_default()));

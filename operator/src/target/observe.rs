@@ -60,7 +60,8 @@ where
 {
     let selector = wanted.clone().and_then(|selector| Selector::try_from(selector).ok());
     let Some(selector) = selector.filter(|selector| !selector.selects_all()) else { return Ok(None) };
-    let listed = tolerating(400, api.list(&ListParams::default().labels_from(&selector)).await)?;
+    // From the API server's cache: otherwise it may read every pod of the namespace from etcd, for each policy.
+    let listed = tolerating(400, api.list(&ListParams::default().match_any().labels_from(&selector)).await)?;
     // Matched again here, since a value with a comma in it reads differently as a query.
     Ok(listed.map(|listed| listed.into_iter().filter(|object| selector.matches(object.labels())).collect()))
 }

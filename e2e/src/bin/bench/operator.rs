@@ -41,7 +41,8 @@ fn pod(app: &str, n: usize) -> Value {
 }
 
 pub fn run() -> Vec<Table> {
-    let namespace = Namespace::new("fleet");
+    // Dropped in a panic, it would describe every pod. It goes with the cluster.
+    let namespace = std::mem::ManuallyDrop::new(Namespace::new("fleet"));
     let node = |n| {
         let status = json!({"capacity": {"cpu": "8", "memory": "64Gi", "pods": "0"}});
         json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": format!("fleet-{n}")}, "status": status})
