@@ -59,7 +59,7 @@ fn a_restore_writes_to_its_own_volume_alone() {
 fn a_host_path_is_never_followed_out_of_its_prefix() {
     let (namespace, scratch) = (Namespace::new("tenant-host"), Scratch::default());
     namespace.repository().back_up(&scratch.dir_with_noise("source", 10), &[]);
-    on_n1("mkdir /var/lib/precious; ln -s /var/lib/precious /data/way-out");
+    on_n1("mkdir /var/lib/precious; ln -sT /var/lib/precious /data/to-precious");
     let outside = json!({"into": {"hostPath": "/var/lib/precious", "node": "n1"}});
     assert!(restore(&namespace, "outside", outside, "Failed").contains("not under the allowed prefixes"));
 
@@ -67,7 +67,7 @@ fn a_host_path_is_never_followed_out_of_its_prefix() {
     let linked = namespace.create(
         "Restore",
         "linked",
-        json!({"storage": {"s3": s3}, "into": {"hostPath": "/data/way-out", "node": "n1"}}),
+        json!({"storage": {"s3": s3}, "into": {"hostPath": "/data/to-precious", "node": "n1"}}),
     );
     namespace.describes(&linked, &["failed to"]);
     assert_eq!(on_n1("ls -A /var/lib/precious"), "");
