@@ -10,7 +10,8 @@ use tiptoe_api::instance;
 use tiptoe_api::plan::Machine;
 
 use super::dir::Dir;
-use super::{cgroup, reader, topology};
+use super::reader::{self, FileReader, ReadMethod};
+use super::{cgroup, topology};
 
 /// CPUs, memory and limits, and the instance family where the firmware names it, as EC2's does.
 pub fn detect() -> Machine {
@@ -28,20 +29,21 @@ pub fn detect() -> Machine {
 
 /// Adds the device under `dir`, and whether O_DIRECT works there.
 pub fn examine(machine: &mut Machine, dir: &Dir) -> io::Result<()> {
-    let names = dir.list()?;
-    let bytes = |name: &&OsStr| {
-        dir.stat_child(name)
-            .ok()
-            .filter(|stat| FileType::from_raw_mode(stat.st_mode).is_file())
-            // The walk names a file that cannot be opened.
-            .filter(|_| reader::FileReader::open(dir, name, reader::ReadMethod::Buffered).is_ok())
-            .map_or(0, |it| it.st_size)
-    };
-    // ext4 can keep a tiny file in its inode, and then ignores O_DIRECT for that file alone.
-    let sample = names.iter().find(|name| bytes(name) >= 4096).or_else(|| names.iter().find(|name| bytes(name) > 0));
     machine.device = topology::device(Path::new("/sys"), dir.stat()?.st_dev);
-    machine.direct_io_obstacle = reader::direct_io_obstacle(dir, sample)?;
+    machine.direct_io_obstacle = reader::direct_io_obstacle(dir, sample(dir)?.as_ref())?;
     Ok(())
+}
+
+/// A file of `dir` to try O_DIRECT on. One that cannot be opened is passed over, since the walk will name it.
+fn sample(dir: &Dir) -> io::Result<Option<FileReader>> {
+    let bytes = |name: &OsStr| {
+        dir.stat_child(name).ok().filter(|it| FileType::from_raw_mode(it.st_mode).is_file()).map_or(0, |it| it.st_size)
+    };
+    let names = dir.list()?;
+    // ext4 can keep a tiny file in its inode, and then ignores O_DIRECT for that file alone.
+    let large = names.iter().filter(|name| bytes(name) >= 4096);
+    let tiny = names.iter().filter(|name| (1..4096).contains(&bytes(name)));
+    Ok(large.chain(tiny).find_map(|name| FileReader::open(dir, name, ReadMethod::Direct).ok()))
 }
 
 /// Hundreds of readers with their files and sockets outgrow the usual soft limit of 1,024.

@@ -119,8 +119,8 @@ impl FileReader {
     }
 }
 
-/// Why O_DIRECT is refused or ignored under `dir`, judged by its file `sample` where it has one.
-pub fn direct_io_obstacle(dir: &Dir, sample: Option<&OsStr>) -> io::Result<Option<String>> {
+/// Why O_DIRECT is refused or ignored under `dir`, judged by `sample`, a file there opened for direct reads.
+pub fn direct_io_obstacle(dir: &Dir, sample: Option<&FileReader>) -> io::Result<Option<String>> {
     // From `linux/magic.h` and OpenZFS.
     const TMPFS: u32 = 0x0102_1994;
     const RAMFS: u32 = 0x8584_58f6;
@@ -133,8 +133,7 @@ pub fn direct_io_obstacle(dir: &Dir, sample: Option<&OsStr>) -> io::Result<Optio
     if file_system == ZFS && std::fs::read_to_string("/sys/module/zfs/version").is_ok_and(|v| zfs_ignores_direct(&v)) {
         return Ok(Some("ZFS before 2.3 ignores O_DIRECT".into()));
     }
-    let Some(sample) = sample else { return Ok(None) };
-    let reader = FileReader::open(dir, sample, ReadMethod::Direct)?;
+    let Some(reader) = sample else { return Ok(None) };
     reader.read_at(&mut AlignedBuf::new(ALIGN_BYTES), 0, ALIGN_BYTES)?;
     Ok(if !reader.is_direct() {
         Some("the file system refuses O_DIRECT".into())
