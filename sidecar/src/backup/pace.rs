@@ -14,6 +14,7 @@ use crate::rate::RateLimit;
 
 /// So that one slow read, or one long wait for the store, is not repaid with minutes of rest.
 const MAX_REST: Duration = Duration::from_secs(1);
+const ABORT_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Pace {
     pub cpu: CpuHold,
@@ -70,9 +71,13 @@ impl Pace {
         }
         let arrived = Instant::now();
         self.cpu.wait();
-        let working = self.working.lock().expect("no panic holds this lock");
-        let must_wait = |working: &mut u32| f64::from(*working) >= self.allowed();
-        *self.turn_is_free.wait_while(working, must_wait).expect("no panic holds this lock") += 1;
+        let mut working = self.working.lock().expect("no panic holds this lock");
+        while f64::from(*working) >= self.allowed() {
+            abort.check()?;
+            working =
+                self.turn_is_free.wait_timeout(working, ABORT_CHECK_INTERVAL).expect("no panic holds this lock").0;
+        }
+        *working += 1;
         self.count_as_yielded(arrived);
         Ok(Turn { pace: self, since: Some(Instant::now()) })
     }
@@ -89,5 +94,23 @@ impl Drop for Turn<'_> {
         }
         *self.pace.working.lock().expect("no panic holds this lock") -= 1;
         self.pace.turn_is_free.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::damaged;
+
+    #[test]
+    fn a_failure_ends_the_wait_of_a_stopped_reader() {
+        let (pace, abort) = (Pace::new(CpuHold::default(), None), Abort::default());
+        pace.allow(0.0);
+        std::thread::scope(|scope| {
+            let reader = scope.spawn(|| pace.turn(1, &abort).map(drop));
+            std::thread::sleep(Duration::from_millis(50));
+            abort.on_failure::<()>(Err(damaged("a pack")));
+            assert_eq!(reader.join().unwrap(), Err(damaged("a pack")));
+        });
     }
 }
