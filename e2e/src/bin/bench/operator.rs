@@ -1,6 +1,7 @@
 //! The operator with a fleet, on the lab's API server. The nodes have no kubelets, so the first backups queue.
 
 use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -40,6 +41,18 @@ fn pod(app: &str, n: usize) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec, "status": status})
 }
 
+/// Until one of `words` has been shown for each policy. Listing them over and over would load the API server.
+fn await_all(namespace: &Namespace, kind: &str, words: &[&str]) {
+    let mut watch = namespace.kubectl(&["get", kind, "--no-headers", "--watch", "--request-timeout=300s"]).start();
+    let lines = BufReader::new(watch.child().stdout.take().expect("piped")).lines().map_while(Result::ok);
+    let mut seen = BTreeSet::new();
+    let are_all_seen = lines.filter(|line| words.iter().any(|word| line.contains(word))).any(|line| {
+        seen.extend(line.split_whitespace().next().map(str::to_owned));
+        seen.len() == POLICIES
+    });
+    assert!(are_all_seen, "only {} {kind} became {words:?}", seen.len());
+}
+
 pub fn run() -> Vec<Table> {
     // Dropped in a panic, it would describe every pod. It goes with the cluster.
     let namespace = std::mem::ManuallyDrop::new(Namespace::new("fleet"));
@@ -63,18 +76,9 @@ pub fn run() -> Vec<Table> {
         Some(Command::new("pgrep").args(["--full", "^tiptoe-operator"]).outcome().stdout).filter(|pid| !pid.is_empty())
     };
     let (pid, started) = (wait::for_value("the operator to start", find).trim().to_owned(), Instant::now());
-    let count = |kind: &str, words: &[&str]| {
-        std::thread::sleep(Duration::from_secs(2));
-        namespace
-            .kubectl(&["get", kind, "--no-headers"])
-            .text()
-            .lines()
-            .filter(|line| words.iter().any(|word| line.contains(word)))
-            .count()
-    };
-    wait::until("every policy to be ready", || count("backuppolicies", &["Scheduled"]) == POLICIES);
+    await_all(&namespace, "backuppolicies", &["Scheduled"]);
     let reconciled = started.elapsed().as_secs_f64();
-    wait::until("every first backup to be placed", || count("backups", &["Queued", "Unschedulable"]) == POLICIES);
+    await_all(&namespace, "backups", &["Queued", "Unschedulable"]);
     let settled = started.elapsed().as_secs_f64();
 
     // Any write gives its object a new version.
