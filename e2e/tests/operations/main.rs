@@ -1,0 +1,12 @@
+//! What a platform team does after its first backup, on the same cluster as the `cluster` suite.
+
+mod drills;
+mod from_walg;
+mod manual;
+mod point_in_time;
+mod repository;
+mod restores;
+mod scheduling;
+mod sources;
+mod tenancy;
+mod wal_volume;
