@@ -24,8 +24,10 @@ fn to_just_before_a_drop_and_to_a_point_after_a_failover() {
     namespace
         .policy("orders", json!({"source": {"oneCluster": true}, "wal": {"enabled": true, "maxDelay": "2s"}}))
         .ok();
-    let policy = namespace.wait_for_reason("WalShipping", "Shipping");
-    let window = &policy["status"]["wal"]["windows"][0];
+    namespace.wait_for_reason("WalShipping", "Shipping");
+    let window = wait::for_value("a window", || {
+        namespace.get("backuppolicy/orders")["status"]["wal"]["windows"].get(0).cloned()
+    });
     assert!(window["from"].is_string() && window["until"].is_null(), "{window}");
     assert_eq!(shippers(&namespace)[0]["spec"]["containers"][0]["securityContext"]["runAsUser"], 999);
     wait::until("the lag to be a metric", || metrics().contains(r#"tiptoe_wal_lag_seconds{namespace="failover""#));

@@ -7,7 +7,7 @@ use std::time::Instant;
 use rustix::process::Signal;
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::{beneath, cached_bytes, evict};
-use tiptoe_e2e::http::{self, Reply};
+use tiptoe_e2e::http::{self, Gate, Reply};
 use tiptoe_e2e::minio::Minio;
 use tiptoe_e2e::shipper::Shipper;
 use tiptoe_e2e::tiptoe::Tiptoe;
@@ -108,4 +108,18 @@ fn wal_that_was_not_cached_stays_so() {
     site.ship(primary).catch_up(primary);
     assert!(site.pieces().len() > 8);
     assert_eq!(cached_bytes(&closed), 0);
+}
+
+#[test]
+fn a_backup_that_ends_ahead_of_the_archive_gets_its_window_when_shipping_catches_up() {
+    let (mut site, minio) = (Site::new(18), Minio::start(None));
+    site.tiptoe = Tiptoe::on_s3(&minio.endpoint, "backups");
+    let gate = Gate::new(minio.port, |request| request.is("PUT", "-next-"));
+    let mut shipper = Shipper::start(&site.tiptoe.env("AWS_ENDPOINT_URL", &gate.url), &site.primary, &[]);
+    shipper.wait_for("a call for a backup", |status| status["survey"]["needsBackup"].is_string());
+    site.back_up(&site.primary, "base");
+    let status = shipper.wait_for("the backup to be seen", |status| status["survey"]["needsBackup"].is_null());
+    assert!(status["survey"]["windows"][0].is_null(), "{status}");
+    gate.open();
+    shipper.wait_for("its window", |status| status["survey"]["windows"][0].is_object());
 }

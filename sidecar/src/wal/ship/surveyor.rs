@@ -1,6 +1,7 @@
 //! The thread that finds out what can be restored, and whether a backup is needed.
 //!
-//! Listing the archive is costly, so it is done only when the backups, the timeline or the gaps have changed.
+//! Listing the archive is costly, so it is done only when the backups, the timeline or the gaps have changed, and
+//! when shipping has caught up with a backup that was ahead of it.
 
 use std::time::{Duration, Instant};
 
@@ -22,13 +23,14 @@ const WHILE_WAITING: (Duration, Duration) = (Duration::from_secs(2), Duration::f
 
 pub fn run(shared: &Shared, repository: &Repository) {
     let (mut seen, mut names_seen, mut due, mut pause) = (None, None, Instant::now(), WHILE_WAITING.0);
+    let mut awaited: Option<Lsn> = None;
     loop {
         std::thread::sleep(Duration::from_millis(250));
         let state = shared.state();
         let (Some((cluster, history)), Some(stored)) = (state.shipped.clone(), state.stored) else { continue };
         let (now, last) = (Some((cluster.clone(), history.clone(), state.gaps)), state.survey.clone());
         drop(state);
-        if now != seen {
+        if awaited.take_if(|end| *end <= stored).is_some() || now != seen {
             (seen, names_seen, pause) = (now, None, WHILE_WAITING.0);
         } else if Instant::now() < due {
             continue;
@@ -37,7 +39,11 @@ pub fn run(shared: &Shared, repository: &Repository) {
         let surveyed = repository.find(Some(&cluster), None).and_then(|names| {
             let survey = match last.filter(|_| names_seen.as_ref() == Some(&names)) {
                 Some(unchanged) => Survey { time, ..unchanged },
-                None => Survey { time, ..survey(Archive { repository, cluster: &cluster }, &names, &history, stored)? },
+                None => {
+                    let found;
+                    (found, awaited) = survey(Archive { repository, cluster: &cluster }, &names, &history, stored)?;
+                    Survey { time, ..found }
+                }
             };
             names_seen = Some(names);
             Ok(survey)
@@ -53,7 +59,13 @@ pub fn run(shared: &Shared, repository: &Repository) {
     }
 }
 
-fn survey(archive: Archive, names: &[(ClusterId, BackupId)], history: &History, stored: Lsn) -> Result<Survey> {
+/// Also returns the nearest end of a backup that lies beyond `stored`: its window opens when the archive gets there.
+fn survey(
+    archive: Archive,
+    names: &[(ClusterId, BackupId)],
+    history: &History,
+    stored: Lsn,
+) -> Result<(Survey, Option<Lsn>)> {
     let (manifests, unreadable) = archive.repository.manifests(names);
     unreadable
         .into_iter()
@@ -65,9 +77,11 @@ fn survey(archive: Archive, names: &[(ClusterId, BackupId)], history: &History, 
     // The stretch that is being shipped starts at the last break.
     let mut breaks = route.within(&(Lsn(0)..stored)).windows(2).filter(|pair| pair[0].range.end < pair[1].range.start);
     let gap = || format!("{}/{}", history.id(), breaks.next_back().map(|pair| pair[1].range.start).unwrap_or_default());
-    Ok(Survey {
+    let ends = manifests.iter().filter_map(|manifest| Some(manifest.online()?.end()));
+    let survey = Survey {
         time: Timestamp::now(),
         windows: window::of_route(archive.repository, &route, &manifests)?,
         needs_backup: (furthest < Some(stored)).then(gap),
-    })
+    };
+    Ok((survey, ends.filter(|end| *end > stored).min()))
 }
