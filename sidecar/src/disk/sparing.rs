@@ -78,14 +78,17 @@ impl SparingReader {
         let (mut filled, mut polls) = (0, 0);
         while filled < buffer.len() {
             let end = if self.locks_while_reading { buffer.len().min(filled + SLICE_BYTES) } else { buffer.len() };
-            match rustix::io::preadv2(
-                &self.file,
-                &mut [IoSliceMut::new(&mut buffer[filled..end])],
-                offset + filled as u64,
-                flags,
-            ) {
+            let (slices, position) = (&mut [IoSliceMut::new(&mut buffer[filled..end])], offset + filled as u64);
+            // Emulators and sandboxes may lack `preadv2` altogether.
+            let read = match flags.is_empty() {
+                true => rustix::io::preadv(&self.file, slices, position),
+                false => rustix::io::preadv2(&self.file, slices, position, flags),
+            };
+            match read {
                 // Some kernels answer 0 for a page that is not ready, so only a plain read proves the end.
-                Ok(0) | Err(Errno::OPNOTSUPP) if flags == ReadWriteFlags::NOWAIT => flags = ReadWriteFlags::empty(),
+                Ok(0) | Err(Errno::OPNOTSUPP | Errno::NOSYS) if flags == ReadWriteFlags::NOWAIT => {
+                    flags = ReadWriteFlags::empty()
+                }
                 Ok(0) => break,
                 Ok(count) => filled += count,
                 Err(Errno::AGAIN) if flags == ReadWriteFlags::NOWAIT => {

@@ -132,7 +132,8 @@ pub struct ReadErrors {
 
 impl ReadErrors {
     pub fn begin(victim: &mut Running, log: PathBuf, dice: &mut Dice) -> Self {
-        let calls = dice.pick(&["pread64,preadv2", "pread64,preadv2", "pread64,preadv2,getdents64"]);
+        let calls =
+            dice.pick(&["pread64,preadv,preadv2", "pread64,preadv,preadv2", "pread64,preadv,preadv2,getdents64"]);
         let inject = format!("--inject={calls}:error=EIO:when={}+{}", dice.within(1..4), dice.within(1..20));
         let mut strace = Command::new("strace");
         strace.args(["-qq", "-f", &format!("--trace={calls}"), &inject, "-p", &victim.child().id().to_string(), "-o"]);
