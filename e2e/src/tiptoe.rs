@@ -53,11 +53,8 @@ impl Tiptoe {
     }
 
     pub fn on_arm64(&self) -> Self {
-        let emulator = ["/usr/bin/qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"].map(OsString::from);
-        Self {
-            program: [&emulator[..], &[crate::setting("TIPTOE_BIN").join("tiptoe-arm64").into()]].concat(),
-            ..self.clone()
-        }
+        let program = vec!["/usr/bin/qemu-aarch64".into(), crate::setting("TIPTOE_BIN").join("tiptoe-arm64").into()];
+        Self { program, ..self.clone() }
     }
 
     pub fn login(&self, server: &Server) -> Self {
