@@ -71,13 +71,10 @@ fn the_last_good_backups_outlast_the_window() {
     let setting = Setting::with(&["a", "b", "c"]);
     setting.tiptoe.command(&["prune", "--keep-within=6m"]).outcome().fails(2, &["minutes or months"]);
     setting.tiptoe.command(&["prune", "--keep-last=0"]).outcome().fails(2, &["--keep-last"]);
-    wait::until("the window to pass", || {
-        setting
-            .tiptoe
-            .command(&["prune", "--keep-within=1s", "--keep-minimum=2", "--json"])
-            .text()
-            .contains(r#""reasons":["last","window"#)
-    });
+    let prune = || setting.tiptoe.command(&["prune", "--keep-within=1s", "--keep-minimum=2", "--json"]).text();
+    wait::until("the window to pass", || prune().contains(r#""reasons":["last","window"#));
+    // That one may have begun inside the window, and a prune deletes only what its first look allowed.
+    prune();
     assert_eq!(setting.tiptoe.ids(), ["b", "c"]);
 }
 
