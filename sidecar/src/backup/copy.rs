@@ -79,7 +79,8 @@ pub fn copy_files(context: &Context, start: Option<Lsn>, changes: Option<&Change
         context,
         checks: checks.as_ref(),
         fell_back: &fell_back,
-        buffer: AlignedBuf::new(read_bytes),
+        buffer: AlignedBuf::new(plan.read_buffer_bytes() as usize),
+        read_size_bytes: read_bytes as u64,
         pack: PackWriter::new(uploads, &foundation.data, &pool),
     };
     let parent = foundation.parent.as_ref().ok().map(|parent| repository.read(parent, &parent.data)).transpose()?;
@@ -129,6 +130,7 @@ struct Reader<'a> {
     checks: Option<&'a PageChecks<'a>>,
     fell_back: &'a AtomicBool,
     buffer: AlignedBuf,
+    read_size_bytes: u64,
     pack: PackWriter<'a>,
 }
 
@@ -156,7 +158,7 @@ impl Reader<'_> {
         let failed = |error| unreadable(&dir.path().join(entry.path.name()), error);
         let checks = self.checks.and_then(|checks| Some((checks, checks.first_block(&entry.path)?)));
         let mut read_bytes = 0;
-        for read in known.reads(range.clone(), self.buffer.len() as u64) {
+        for read in known.reads(range.clone(), self.read_size_bytes) {
             let (offset, len) = (read.start, (read.end - read.start) as usize);
             let _turn = self.context.request.pace.turn(len, self.context.uploads.abort)?;
             let count = self.context.read(file, &mut self.buffer, offset, len).map_err(failed)?;

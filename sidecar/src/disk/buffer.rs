@@ -1,22 +1,30 @@
 //! Page-aligned buffers, and a fixed pool that lends them out.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender, bounded};
 use memmap2::{Advice, MmapMut};
+use tiptoe_api::plan::HUGE_PAGE_BYTES;
 
 use super::ALIGN_BYTES;
 
 /// Starts on a memory page and holds a whole number of [`ALIGN_BYTES`]. Untouched parts cost no memory.
-pub struct AlignedBuf(MmapMut);
+pub struct AlignedBuf {
+    map: MmapMut,
+    used: Range<usize>,
+}
 
 impl AlignedBuf {
+    /// One that can hold a huge page starts on one, which Linux before 6.7 does not see to.
     pub fn new(min_bytes: usize) -> Self {
-        let map = MmapMut::map_anon(min_bytes.next_multiple_of(ALIGN_BYTES)).expect("address space for a buffer");
-        // Huge pages make faults and the kernel's pinning for direct I/O cheaper, where they are on offer.
-        map.advise(Advice::HugePage).ok();
-        Self(map)
+        let (len, huge) = (min_bytes.next_multiple_of(ALIGN_BYTES), HUGE_PAGE_BYTES as usize);
+        let slack = if len >= huge { huge } else { 0 };
+        let map = MmapMut::map_anon(len + slack).expect("address space for a buffer");
+        let start = if len >= huge { map.as_ptr().align_offset(huge) } else { 0 };
+        // Huge pages make faults and direct I/O cheaper, where they are on offer.
+        map.advise_range(Advice::HugePage, start, len).ok();
+        Self { map, used: start..start + len }
     }
 }
 
@@ -24,19 +32,19 @@ impl Deref for AlignedBuf {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.0
+        &self.map[self.used.clone()]
     }
 }
 
 impl AsRef<[u8]> for AlignedBuf {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        self
     }
 }
 
 impl DerefMut for AlignedBuf {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.0
+        &mut self.map[self.used.clone()]
     }
 }
 
@@ -91,5 +99,20 @@ impl Drop for Loan {
         if let Some(buffer) = self.buffer.take() {
             self.give_back.send(buffer).ok();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_buffer_starts_on_a_huge_page_whatever_its_length() {
+        let huge = HUGE_PAGE_BYTES as usize;
+        for len in [huge, huge + ALIGN_BYTES, 5 * huge / 2] {
+            let buffer = AlignedBuf::new(len);
+            assert_eq!((buffer.as_ptr() as usize % huge, buffer.len()), (0, len));
+        }
+        assert!(AlignedBuf::new(0).is_empty());
     }
 }

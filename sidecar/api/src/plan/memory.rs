@@ -5,6 +5,8 @@ use crate::size::MIB;
 
 /// Code, stacks, TLS sessions, socket buffers and directory listings.
 pub const PROCESS_BYTES: u64 = 40 * MIB;
+/// On x86_64, and on arm64 with 4 KiB pages.
+pub const HUGE_PAGE_BYTES: u64 = 2 * MIB;
 /// An index segment or a pack's trailer is closed once it reaches this size.
 pub const INDEX_SEGMENT_BYTES: u64 = MIB;
 /// The same for the index of an incremental.
@@ -19,6 +21,12 @@ pub const RESTORE_SHARED_BYTES: u64 = 32 * MIB;
 pub const RESTORE_WRITE_BYTES: u64 = 4 * MIB;
 
 impl Plan {
+    /// Whole huge pages. In small ones, a direct read of 1 MiB has 256 scattered pieces, which is more than
+    /// many devices take in one request.
+    pub fn read_buffer_bytes(&self) -> u64 {
+        self.read_size_bytes.next_multiple_of(HUGE_PAGE_BYTES)
+    }
+
     pub fn pack_buffers(&self) -> u32 {
         self.readers + self.uploaders
     }
@@ -43,7 +51,7 @@ impl Plan {
 
     /// All the buffers of a backup.
     pub fn buffer_bytes(&self) -> u64 {
-        let readers = u64::from(self.readers) * (self.read_size_bytes + INDEX_SEGMENT_BYTES);
+        let readers = u64::from(self.readers) * (self.read_buffer_bytes() + INDEX_SEGMENT_BYTES);
         let packs = u64::from(self.pack_buffers()) * self.part_size_bytes;
         let wal = self.wal_read_bytes() + u64::from(self.wal_pack_buffers()) * self.wal_pack_bytes();
         let index = 4 * INDEX_SEGMENT_BYTES + self.max_chain_backups() * LAYER_SEGMENT_BYTES;

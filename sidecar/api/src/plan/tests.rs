@@ -64,7 +64,7 @@ fn a_limit_below_the_smallest_plan_names_what_is_needed() {
     let machine = Machine { memory_limit_bytes: Some(32 * MIB), ..labelled("i8ge.xlarge") };
     let error = plan(&machine, &Settings::default()).unwrap_err();
     assert_eq!(error.problem, "a memory limit of 32 MiB is too small");
-    assert_eq!(error.hint, "allow at least 66 MiB");
+    assert_eq!(error.hint, "allow at least 67 MiB");
 }
 
 #[test]
