@@ -15,6 +15,8 @@ require_cargo() {
 
 # On disk, since /tmp is often in memory, where O_DIRECT does nothing.
 make_workspace() {
+  # The user that PostgreSQL runs as must be able to enter it.
+  (umask 022 && mkdir -p "$TIPTOE_CACHE")
   WORK=$(mktemp -d "$TIPTOE_CACHE/work.XXXXXX")
   chmod 755 "$WORK"
   trap remove_workspace EXIT
