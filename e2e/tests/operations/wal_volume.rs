@@ -41,7 +41,7 @@ fn the_backup_lets_go_of_wal_before_the_volume_fills() {
     let tiptoe = Tiptoe::on_s3(&hanging, "backups").login(&server);
     let backup =
         tiptoe.backup(&server.dir).args(["--part-size=5MiB", "--compression=none", "--s3-timeout=600"]).start();
-    server.wait_for("count(*) = 1 FROM pg_replication_slots");
+    server.wait_for_copying();
     wait::until("the slot to go", || {
         let write = "SELECT pg_logical_emit_message(true, 'x', repeat('x', 2000000)) IS NULL; SELECT count(*) FROM pg_replication_slots";
         server.sql(write).ends_with('0')

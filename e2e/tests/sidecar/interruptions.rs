@@ -42,6 +42,22 @@ fn an_interrupted_backup_is_not_listed_and_holds_no_wal() {
 }
 
 #[test]
+fn a_backup_that_waits_for_the_store_before_it_starts_holds_no_wal() {
+    let (scratch, minio) = (Scratch::default(), Minio::start(None));
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    let tiptoe = Tiptoe::on_s3(&minio.endpoint, "backups");
+    let gate = Gate::new(minio.port, |request| request.is("PUT", "leases/"));
+    let backup = tiptoe.env("AWS_ENDPOINT_URL", &gate.url).login(&server).backup(&server.dir).start();
+    gate.wait_until_reached();
+    assert_eq!(server.sql("SELECT count(*) FROM pg_replication_slots"), "0");
+
+    server.sql("CREATE TABLE t AS SELECT 42; SELECT pg_switch_wal(); CHECKPOINT");
+    gate.open();
+    backup.finish().ok();
+    assert_eq!(tiptoe.restore_and_judge(18, &scratch.path("restored")).sql("TABLE t"), "42");
+}
+
+#[test]
 fn wal_that_the_server_removed_fails_the_backup() {
     let scratch = Scratch::default();
     let server = Server::create(18, &scratch.path("data"), &["--wal-segsize=1"]);

@@ -109,6 +109,8 @@ pub fn take(
     refuse_repository_inside(source, repository.location())?;
     observer.plan(plan);
     request.warnings.iter().cloned().chain(source.warnings(session.as_ref())).for_each(|it| observer.warn(it));
+    // The survey and the store may take long, and until the copy starts nothing watches the WAL volume.
+    session.iter().try_for_each(Session::rest)?;
     let before = survey(source, plan.readers)?;
     observer.total(before.bytes);
     repository.prepare_for_writing()?;

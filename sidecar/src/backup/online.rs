@@ -53,6 +53,7 @@ pub fn copy_cluster(context: &Context, session: Session) -> Result<CopiedCluster
     let (abort, wal_dir) = (uploads.abort, source.wal_dir()?);
     let server = &session.server.clone();
     observer.stage(Stage::Checkpoint);
+    session.hold_wal()?;
     let start = session.start_backup(&format!("tiptoe {}", request.id), request.checkpoint)?;
     observer.stage(Stage::Copying);
 

@@ -21,12 +21,11 @@ pub(super) const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
 /// `checkpoint_timeout` is a day at most, and one checkpoint may have to wait for another.
 const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(2 * 86_400);
 
-/// The idle timeout stays on, and long: a backup queries every second, so only a frozen one meets it,
-/// and then the server frees the WAL that it holds.
+/// The idle timeout comes back on with a slot, in [`Session::hold_wal`].
 const SETTINGS: &str = "
     SELECT pg_catalog.set_config(name, value, false)
     FROM (VALUES ('search_path', 'pg_catalog'), ('statement_timeout', '0'), ('transaction_timeout', '0'),
-                 ('lock_timeout', '0'), ('idle_session_timeout', '10min'), ('client_connection_check_interval', '10s'))
+                 ('lock_timeout', '0'), ('idle_session_timeout', '0'), ('client_connection_check_interval', '10s'))
          AS wanted (name, value)
     WHERE pg_catalog.current_setting(name, true) IS NOT NULL";
 

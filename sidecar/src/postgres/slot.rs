@@ -29,11 +29,20 @@ pub struct Progress {
 }
 
 impl Session {
-    /// Keeps WAL from the last checkpoint on, and returns the name of the slot that does it.
+    /// Keeps WAL from the last checkpoint on, and returns the name of the slot that does it. A backup that holds WAL
+    /// queries every second, so only a frozen one meets the idle timeout, and then the server frees that WAL.
     pub fn hold_wal(&self) -> Result<&str> {
-        let sql = "SELECT FROM pg_create_physical_replication_slot($1, true, true)";
+        let sql = "SELECT set_config('idle_session_timeout', '10min', false)
+                   FROM pg_create_physical_replication_slot($1, true, true)";
         query(&self.client, "create a temporary replication slot", sql, &[&self.slot], QUERY_TIMEOUT)?;
         Ok(&self.slot)
+    }
+
+    /// Undoes [`Self::hold_wal`], so that the session may idle for any time at no cost to the server's disk.
+    pub fn rest(&self) -> Result<()> {
+        self.let_go_of_wal()?;
+        let sql = "SELECT set_config('idle_session_timeout', '0', false)";
+        query(&self.client, "set up the session", sql, &[], QUERY_TIMEOUT).map(drop)
     }
 
     pub fn release_wal_before(&self, lsn: Lsn) -> Result<()> {
