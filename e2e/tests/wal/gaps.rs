@@ -4,10 +4,10 @@ use std::fs;
 use std::process::Command;
 
 use tiptoe_e2e::command::Run;
-use tiptoe_e2e::files::overwrite;
+use tiptoe_e2e::files::{beneath, overwrite};
 use tiptoe_e2e::postgres::Server;
 
-use crate::{Site, insert};
+use crate::{ROWS, Site, insert};
 
 #[test]
 fn any_one_piece_that_is_removed_or_damaged_is_noticed() {
@@ -35,6 +35,29 @@ fn any_one_piece_that_is_removed_or_damaged_is_noticed() {
         fs::write(&piece, whole).unwrap();
     }
     assert_eq!(site.rows_at(&[]), "a,b,c");
+}
+
+#[test]
+fn a_damaged_backup_is_passed_over_only_if_wal_leads_past_it() {
+    let site = Site::new(18);
+    let (primary, mut shipper) = (&site.primary, site.start_shipping());
+    let packs = || beneath(&site.scratch.path("repo/data")).into_iter().filter(|it| it.extension().unwrap() == "pack");
+    let sound: Vec<_> = packs().collect();
+    insert(primary, "a");
+    site.back_up(primary, "later");
+    insert(primary, "b");
+    shipper.catch_up(primary);
+    shipper.stop();
+    assert_eq!(site.restore(&[]).1, "later");
+
+    packs().filter(|pack| !sound.contains(pack)).for_each(|pack| overwrite(&pack, 100, b"rot"));
+    site.tiptoe.command(&["verify"]).outcome().fails(1, &["would not restore: later"]);
+    let (server, id) = site.restore(&[]);
+    assert_eq!((id.as_str(), server.sql(ROWS).as_str()), ("base", "a,b"));
+
+    fs::remove_dir_all(site.scratch.path("repo/wal")).unwrap();
+    site.tiptoe.restore(&site.new_dir()).outcome().fails(1, &["damaged"]);
+    assert_eq!(site.rows_at(&["--backup=base"]), "");
 }
 
 #[test]
