@@ -41,6 +41,21 @@ fn restarts_and_crashes_under_load_leave_no_gap() {
 }
 
 #[test]
+fn a_restart_before_the_store_first_answers_leaves_no_gap() {
+    let (mut site, minio) = (Site::new(18), Minio::start(None));
+    site.tiptoe = Tiptoe::on_s3(&minio.endpoint, "backups");
+    let primary = &site.primary;
+    site.back_up(primary, "base");
+    let gate = Gate::new(minio.port, |_| true);
+    let mut shipper = Shipper::start(&site.tiptoe.env("AWS_ENDPOINT_URL", &gate.url), primary, &[]);
+    insert(primary, "early");
+    primary.restart();
+    gate.open();
+    shipper.catch_up(primary);
+    assert_eq!(site.rows_at(&[]), "early");
+}
+
+#[test]
 fn after_sigterm_it_ships_until_the_server_has_stopped() {
     let site = Site::new(18);
     let primary = &site.primary;

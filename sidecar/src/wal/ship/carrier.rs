@@ -28,7 +28,7 @@ pub fn run(shared: &Shared, repository: &Repository) -> Result<()> {
     // The segment at which reading last failed, and the first one that is still worth trying.
     let (mut failed_at, mut floor) = (None, Lsn(0));
     loop {
-        let Some(sight) = shared.glance().0 else {
+        let Some(sight) = shared.sight() else {
             if shared.state().finishing_since.is_some() {
                 return Ok(());
             }

@@ -28,7 +28,7 @@ const SILENCE: Duration = Duration::from_secs(10);
 pub fn run(shared: &Shared) -> Result<()> {
     let mut lost_at = Instant::now();
     loop {
-        let last = shared.state().sight.clone();
+        let last = shared.sight();
         let failure = match Source::open(&shared.settings.address) {
             Ok((source, session)) => {
                 let segments = Segments::open(source, last.as_ref().map(|sight| &*sight.segments)).map(Arc::new);
@@ -56,7 +56,7 @@ pub fn run(shared: &Shared) -> Result<()> {
 
 /// With no session, only the files can tell that the server has stopped, and what it wrote last.
 fn watch_files(shared: &Shared, lost_at: Instant) {
-    let (Some(mut sight), stored) = shared.glance() else { return };
+    let Some(mut sight) = shared.sight() else { return };
     let segments = sight.segments.clone();
     let is_gone = segments.server_status().is_none();
     let now = Timestamp::now();
@@ -70,14 +70,20 @@ fn watch_files(shared: &Shared, lost_at: Instant) {
         };
     }
     let may_hold = may_hold(shared, &sight, true).unwrap_or(false);
-    segments.hold(
-        &sight.history,
-        stored.unwrap_or(sight.position),
-        if may_hold { HELD_SEGMENTS_WITHOUT_SESSION } else { 0 },
-    );
+    hold_open(shared, &sight, if may_hold { HELD_SEGMENTS_WITHOUT_SESSION } else { 0 });
     publish(shared, sight);
     shared.state().is_stopped =
         is_gone || lost_at.elapsed() > SILENCE && segments.server_status().is_none_or(|it| it != "stopping");
+}
+
+/// Until the store has said where to go on, that is taken to be a little before the first position seen: an earlier
+/// shipper will have stopped about there, or a backup ended.
+fn hold_open(shared: &Shared, Sight { segments, history, position, .. }: &Sight, count: u64) {
+    let guess = Lsn(position.0.saturating_sub(HELD_SEGMENTS / 2 * segments.geometry.segment_bytes));
+    let mut state = shared.state();
+    let from = state.stored.unwrap_or(*state.guessed_start.get_or_insert(guess));
+    drop(state);
+    segments.hold(history, from, count);
 }
 
 fn publish(shared: &Shared, sight: Sight) {
@@ -135,7 +141,7 @@ fn keep(shared: &Shared, mut session: Session, segments: &Arc<Segments>) -> Resu
             }
             _ => {}
         }
-        segments.hold(&history, stored.unwrap_or(position), if may_hold { HELD_SEGMENTS } else { 0 });
+        hold_open(shared, &sight, if may_hold { HELD_SEGMENTS } else { 0 });
         publish(shared, sight);
         let mut state = shared.state();
         (state.database_problem, state.holds_wal, state.is_stopped) = (None, may_hold, false);

@@ -57,6 +57,8 @@ struct State {
     is_stopped: bool,
     /// All before it is in the archive, or lost.
     stored: Option<Lsn>,
+    /// Stands in for `stored` when files are held open.
+    guessed_start: Option<Lsn>,
     /// What the backlog is measured from.
     held_from: Lsn,
     /// When the oldest WAL that is not stored was first seen.
@@ -99,10 +101,8 @@ impl Shared {
         self.state.lock().expect("no panic holds this lock")
     }
 
-    /// The last sight, and how far WAL is stored.
-    fn glance(&self) -> (Option<Sight>, Option<Lsn>) {
-        let state = self.state();
-        (state.sight.clone(), state.stored)
+    fn sight(&self) -> Option<Sight> {
+        self.state().sight.clone()
     }
 
     fn end(&self, outcome: Result<()>) {
