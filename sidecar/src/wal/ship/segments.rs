@@ -20,7 +20,7 @@ pub struct Segments {
     pub source: Source,
     pub dir: Dir,
     pub geometry: Geometry,
-    held: Mutex<BTreeMap<String, Arc<FileReader>>>,
+    held: Arc<Mutex<BTreeMap<String, Arc<FileReader>>>>,
 }
 
 pub fn unavailable(cause: impl std::fmt::Display) -> Failure {
@@ -28,12 +28,11 @@ pub fn unavailable(cause: impl std::fmt::Display) -> Failure {
 }
 
 impl Segments {
-    /// Takes over what `before` holds open.
+    /// Shares the open files with `before`, which a carrier that waits for the store may still go by.
     pub fn open(source: Source, before: Option<&Self>) -> Result<Self> {
         let geometry = Control::read(&source.dir)?.geometry();
-        let held =
-            before.filter(|it| it.geometry == geometry).map(|it| std::mem::take(&mut *it.held())).unwrap_or_default();
-        Ok(Self { dir: source.wal_dir()?, source, geometry, held: Mutex::new(held) })
+        let held = before.filter(|it| it.geometry == geometry).map(|it| it.held.clone()).unwrap_or_default();
+        Ok(Self { dir: source.wal_dir()?, source, geometry, held })
     }
 
     fn held(&self) -> MutexGuard<'_, BTreeMap<String, Arc<FileReader>>> {
