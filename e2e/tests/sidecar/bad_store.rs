@@ -67,6 +67,30 @@ fn an_upload_that_goes_wrong_once_is_sent_again() {
 }
 
 #[test]
+fn a_manifest_gets_past_its_own_earlier_try_and_a_store_that_takes_no_condition() {
+    let (scratch, minio) = (Scratch::default(), Minio::start(None));
+    let source = scratch.dir_with_noise("source", 1000);
+    let others: [(&str, Fault); 2] = [
+        ("reply-lost", |request, port| {
+            request.forward(port);
+            Reply::Reset
+        }),
+        ("no-conditions", |request, port| match request.header("if-none-match") {
+            Some(_) => Reply::s3_error(501, "NotImplemented", "a header implies what is not implemented"),
+            None => Reply::Bytes(request.forward(port)),
+        }),
+    ];
+    for (name, fault) in UPLOAD_FAULTS.into_iter().chain(others) {
+        let times = if name == "no-conditions" { usize::MAX } else { 1 };
+        let (tiptoe, seen) = faulty(&minio, name, ["PUT", "only.json"], times, fault);
+        tiptoe.back_up(&source, &["--id=only"]);
+        assert!(seen.load(Relaxed) >= 2, "{name}");
+        tiptoe.restore(&scratch.path(name)).text();
+        assert_same_tree(&source, &scratch.path(name));
+    }
+}
+
+#[test]
 fn an_answer_that_only_looks_like_absence_deletes_nothing() {
     let (scratch, minio) = (Scratch::default(), Minio::start(None));
     let (source, sound) = (scratch.dir_with_noise("source", 1000), Tiptoe::on_s3(&minio.endpoint, "backups/x"));

@@ -1,4 +1,4 @@
-//! Pruning deletes what has expired and nothing that anyone needs, on a store that is never asked for a condition.
+//! Pruning deletes what has expired and nothing that anyone needs. It never asks the store for a condition.
 
 use std::fs;
 use std::path::PathBuf;
@@ -150,6 +150,27 @@ fn a_backup_that_was_taken_for_dead_is_not_listed() {
     backup.signal(Signal::CONT);
     backup.finish().fails(75, &["deleted while it ran"]);
     assert_eq!(setting.tiptoe.ids(), ["good"]);
+}
+
+#[test]
+fn an_attempt_that_was_taken_for_dead_leaves_its_retry_alone() {
+    let setting = Setting::with(&[]);
+    let (gate, slow) = setting.gated("PUT", "nightly.json");
+    let mut stalled = slow.env("TIPTOE_LEASE_TIMEOUT", "2").backup(&setting.source).arg("--id=nightly").start();
+    gate.wait_until_reached();
+    stalled.signal(Signal::STOP);
+    wait::until("its runs to be pruned", || {
+        setting.prune("--keep-last=1");
+        !setting.minio.keys().iter().any(|key| key.starts_with("data/"))
+    });
+    fs::write(setting.source.join("later"), "later").unwrap();
+    setting.tiptoe.back_up(&setting.source, &["--id=nightly"]);
+    gate.open();
+    stalled.signal(Signal::CONT);
+    let outcome = stalled.finish();
+    assert_eq!(setting.tiptoe.ids(), ["nightly"]);
+    outcome.fails(75, &["another attempt has stored backup nightly"]);
+    setting.assert_latest_restores();
 }
 
 #[test]

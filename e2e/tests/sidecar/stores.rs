@@ -35,6 +35,9 @@ fn conforms(store: &Arc<dyn Store>) {
     store.delete("a/b").and_then(|()| store.delete("a/b")).unwrap();
     assert_eq!(store.get("a/b", 10), Ok(None));
 
+    assert_eq!(["first", "second"].map(|body| store.put_if_absent("a/b", body.into())), [Ok(true), Ok(false)]);
+    assert_eq!((store.get("a/b", 10), keys("partial/")), (Ok(Some(b"first".into())), vec![]));
+
     // More than one page of an S3 listing.
     (0..1005).for_each(|n| store.put(&format!("many/{n:04}"), Default::default(), Class::Metadata).unwrap());
     assert_eq!(keys("many/").len(), 1005);

@@ -9,6 +9,7 @@ use super::source::Source;
 use crate::error::{Failure, Reason, Result, damaged};
 use crate::observer::Observer;
 use crate::repository::Repository;
+use crate::repository::catalog::id_taken;
 use crate::repository::fingerprint::FingerprintKey;
 use crate::repository::inventory::Inventory;
 use crate::repository::lease::{Claims, Intent, Lease};
@@ -131,8 +132,7 @@ impl Foundation {
         }
         let names = repository.find(Some(&manifest.cluster), None)?;
         if names.iter().any(|(_, id)| *id == manifest.id) {
-            let message = format!("another attempt has stored backup {} meanwhile", manifest.id);
-            return Err(Failure::new(Reason::BackupInterrupted, message, "run this again to get its result"));
+            return Err(id_taken(&manifest.id));
         }
         let (earlier, unreadable) = repository.manifests(&names);
         if let Some((_, failure)) = unreadable.into_iter().find(|(_, failure)| failure.reason.is_transient()) {

@@ -5,14 +5,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::manifest::Manifest;
 use super::names::{self, BackupId, ClusterId, MANIFESTS_PREFIX};
 use super::{REQUESTS_AT_ONCE, Repository};
-use crate::error::{Failure, Reason, Result, damaged, invalid_settings};
+use crate::error::{Failure, Reason, Result, damaged, invalid_settings, unless_damage};
 use crate::pipeline;
 
+pub fn id_taken(id: &BackupId) -> Failure {
+    let message = format!("another attempt has stored backup {id} meanwhile");
+    Failure::new(Reason::BackupInterrupted, message, "run this again to get its result")
+}
+
 impl Repository {
+    /// Where the store can tell, an attempt that stalled does not replace the manifest of its retry.
     pub fn commit(&self, manifest: &Manifest) -> Result<()> {
         // Another first backup may have created the repository meanwhile, with or without a key.
         self.check_marker(self.keyring.is_some())?;
-        self.put_document(&names::manifest_key(&manifest.cluster, &manifest.id), manifest)
+        let key = names::manifest_key(&manifest.cluster, &manifest.id);
+        if self.store.put_if_absent(&key, self.seal_document(&key, manifest)?)? {
+            return Ok(());
+        }
+        match unless_damage(self.manifest(&manifest.cluster, &manifest.id))? {
+            // Its own write, whose reply was lost.
+            Ok(Some(stored)) if stored.data == manifest.data => Ok(()),
+            Ok(Some(_)) => Err(id_taken(&manifest.id)),
+            // Its own write, which the store cut short; or one that is gone again.
+            _ => self.put_document(&key, manifest),
+        }
     }
 
     pub fn remove_manifest(&self, cluster: &ClusterId, id: &BackupId) -> Result<()> {

@@ -4,7 +4,7 @@
 //! So a listed backup is always whole, and a dead run leaves nothing but unreferenced data.
 
 pub mod archive;
-mod catalog;
+pub mod catalog;
 pub mod cipher;
 pub mod codec;
 mod coder;

@@ -72,6 +72,11 @@ impl Store for Connection {
         })
     }
 
+    /// The invariants must hold on a store that ignores the condition.
+    fn put_if_absent(&self, key: &str, body: Bytes) -> Result<bool> {
+        self.put(key, body, Class::Metadata).map(|()| true)
+    }
+
     fn get(&self, key: &str, _: u64) -> Result<Option<Vec<u8>>> {
         self.operate(|bucket| bucket.objects.get(key).map(|(body, _)| body.to_vec()))
     }

@@ -58,18 +58,38 @@ impl Directory {
         }
     }
 
-    fn write_and_rename(&self, partial: &Path, path: &Path, body: &[u8]) -> io::Result<()> {
-        create_dirs_durably(parent_of(partial), DIR_MODE)?;
-        let writer = FileWriter::create(partial, FILE_MODE)?;
-        self.hand_over(partial);
-        writer.write_at(body, 0)?;
-        writer.finish()?;
-        let rename = || create_dirs_durably(parent_of(path), DIR_MODE).and_then(|()| fs::rename(partial, path));
-        // A deletion elsewhere may remove the directory just after it was found.
-        if_present(rename())?.map_or_else(rename, Ok)?;
-        self.hand_over(parent_of(path));
-        sync_dir(parent_of(path))
+    /// Writes under a temporary name, which `publish` turns into the real one.
+    fn write<T>(&self, key: &str, body: &[u8], publish: impl Fn(&Path, &Path) -> io::Result<T>) -> Result<T> {
+        let (path, partial) = (self.root.join(key), self.root.join(format!("{PARTIAL_PREFIX}{}", random::hex::<8>())));
+        let write = || {
+            create_dirs_durably(parent_of(&partial), DIR_MODE)?;
+            let writer = FileWriter::create(&partial, FILE_MODE)?;
+            self.hand_over(&partial);
+            writer.write_at(body, 0)?;
+            writer.finish()?;
+            let publish = || create_dirs_durably(parent_of(&path), DIR_MODE).and_then(|()| publish(&partial, &path));
+            // A deletion elsewhere may remove the directory just after it was found.
+            let published = if_present(publish())?.map_or_else(publish, Ok)?;
+            self.hand_over(parent_of(&path));
+            sync_dir(parent_of(&path)).map(|()| published)
+        };
+        write().map_err(|error| {
+            fs::remove_file(&partial).ok();
+            unwritable(&path, error)
+        })
     }
+}
+
+/// By way of a link, since NFS has no `RENAME_NOREPLACE`. A file system with no links gets a plain rename.
+fn rename_if_absent(from: &Path, to: &Path) -> io::Result<bool> {
+    let is_linked = match fs::hard_link(from, to) {
+        Ok(()) => true,
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
+        Err(_) => return fs::rename(from, to).map(|()| true),
+    };
+    // If it stays, a prune removes it.
+    fs::remove_file(from).ok();
+    Ok(is_linked)
 }
 
 fn parent_of(path: &Path) -> &Path {
@@ -89,12 +109,11 @@ impl Store for Directory {
     }
 
     fn put(&self, key: &str, body: Bytes, _: Class) -> Result<()> {
-        let path = self.root.join(key);
-        let partial = self.root.join(format!("{PARTIAL_PREFIX}{}", random::hex::<8>()));
-        self.write_and_rename(&partial, &path, &body).map_err(|error| {
-            fs::remove_file(&partial).ok();
-            unwritable(&path, error)
-        })
+        self.write(key, &body, |from, to| fs::rename(from, to))
+    }
+
+    fn put_if_absent(&self, key: &str, body: Bytes) -> Result<bool> {
+        self.write(key, &body, rename_if_absent)
     }
 
     fn get(&self, key: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {

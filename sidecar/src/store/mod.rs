@@ -44,6 +44,10 @@ pub trait Store: Send + Sync {
 
     fn put(&self, key: &str, body: Bytes, class: Class) -> Result<()>;
 
+    /// Puts metadata, or returns `false` if the key is taken, perhaps by an earlier try of this very call. A store
+    /// that has no conditional write replaces what is there.
+    fn put_if_absent(&self, key: &str, body: Bytes) -> Result<bool>;
+
     /// `None` only when the store says for certain that there is no such object.
     fn get(&self, key: &str, max_bytes: u64) -> Result<Option<Vec<u8>>>;
 

@@ -24,6 +24,7 @@ pub enum Fault {
     /// The bucket is in this other region.
     Moved(String),
     NoSuchKey,
+    KeyTaken,
     RangeBeyondEnd,
     Failed {
         reason: Reason,
@@ -48,6 +49,7 @@ impl Fault {
             Self::Failed { reason, cause, hint, .. } => (reason, cause, hint),
             Self::Moved(region) => (Reason::StoreRejected, format!("the bucket is in {region}"), "set the region"),
             Self::NoSuchKey | Self::RangeBeyondEnd => (Reason::StoreRejected, "not found".into(), OPTIONS),
+            Self::KeyTaken => (Reason::StoreRejected, "a precondition failed (HTTP 412)".into(), OPTIONS),
         };
         Failure::new(reason, format!("cannot {action}: {cause}"), hint)
     }
@@ -90,6 +92,7 @@ impl Fault {
             (404, "NoSuchKey") => return Self::NoSuchKey,
             // The SDK's name for any 404 with no body, which a gateway that has lost its route gives too.
             (404, "NotFound") => return Self::transient("the store answered HTTP 404 with no body"),
+            (412, _) => return Self::KeyTaken,
             (416, _) => return Self::RangeBeyondEnd,
             // Damage on the way, in either direction.
             (_, "RequestTimeout" | "IncompleteBody" | "BadDigest" | "InvalidDigest")

@@ -101,7 +101,7 @@ impl S3 {
         fault.into_failure(&format!("{verb} {}/{key}", self.location))
     }
 
-    async fn put_once(&self, client: &Client, key: &str, body: &Bytes, class: Class) -> Attempt<()> {
+    async fn put_once(&self, client: &Client, key: &str, body: &Bytes, class: Class, if_absent: bool) -> Attempt<()> {
         let Options { storage_class, server_side_encryption, kms_key_id, .. } = &self.options;
         let encryption = server_side_encryption.as_deref().or(kms_key_id.as_ref().map(|_| "aws:kms"));
         let request = client
@@ -109,6 +109,7 @@ impl S3 {
             .bucket(&self.bucket)
             .key(self.full_key(key))
             .body(ByteStream::from(body.clone()))
+            .set_if_none_match(if_absent.then(|| "*".to_owned()))
             .set_storage_class(storage_class.as_deref().filter(|_| class == Class::Data).map(StorageClass::from))
             .set_server_side_encryption(encryption.map(ServerSideEncryption::from))
             .set_ssekms_key_id(kms_key_id.clone());
@@ -156,8 +157,19 @@ impl Store for S3 {
     }
 
     fn put(&self, key: &str, body: Bytes, class: Class) -> Result<()> {
-        self.retry(body.len() as u64, async |client| self.put_once(client, key, &body, class).await)
+        self.retry(body.len() as u64, async |client| self.put_once(client, key, &body, class, false).await)
             .map_err(|fault| self.failure("write", key, fault))
+    }
+
+    fn put_if_absent(&self, key: &str, body: Bytes) -> Result<bool> {
+        let class = Class::Metadata;
+        match self.retry(body.len() as u64, async |client| self.put_once(client, key, &body, class, true).await) {
+            Ok(()) => Ok(true),
+            Err(Fault::KeyTaken) => Ok(false),
+            Err(fault) if fault.is_worth_retrying() => Err(self.failure("write", key, fault)),
+            // Stores refuse the condition in many ways. Any other refusal comes again.
+            Err(_) => self.put(key, body, class).map(|()| true),
+        }
     }
 
     fn get(&self, key: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
