@@ -11,10 +11,10 @@ use tiptoe_e2e::command::Run;
 use tiptoe_e2e::kube::{Namespace, lab, merge};
 use tiptoe_e2e::node_database::NodeDatabase;
 
-/// Links make gigabytes to read out of little space.
+/// Links make gigabytes to read out of little space: enough to outlast the sample on a fast machine.
 const GROW: &str = "pgbench --initialize --quiet --scale=10; psql --command=CHECKPOINT
     cd \"$(psql --no-align --tuples-only --command='SHOW data_directory')/base\"
-    for oid in $(seq 900001 900015); do mkdir $oid; ln 5/* $oid; done";
+    for oid in $(seq 900001 900047); do mkdir $oid; ln 5/* $oid; done";
 
 fn burn() -> String {
     let clients = 2 * std::thread::available_parallelism().unwrap().get();
@@ -43,13 +43,14 @@ fn assert_fair(namespace: &Namespace, node: &str, mut spec: Value, mut load: Com
     // The length of the sample, not a wait for something.
     std::thread::sleep(Duration::from_secs(3));
     let after = ticks(node);
+    assert!(after[1] > before[1], "the backup ended or stood still during the sample: give it more to read");
     let (database, sidecar) = (after[0] - before[0], after[1] - before[1]);
     println!(
         "{}: the sidecar took {sidecar} ticks against the database's {database}: {:.3}",
         namespace.name,
         sidecar / database
     );
-    assert!(sidecar > 0.0 && sidecar <= database / 4.0);
+    assert!(sidecar <= database / 4.0);
     namespace.ended(&backup, "Succeeded");
 }
 
