@@ -1,9 +1,15 @@
 //! A chain restores to the right rows whatever happened to the files between its backups, by both methods.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use tiptoe_e2e::command::Run;
-use tiptoe_e2e::files::Scratch;
+use tiptoe_e2e::files::{Scratch, assert_same_tree, overwrite};
+use tiptoe_e2e::http::Gate;
+use tiptoe_e2e::minio::Minio;
 use tiptoe_e2e::postgres::Server;
 use tiptoe_e2e::tiptoe::Tiptoe;
+use tiptoe_e2e::wait;
 
 /// A server, and a chain that has its full backup once `setup` has run.
 struct Chain {
@@ -169,4 +175,30 @@ fn auto_takes_a_full_backup_when_one_is_due() {
     assert_eq!(type_of(&source, &["--full-every=1us", "--type=incremental"]), "incremental");
     assert!(tiptoe.back_up(&source, &["--full-every=1us"])["typeReason"].to_string().contains("one is due every"));
     assert_eq!(type_of(&scratch.dir_with_noise("another", 100), &[]), "full");
+}
+
+#[test]
+fn the_incrementals_of_a_chain_are_fetched_side_by_side() {
+    let (scratch, minio) = (Scratch::default(), Minio::start(None));
+    let (source, tiptoe) = (scratch.dir_with_noise("source", 32 << 20), Tiptoe::on_s3(&minio.endpoint, "backups"));
+    tiptoe.back_up(&source, &[]);
+    let of_the_full = minio.keys();
+    for layer in 0..4 {
+        (0..32).for_each(|mib| overwrite(&source.join("noise"), (mib << 20) + layer * 8192, b"new"));
+        tiptoe.back_up(&source, &["--type=incremental"]);
+    }
+    let held = Arc::new(AtomicUsize::new(0));
+    let counter = held.clone();
+    let gate = Gate::new(minio.port, move |request| {
+        let holds = request.is("GET", ".pack") && !of_the_full.iter().any(|key| request.is("GET", key));
+        counter.fetch_add(holds.into(), Relaxed);
+        holds
+    });
+    // With one try, no request is counted twice.
+    let restore =
+        tiptoe.env("AWS_ENDPOINT_URL", &gate.url).restore(&scratch.path("target")).arg("--s3-attempts=1").start();
+    wait::until("all four incrementals to be asked for", || held.load(Relaxed) >= 4);
+    gate.open();
+    restore.finish().ok();
+    assert_same_tree(&source, &scratch.path("target"));
 }

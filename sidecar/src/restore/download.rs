@@ -64,6 +64,7 @@ impl<'a> Downloader<'a> {
         if let Some(crc32c) = window.crc32c {
             return Ok(crc32c);
         }
+        parts.iter().zip(spans).try_for_each(|(part, span)| span.prefetch(file.source, &part.frame))?;
         let is_patch = file.exists && window.wanted_bytes() < window.len() as u64;
         if is_patch {
             let count = window.read_existing(&mut self.raw)?;

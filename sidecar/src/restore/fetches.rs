@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use tiptoe_api::plan::{RESTORE_FETCH_BYTES, RESTORE_SHARED_BYTES};
@@ -27,9 +28,11 @@ const SHARED_RANGE_BYTES: u64 = MIB;
 pub const GAP_BYTES: u64 = 256 * KIB;
 
 /// A range of one pack.
+#[derive(Default)]
 pub struct Span {
     /// Final once its batch is handed out.
     range: Mutex<Range<u64>>,
+    is_claimed: AtomicBool,
     /// With where in the buffer the range starts.
     fetched: OnceLock<Result<(AlignedBuf, usize)>>,
 }
@@ -37,6 +40,12 @@ pub struct Span {
 impl Span {
     fn range(&self) -> MutexGuard<'_, Range<u64>> {
         self.range.lock().expect("no panic holds this lock")
+    }
+
+    /// Fetches it unless another thread has begun to. Threads that need the same spans in the same order would
+    /// otherwise all wait for one request at a time.
+    pub fn prefetch(&self, source: &StoredFiles, frame: &Frame) -> Result<()> {
+        if self.is_claimed.swap(true, Relaxed) { Ok(()) } else { self.stored(source, frame).map(drop) }
     }
 
     pub fn stored(&self, source: &StoredFiles, frame: &Frame) -> Result<&[u8]> {
@@ -108,7 +117,7 @@ impl<'a, S: FnMut(Task<'a>) -> Result<()>> Grouper<'a, S> {
             len(&join(&range)) <= (len(&range) + len(&wanted) + self.max_gap_bytes).min(limit.max(len(&range)))
         };
         let span = self.spans.get(&frame.pack).filter(fits).map(|(span, _)| span.clone()).unwrap_or_else(|| {
-            let span = Arc::new(Span { range: Mutex::new(wanted.start..wanted.start), fetched: OnceLock::new() });
+            let span = Arc::new(Span { range: Mutex::new(wanted.start..wanted.start), ..Span::default() });
             self.spans.insert(frame.pack, (span.clone(), task));
             span
         });
