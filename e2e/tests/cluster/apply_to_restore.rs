@@ -1,9 +1,13 @@
 //! The main story: apply the example policy beside a database under writes, and restore what it stored.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::Scratch;
 use tiptoe_e2e::kube::{Namespace, lab};
+use tiptoe_e2e::minio::SECRET_KEY;
+use tiptoe_e2e::postgres::PASSWORD;
 use tiptoe_e2e::wait;
 
 /// The first of `files` that exists in the pod's cgroup on n1, whichever cgroup version the host has.
@@ -11,6 +15,17 @@ fn cgroup_number(pod: &Value, files: [&str; 2]) -> u64 {
     let script = r#"find /sys/fs/cgroup -path "*/pod$1/$2" -o -path "*/pod$1/$3" 2>/dev/null | head -n 1 | xargs cat"#;
     let uid = pod["metadata"]["uid"].as_str().unwrap();
     lab(&["node", "n1", "sh", "-c", script, "sh", uid, files[0], files[1]]).text().parse().unwrap()
+}
+
+fn assert_no_secret_is_shown(namespace: &Namespace, sidecar: &Value) {
+    let selector = "--selector=app.kubernetes.io/name=tiptoe";
+    let operator = Command::new("kubectl").args(["logs", "--namespace=tiptoe", selector, "--tail=-1"]).text();
+    operator.lines().for_each(|line| assert!(serde_json::from_str::<Value>(line).is_ok(), "not JSON: {line}"));
+    let own = namespace.kubectl(&["logs", sidecar["metadata"]["name"].as_str().unwrap()]).text();
+    let objects = namespace.kubectl(&["get", "backuppolicies,backups,jobs,events", "--output=json"]).text();
+    for text in [operator, own, objects] {
+        assert!(!text.is_empty() && !text.contains(PASSWORD) && !text.contains(SECRET_KEY), "{text}");
+    }
 }
 
 #[test]
@@ -47,6 +62,7 @@ fn from_kubectl_apply_to_a_restored_database() {
     assert_eq!(cgroup_number(&sidecar, ["memory.limit_in_bytes", "memory.max"]), *planned);
     let running = namespace.get(&backup)["status"].take();
     assert!(running["phase"] == "Running" && running["progress"]["percent"].as_u64() < Some(100), "{running:#}");
+    assert_no_secret_is_shown(&namespace, &sidecar);
 
     let second = namespace.ended(&backup, "Succeeded");
     namespace.describes(&backup, &["Succeeded"]);
