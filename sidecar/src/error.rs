@@ -25,9 +25,16 @@ pub fn unless_damage<T>(result: Result<T>) -> Result<Result<T>> {
     }
 }
 
+const OPEN_FILES_HINT: &str = "raise the hard limit on open files (ulimit -Hn), or use fewer readers or downloads";
+
+fn is_out_of_files(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
 pub fn unreadable(path: &Path, error: impl Into<io::Error>) -> Failure {
     let error = error.into();
     let hint = match error.kind() {
+        _ if is_out_of_files(&error) => OPEN_FILES_HINT,
         ErrorKind::PermissionDenied => "run as the directory's owner or as root",
         ErrorKind::NotFound => "check the path, and that its volume is mounted",
         _ => "check the device and the kernel's log",
@@ -38,6 +45,7 @@ pub fn unreadable(path: &Path, error: impl Into<io::Error>) -> Failure {
 pub fn unwritable(path: &Path, error: impl Into<io::Error>) -> Failure {
     let error = error.into();
     let hint = match error.kind() {
+        _ if is_out_of_files(&error) => OPEN_FILES_HINT,
         ErrorKind::PermissionDenied => "run as a user who may write there",
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space there, or choose a larger volume",
         ErrorKind::ReadOnlyFilesystem => "choose a writable volume",

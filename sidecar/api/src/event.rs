@@ -107,7 +107,7 @@ pub struct BackupSummary {
     /// Pages that failed their checksum in the database itself.
     pub corrupt_pages: u64,
     pub pinned: bool,
-    /// Whether `verify` or a restore has found damage in the repository that affects it.
+    /// Whether `verify` or a restore has found damage that affects it, or in `list`, objects of it are missing.
     pub damaged: bool,
     /// In `list`: the window that archived WAL opens from this backup on.
     pub recoverable: Option<Window>,

@@ -52,6 +52,7 @@ pub enum Reason {
     NotEnoughSpace,
     WriteFailed,
     Terminated,
+    KeyLost,
     /// A reason that only a later release knows.
     #[serde(other)]
     Unknown,
@@ -74,7 +75,7 @@ impl Reason {
 
     /// Whether something that the repository should hold is wrong or gone.
     pub fn is_damage(self) -> bool {
-        matches!(self, Self::RepositoryDamaged | Self::ObjectMissing)
+        matches!(self, Self::RepositoryDamaged | Self::ObjectMissing | Self::KeyLost)
     }
 
     pub fn exit_code(self) -> u8 {

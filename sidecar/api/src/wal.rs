@@ -33,7 +33,7 @@ impl fmt::Display for Window {
     }
 }
 
-/// A shipper prints this when anything but the lag changes, and twice a minute.
+/// A shipper prints this when anything but the lag changes, and every ten seconds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Shipping {
@@ -43,14 +43,20 @@ pub struct Shipping {
     pub holds_wal: bool,
     pub stored_lsn: Option<String>,
     pub lag_bytes: u64,
-    /// The age of the oldest WAL that is not yet stored.
+    /// The server or the store has not said how far its WAL goes, so `lag_bytes` is only what was last known.
+    #[serde(default)]
+    pub is_lag_bytes_unknown: bool,
+    /// The age of the oldest WAL that is not known to be stored. It grows while the server or the store is silent.
     pub lag_millis: u64,
+    /// The server is a standby that is not streaming, so its primary may have commits that it lacks.
+    #[serde(default)]
+    pub is_cut_off: bool,
     /// Times that WAL was gone before it could be stored.
     pub gaps: u64,
     pub survey: Option<Survey>,
 }
 
-/// What a shipper last saw of the backups. The end of the last window is as old as this is.
+/// What a shipper last saw of the backups. A window that it extends ends at the last moment that is stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Survey {

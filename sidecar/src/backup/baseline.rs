@@ -59,7 +59,7 @@ impl<'a> Baseline<'a> {
         let Context { repository, foundation, source, .. } = *context;
         let dead_runs = foundation.dead_runs.iter().zip(foundation.data.position + 1..).map(|(run, position)| {
             let objects = foundation.inventory.objects(&run.id);
-            Ok((position, Salvage::open(repository, &foundation.data.cluster, run, objects)?))
+            Ok((position, Salvage::open(repository, &foundation.data.cluster, run, &objects)?))
         });
         Ok(Self {
             parent: parent.map(Resolver::open).transpose()?,

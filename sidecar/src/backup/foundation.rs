@@ -1,6 +1,6 @@
 //! What a backup builds on, a parent and dead runs, and keeping all of it from prunes until the manifest is written.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use tiptoe_api::event::Warning;
 
 use super::Request;
@@ -16,10 +16,12 @@ use crate::repository::lease::{Claims, Intent, Lease};
 use crate::repository::manifest::Manifest;
 use crate::repository::names::RunId;
 use crate::repository::run::{Run, RunRef};
+use crate::repository::succession::{self, Acknowledgement};
 use crate::repository::unfinished::Unfinished;
 
 /// Each costs a trailer in memory for every reader that it had.
 const MAX_DEAD_RUNS: usize = 8;
+const MAX_UNREADABLE_WARNINGS: usize = 3;
 const WORTH_RESUMING: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 pub struct Foundation {
@@ -34,6 +36,7 @@ pub struct Foundation {
     pub wal: Run,
     /// Announced runs that are too old to be resumed.
     stale: Vec<RunId>,
+    acknowledgement: Acknowledgement,
 }
 
 impl Foundation {
@@ -47,14 +50,15 @@ impl Foundation {
         let is_same_source = |other: &str| source.cluster.is_some() || other == path;
         let mut dead_runs = repository.unfinished(&cluster)?;
         dead_runs.retain(|run| is_same_source(&run.source_path));
-        let is_stale = |run: &mut Unfinished| Timestamp::now().duration_since(run.started_at) > WORTH_RESUMING;
+        let is_stale = |run: &mut Unfinished| repository.now().duration_since(run.started_at) > WORTH_RESUMING;
         let stale = dead_runs.extract_if(.., is_stale).map(|run| run.id).collect();
         let (manifests, unreadable) = repository.manifests(&repository.find(Some(&cluster), None)?);
-        for (id, failure) in unreadable {
-            if failure.reason.is_transient() {
-                return Err(failure);
-            }
-            observer.warn(Warning::new("ManifestUnreadable", format!("backup {id} cannot be built on: {failure}")));
+        if let Some((_, failure)) = unreadable.iter().find(|(_, failure)| failure.reason.is_transient()) {
+            return Err(failure.clone());
+        }
+        for (id, failure) in unreadable.iter().rev().take(MAX_UNREADABLE_WARNINGS) {
+            let reason = if failure.reason == Reason::KeyLost { "KeyLost" } else { "ManifestUnreadable" };
+            observer.warn(Warning::new(reason, format!("backup {id} cannot be built on: {failure}")));
         }
         let latest = manifests.iter().rfind(|it| is_same_source(&it.source_path) && request.wanted != Wanted::Full);
         let (data, wal) = (RunId::generate(), RunId::generate());
@@ -77,7 +81,7 @@ impl Foundation {
             has_known_damage: marks.is_chain_damaged(manifest),
             is_all_there: manifest.data.runs.iter().all(|run| inventory.holds(run)),
         });
-        let parent = parent::choose(request.wanted, request.full_every, Timestamp::now(), candidate).cloned();
+        let parent = parent::choose(request.wanted, request.full_every, repository.now(), candidate).cloned();
         // A full backup must not lean on a committed run, which may be the very one that is damaged.
         let committed = Claims::of(&manifests).runs;
         dead_runs
@@ -93,7 +97,8 @@ impl Foundation {
         let data = repository.new_run(&cluster, data, position, request.codec, &fingerprint_key)?;
         let wal = repository.new_run(&cluster, wal, 0, request.codec, &fingerprint_key)?;
         repository.announce(&data, &fingerprint_key, &path)?;
-        Ok((Self { parent, dead_runs, inventory, fingerprint_key, data, wal, stale }, lease))
+        let acknowledgement = request.acknowledgement.clone();
+        Ok((Self { parent, dead_runs, inventory, fingerprint_key, data, wal, stale, acknowledgement }, lease))
     }
 
     pub fn data_runs(&self, is_used: impl Fn(u16) -> bool) -> Vec<RunRef> {
@@ -104,7 +109,7 @@ impl Foundation {
         {
             // A dead run that gave nothing must not be kept, so this backup's own fills its position.
             runs.resize(position.into(), self.data.to_ref());
-            let (objects, bytes) = (self.inventory.objects(&run.id).len() as u32, self.inventory.bytes(&run.id));
+            let (objects, bytes) = (self.inventory.count(&run.id) as u32, self.inventory.bytes(&run.id));
             runs.push(RunRef { id: run.id.clone(), data_key: run.data_key.clone(), objects, bytes });
         }
         runs
@@ -112,41 +117,55 @@ impl Foundation {
 
     /// The manifest goes last, so a listed backup is always whole.
     pub fn commit(&self, repository: &Repository, lease: &Lease, manifest: &mut Manifest) -> Result<()> {
-        let is_whole = |manifest: &Manifest| {
+        let inventory_if_whole = |manifest: &Manifest| {
             // Until now the lease also named runs that turned out to be doomed, and are not worth waiting for.
             lease
                 .set_claims(Claims { runs: Claims::of([manifest]).runs, ..Claims::default() })
                 .and_then(|()| lease.outwait_deleters())?;
-            Ok::<_, Failure>(repository.inventory(Some(&manifest.cluster))?.holds_all_of(manifest))
+            let inventory = repository.inventory(Some(&manifest.cluster))?;
+            Ok::<_, Failure>(Some(inventory).filter(|inventory| inventory.holds_all_of(manifest)))
         };
         let lost = || {
             let message = "cannot finish the backup: objects that it needs were deleted while it ran";
             let hint = "back up again; a prune takes a backup that stalls for longer than its lease for dead";
             Failure::new(Reason::LeaseLost, message, hint)
         };
-        if !is_whole(manifest)? {
-            return Err(lost());
-        }
+        let inventory = inventory_if_whole(manifest)?.ok_or_else(lost)?;
         if manifest.parent.is_some() && repository.marks()?.is_chain_damaged(manifest) {
             return Err(damaged("the parent's chain was found to be so while this backup ran"));
         }
-        let names = repository.find(Some(&manifest.cluster), None)?;
-        if names.iter().any(|(_, id)| *id == manifest.id) {
-            return Err(id_taken(&manifest.id));
+        self.place_among_others(repository, manifest)?;
+        // The keys must outlast all that a rule could take from this chain and still leave a backup that restores.
+        if let Some(first_run) = inventory.runs.get(&manifest.data.runs[0].id) {
+            repository.renew_essentials(&manifest.cluster, first_run.last_written)?;
         }
-        let (earlier, unreadable) = repository.manifests(&names);
-        if let Some((_, failure)) = unreadable.into_iter().find(|(_, failure)| failure.reason.is_transient()) {
-            return Err(failure);
-        }
-        manifest.sequence = earlier.last().map_or(0, |latest| latest.sequence).saturating_add(1);
         repository.commit(manifest)?;
         // It may have stalled just before that write. If it has not, a store that fails now changes nothing.
-        if !is_whole(manifest).or_else(|failure| lease.check_unbroken().map(|()| true).or(Err(failure)))? {
+        let is_whole = inventory_if_whole(manifest).map(|inventory| inventory.is_some());
+        if !is_whole.or_else(|failure| lease.check_unbroken().map(|()| true).or(Err(failure)))? {
             return repository.remove_manifest(&manifest.cluster, &manifest.id).and(Err(lost()));
         }
         // Whichever stay, a prune removes.
         let own = manifest.data.runs.iter().skip(self.data.position.into()).map(|run| &run.id);
         own.chain(&self.stale).try_for_each(|run| repository.remove_announcement(&manifest.cluster, run)).ok();
+        Ok(())
+    }
+
+    /// Gives the manifest its sequence number, and the clusters that its own has replaced.
+    fn place_among_others(&self, repository: &Repository, manifest: &mut Manifest) -> Result<()> {
+        let names = repository.find(None, None)?;
+        if names.iter().any(|(cluster, id)| *cluster == manifest.cluster && *id == manifest.id) {
+            return Err(id_taken(&manifest.id));
+        }
+        let (others, unreadable) = repository.manifests(&names);
+        if let Some((_, failure)) = unreadable.iter().find(|(_, failure)| failure.reason.is_transient()) {
+            return Err(failure.clone());
+        }
+        let earlier = others.iter().filter(|other| other.cluster == manifest.cluster).map(|other| other.sequence);
+        // An unreadable manifest may be mended one day. No count of backups reaches the seconds since 1970.
+        let above_unreadable = unreadable.first().map(|_| repository.now().as_second().unsigned_abs());
+        manifest.sequence = earlier.chain(above_unreadable).max().unwrap_or(0).saturating_add(1);
+        manifest.replaces = succession::records_for(manifest, &self.acknowledgement, &others);
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 mod baseline;
 mod changes;
 mod checksums;
+mod configuration;
 mod copy;
 mod foundation;
 pub mod governor;
@@ -20,7 +21,6 @@ mod warnings;
 use std::io;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use tiptoe_api::event::{Impact, Method, Stage, Warning};
 use tiptoe_api::plan::{IoMode, Plan};
 
@@ -46,12 +46,14 @@ use crate::repository::codec::Codec;
 use crate::repository::manifest::{Corruption, FileSet, Manifest, Parent, Postgres};
 use crate::repository::names::BackupId;
 use crate::repository::record::Attributes;
+use crate::repository::succession::Acknowledgement;
 use crate::repository::uploads::Uploads;
 use crate::store::Location;
 
 pub struct Request<'a> {
     pub id: BackupId,
     pub wanted: Wanted,
+    pub acknowledgement: Acknowledgement,
     pub full_every: Duration,
     pub max_incrementals: Option<u32>,
     pub checkpoint: Checkpoint,
@@ -98,6 +100,7 @@ impl Context<'_> {
     }
 }
 
+/// The source comes from [`Source::open_for_backup`].
 pub fn take(
     source: &Source,
     session: Option<Session>,
@@ -105,12 +108,23 @@ pub fn take(
     request: &Request,
     observer: &dyn Observer,
 ) -> Result<Manifest> {
+    take_and_amend(source, session, repository, request, observer, |_| {})
+}
+
+/// `amend` may change the manifest before it is committed, which lets a simulation do without a server.
+pub fn take_and_amend(
+    source: &Source,
+    session: Option<Session>,
+    repository: &Repository,
+    request: &Request,
+    observer: &dyn Observer,
+    amend: impl FnOnce(&mut Manifest),
+) -> Result<Manifest> {
     let (plan, observer) = (&request.plan, Recorder::new(observer));
     refuse_repository_inside(source, repository.location())?;
     observer.plan(plan);
     request.warnings.iter().cloned().chain(source.warnings(session.as_ref())).for_each(|it| observer.warn(it));
-    // The survey and the store may take long, and until the copy starts nothing watches the WAL volume.
-    session.iter().try_for_each(Session::rest)?;
+    let departure = session.as_ref().map(|session| session.departure.clone()).unwrap_or_default();
     let before = survey(source, plan.readers)?;
     observer.total(before.bytes);
     repository.prepare_for_writing()?;
@@ -120,14 +134,17 @@ pub fn take(
         observer.warn(Warning::new("FullInstead", format!("taking a full backup instead: {why}")));
     }
     let stored = store(source, session, repository, request, &foundation, before, observer);
-    let outcome = stored.and_then(|mut it| foundation.commit(repository, &lease, &mut it).map(|()| it));
+    let outcome = stored.and_then(|mut manifest| {
+        amend(&mut manifest);
+        foundation.commit(repository, &lease, &mut manifest).map(|()| manifest)
+    });
     // Of all that the repository holds, only the parent's indexes are read and trusted.
     if let (Err(failure), Ok(parent)) = (&outcome, &foundation.parent)
         && failure.reason.is_damage()
     {
         repository.set_damaged(parent, true).ok();
     }
-    lease.release_after(outcome)
+    lease.release_after(outcome.map_err(|failure| departure.explain(failure)))
 }
 
 /// Stores all but the manifest.
@@ -211,12 +228,13 @@ fn store(
     };
     let layers = parent.iter().flat_map(|parent| &parent.data.layers).copied().chain([index]).collect();
     let (online, stopped_at) = online.unzip();
-    let finished_at = stopped_at.map_or_else(Timestamp::now, |(time, instant)| time + instant.elapsed());
+    let finished_at = stopped_at.map_or_else(|| repository.now(), |(time, instant)| time + instant.elapsed());
     Ok(Manifest {
         id: request.id.clone(),
         parent: parent.map(|it| Parent { id: it.id.clone(), method, full_started_at: it.full_started_at() }),
         type_reason,
         sequence: 0,
+        replaces: Vec::new(),
         started_at: finished_at - started.elapsed(),
         finished_at,
         source_path: source.dir.path().to_string_lossy().into_owned(),

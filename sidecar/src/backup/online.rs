@@ -3,6 +3,7 @@
 //! This thread never waits on the store. Whatever else hangs or fails, it closes the session
 //! promptly, and the server lets go of the WAL that we held.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use jiff::Timestamp;
 use tiptoe_api::event::Stage;
 use tiptoe_api::size;
 
+use super::configuration::LateFile;
 use super::copy::{Copied, copy_files};
 use super::governor::{Felt, Governor};
 use super::wal::{StoredWal, WalCopier};
@@ -24,13 +26,15 @@ use crate::postgres::control::{self, Control};
 use crate::postgres::history;
 use crate::postgres::lsn::{Lsn, WalRange};
 use crate::postgres::session::{Session, Stopped};
+use crate::postgres::wal_guard::{Gauge, Limits};
 use crate::repository::index::{Index, IndexWriter};
 use crate::repository::manifest::{FileSet, Online};
 use crate::repository::pack::PackWriter;
 use crate::repository::path::RelPath;
-use crate::repository::record::{Entry, Kind};
+use crate::repository::record::{Attributes, Entry, Kind};
 
 const POLL: Duration = Duration::from_millis(500);
+const WAL_LIMITS: Limits = Limits { max_backlog_bytes: u64::MAX, min_free_bytes: None };
 
 enum WalNews {
     /// All before this is safe to read.
@@ -53,8 +57,7 @@ pub fn copy_cluster(context: &Context, session: Session) -> Result<CopiedCluster
     let (abort, wal_dir) = (uploads.abort, source.wal_dir()?);
     let server = &session.server.clone();
     observer.stage(Stage::Checkpoint);
-    session.hold_wal()?;
-    let start = session.start_backup(&format!("tiptoe {}", request.id), request.checkpoint)?;
+    let start = session.start_backup(&format!("tiptoe {}", request.id), request.checkpoint, &source.dir)?;
     observer.stage(Stage::Copying);
 
     let control = Control::read(&source.dir)?;
@@ -63,7 +66,8 @@ pub fn copy_cluster(context: &Context, session: Session) -> Result<CopiedCluster
     let wal_read_up_to = AtomicU64::new(start.0);
     let (news, news_for_copier) = unbounded();
     let ((files_done, files), (wal_done, wal)) = (bounded(1), bounded(1));
-    let keeper = Keeper { context, session, wal_dir: &wal_dir, news, wal_read_up_to: &wal_read_up_to };
+    let gauge = Gauge::new(control.wal_segment_bytes);
+    let keeper = Keeper { context, session, wal_dir: &wal_dir, gauge, news, wal_read_up_to: &wal_read_up_to };
     let wal_device = wal_dir.stat().map_err(|error| unreadable(wal_dir.path(), error))?.st_dev;
     let Request { pace, cpu, budget, .. } = request;
     let governor = Governor { pace, cpu, observer, planned_readers: request.plan.readers, budget: *budget, wal_device };
@@ -94,14 +98,18 @@ pub fn copy_cluster(context: &Context, session: Session) -> Result<CopiedCluster
     if stopped.start_timeline() != Some(control.timeline) {
         return Err(changed_meanwhile("the timeline changed just as it began"));
     }
-    let mut late_files =
-        vec![("backup_label".to_owned(), stopped.label.into_bytes()), (control::PATH.into(), last_control.bytes)];
-    let history = history::history_of(&wal_dir, wal.ranges.last().map_or(control.timeline, |range| range.timeline))?;
-    let files = history::history_files(&wal_dir)?.into_iter();
-    late_files.extend(files.map(|(timeline, contents)| (format!("pg_wal/{}", history::file_name(timeline)), contents)));
-    if !stopped.tablespace_map.is_empty() {
-        late_files.push(("tablespace_map".into(), stopped.tablespace_map.into_bytes()));
+    let mut late_files = BTreeMap::new();
+    let mut add = |path: &str, contents| late_files.insert(RelPath::known(path), LateFile::File(contents));
+    add("backup_label", stopped.label.into_bytes());
+    add(control::PATH, last_control.bytes);
+    for (timeline, contents) in history::history_files(&wal_dir)? {
+        add(&format!("pg_wal/{}", history::file_name(timeline)), contents);
     }
+    if !stopped.tablespace_map.is_empty() {
+        add("tablespace_map", stopped.tablespace_map.into_bytes());
+    }
+    late_files.extend(source.configuration.files.clone());
+    let history = history::history_of(&wal_dir, wal.ranges.last().map_or(control.timeline, |range| range.timeline))?;
     let control = store_from_memory(context, &pool, &late_files)?;
     let file_set = |index| FileSet { runs: vec![foundation.wal.to_ref()], layers: vec![index] };
     let online = Online {
@@ -112,6 +120,7 @@ pub fn copy_cluster(context: &Context, session: Session) -> Result<CopiedCluster
         last_record: wal.last_record,
         wal: file_set(wal.index),
         control: file_set(control),
+        configuration: source.configuration.copied.clone(),
     };
     Ok(CopiedCluster { copied, online, stopped_at, felt, why_scanned })
 }
@@ -134,13 +143,29 @@ fn copy_wal(mut copier: WalCopier, news: &Receiver<WalNews>, read_up_to: &Atomic
     Ok(None)
 }
 
-fn store_from_memory(context: &Context, pool: &Pool, sorted_files: &[(String, Vec<u8>)]) -> Result<Index> {
-    let (uploads, run) = (context.uploads, &context.foundation.wal);
+fn store_from_memory(context: &Context, pool: &Pool, files: &BTreeMap<RelPath, LateFile>) -> Result<Index> {
+    let (uploads, run, attributes) = (context.uploads, &context.foundation.wal, context.new_file_attributes);
     let (mut pack, mut index) = (PackWriter::new(uploads, run, pool), IndexWriter::new(uploads, run));
-    for (path, contents) in sorted_files {
-        let kind = Kind::File { bytes: contents.len() as u64 };
-        let entry = Entry { path: RelPath::known(path), kind, attributes: context.new_file_attributes };
-        index.add(&entry, 0, &pack.append_all(&entry, 0, contents)?)?;
+    for (path, file) in files {
+        let path = path.clone();
+        match file {
+            LateFile::File(contents) => {
+                // The server refuses a private key that its group may read.
+                let is_configuration = context.source.configuration.files.contains_key(&path);
+                let attributes = if is_configuration { Attributes { mode: 0o600, ..attributes } } else { attributes };
+                let entry = Entry { path, kind: Kind::File { bytes: contents.len() as u64 }, attributes };
+                index.add(&entry, 0, &pack.append_all(&entry, 0, contents)?)?;
+            }
+            LateFile::Directory => {
+                // Whoever may read the files may enter the directory.
+                let mode = attributes.mode | (attributes.mode & 0o444) >> 2;
+                index.add(
+                    &Entry { path, kind: Kind::Directory, attributes: Attributes { mode, ..attributes } },
+                    0,
+                    &[],
+                )?;
+            }
+        }
     }
     pack.finish()?;
     index.finish()
@@ -150,6 +175,7 @@ struct Keeper<'a> {
     context: &'a Context<'a>,
     session: Session,
     wal_dir: &'a Dir,
+    gauge: Gauge,
     news: Sender<WalNews>,
     wal_read_up_to: &'a AtomicU64,
 }
@@ -163,20 +189,21 @@ struct Finished {
 }
 
 impl Keeper<'_> {
-    fn see_through(self, files: &Receiver<Copied>, wal: &Receiver<StoredWal>) -> Result<Finished> {
+    fn see_through(mut self, files: &Receiver<Copied>, wal: &Receiver<StoredWal>) -> Result<Finished> {
         let copied = self.tend_until(files)?;
         self.context.observer.stage(Stage::Finishing);
         // Last of all files: on a standby it says how far replay must go to make them consistent.
         let last_control = Control::read(&self.context.source.dir)?;
         let stopped = self.session.stop_backup()?;
         // A standby's stop position can lag far behind what its users have already seen.
-        let end = if self.session.server.standby { stopped.lsn.max(self.session.wal_position()?) } else { stopped.lsn };
+        let replayed = self.session.server.standby.then(|| self.session.progress()).transpose()?;
+        let end = replayed.map_or(stopped.lsn, |progress| stopped.lsn.max(progress.position));
         let stopped_at = (self.session.now()?, Instant::now());
         self.news.send(WalNews::End(end)).ok();
         Ok(Finished { copied, wal: self.tend_until(wal)?, stopped, stopped_at, last_control })
     }
 
-    fn tend_until<T>(&self, done: &Receiver<T>) -> Result<T> {
+    fn tend_until<T>(&mut self, done: &Receiver<T>) -> Result<T> {
         loop {
             let outcome = done.recv_timeout(POLL);
             self.context.uploads.abort.check()?;
@@ -189,17 +216,14 @@ impl Keeper<'_> {
     }
 
     /// WAL is released once read, not once stored: if an upload fails, so does the whole backup.
-    fn tend(&self) -> Result<()> {
-        let (position, read_up_to) = (self.session.wal_position()?, Lsn(self.wal_read_up_to.load(Relaxed)));
-        self.news.send(WalNews::Position(position)).ok();
-        self.session.release_wal_before(read_up_to)?;
+    fn tend(&mut self) -> Result<()> {
+        let (progress, read_up_to) = (self.session.progress()?, Lsn(self.wal_read_up_to.load(Relaxed)));
+        self.news.send(WalNews::Position(progress.position)).ok();
+        self.session.release_wal_before(read_up_to, progress.position)?;
 
-        let segment_bytes = self.context.source.cluster.as_ref().map_or(0, |cluster| cluster.control.wal_segment_bytes);
-        let backlog = position.0.saturating_sub(read_up_to.0);
-        let free = self.wal_dir.free_bytes().map_err(|error| unreadable(self.wal_dir.path(), error))?;
-        // Right after the checkpoint the backlog is WAL that the server keeps anyway, hence the second test.
-        if backlog > free.max(2 * segment_bytes) && free < 64 * segment_bytes {
-            let (backlog, free) = (size::format(backlog), size::format(free));
+        let situation = self.gauge.measure(&self.context.source.dir, self.wal_dir, &progress, read_up_to)?;
+        if !WAL_LIMITS.allow_holding(&situation) {
+            let (backlog, free) = (size::format(situation.backlog_bytes), size::format(situation.free_bytes));
             return Err(Failure::new(
                 Reason::WalUnavailable,
                 format!("gave up the backup to protect the database: it held {backlog} of WAL with {free} free"),

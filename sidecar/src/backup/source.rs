@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 use tiptoe_api::event::Warning;
 
+use super::configuration::{self, Configuration};
 use crate::disk::dir::{Dir, Root};
 use crate::error::{Failure, Reason, Result, unreadable};
 use crate::postgres::control::Control;
@@ -37,6 +38,8 @@ pub struct Source {
     pub dir: Dir,
     /// `None` for plain files.
     pub cluster: Option<Cluster>,
+    /// Empty unless it was opened for a backup of a running server.
+    pub configuration: Configuration,
 }
 
 pub struct Cluster {
@@ -53,6 +56,18 @@ fn wrong_directory(path: &Path, cause: impl std::fmt::Display, hint: &str) -> Fa
 }
 
 impl Source {
+    /// The session is at rest, since nothing watches the WAL volume until the copy starts, and the store may keep a
+    /// backup waiting for long before that.
+    pub fn open_for_backup(address: &Address) -> Result<(Self, Option<Session>)> {
+        let (mut source, session) = Self::open(address)?;
+        if let Some(session) = &session {
+            session.rest()?;
+            session.leave_on_shutdown(follow(&source.dir, ".")?);
+            source.configuration = configuration::gather(&source.dir, &session.server);
+        }
+        Ok((source, session))
+    }
+
     /// A running cluster comes with a session, which already holds its WAL.
     pub fn open(address: &Address) -> Result<(Self, Option<Session>)> {
         let log_in = || Session::open(&Login::from_environment()?);
@@ -96,7 +111,7 @@ impl Source {
             return Err(wrong_directory(path, "it is empty", hint));
         }
         if !(names.contains(b"PG_VERSION") && names.contains(b"global")) {
-            return Ok(Self { dir, cluster: None });
+            return Ok(Self { dir, cluster: None, configuration: Configuration::default() });
         }
         let version = dir.read_small("PG_VERSION").map_err(|error| unreadable(&path.join("PG_VERSION"), error))?;
         let major_version = String::from_utf8_lossy(&version).trim().split('.').next().and_then(|n| n.parse().ok());
@@ -104,7 +119,8 @@ impl Source {
         postgres::check_version(major_version)?;
         let control = Control::read(&dir)?;
         let running = names.contains(b"postmaster.pid") || !control.cleanly_shut_down;
-        Ok(Self { dir, cluster: Some(Cluster { major_version, control, running }) })
+        let cluster = Some(Cluster { major_version, control, running });
+        Ok(Self { dir, cluster, configuration: Configuration::default() })
     }
 
     fn attach(self, session: Session) -> Result<(Self, Option<Session>)> {
@@ -167,8 +183,8 @@ impl Source {
                 .stat_child(Path::new(name).as_os_str())
                 .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file())
         };
-        let mut outside = session.map_or(Vec::new(), |session| session.server.configuration_outside.clone());
-        if outside.is_empty() && self.cluster.is_some() {
+        let mut outside = self.configuration.unreadable.clone();
+        if session.is_none() && self.cluster.is_some() {
             outside
                 .extend([recovery::CONF_PATH, "pg_hba.conf"].into_iter().filter(|it| !is_file(it)).map(String::from));
         }

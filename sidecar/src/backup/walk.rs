@@ -97,6 +97,7 @@ impl<'a> Walk<'a> {
             let child = path.join(name).filter(|it| it.as_bytes().len() <= MAX_PATH_BYTES).ok_or_else(too_long)?;
             match self.treatment(path, name, &names) {
                 Treatment::Omit => {}
+                _ if self.source.configuration.files.contains_key(&child) => {}
                 Treatment::EmptyDirectory => self.emptied(dir, &child)?,
                 Treatment::Copy => self.child(dir, &child)?,
             }

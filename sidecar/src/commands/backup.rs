@@ -10,7 +10,7 @@ use tiptoe_api::plan::CPU_WEIGHT;
 use tiptoe_api::{duration, size};
 
 use super::prune::{self, RetentionArgs};
-use super::report::Report;
+use super::report::{Report, Secured};
 use super::repository_args::RepositoryArgs;
 use super::source_args::SourceArgs;
 use super::tuning_args::{Tuned, TuningArgs};
@@ -28,7 +28,8 @@ use crate::repository::Repository;
 use crate::repository::codec::Codec;
 use crate::repository::manifest::Manifest;
 use crate::repository::names::{BackupId, ClusterId};
-use crate::retention::{self, Selection};
+use crate::repository::succession::Acknowledgement;
+use crate::retention::{self, Selection, expiry};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,9 +62,13 @@ pub struct Args {
     #[arg(long)]
     pin: bool,
 
-    /// Refuse any other system identifier; may be repeated
+    /// Refuse any other system identifier; may be repeated. If a later one is found, it has replaced the first
     #[arg(long, value_name = "ID")]
     expect_cluster: Vec<ClusterId>,
+
+    /// A cluster in the repository that lives on elsewhere, and so is never taken for replaced; may be repeated
+    #[arg(long, value_name = "ID")]
+    beside_cluster: Vec<ClusterId>,
 
     /// A path where the server has a volume that is not mounted here; may be repeated
     #[arg(long, value_name = "PATH")]
@@ -93,7 +98,7 @@ impl Args {
 
 pub fn run(args: Args, cpu: &CpuShare, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
     let repository = repository.open()?;
-    let opened = Source::open(&args.source.address()?);
+    let opened = Source::open_for_backup(&args.source.address()?);
     // This is how a retry learns the result of an attempt that finished but could not report it,
     // even if the database has gone since. Another source's backup of that name does not count.
     let cluster = opened.as_ref().ok().map(|(source, _)| source.cluster_id());
@@ -120,6 +125,7 @@ pub fn run(args: Args, cpu: &CpuShare, repository: &RepositoryArgs, report: &Rep
     let mut request = Request {
         id: args.id.clone().unwrap_or_else(|| BackupId::generate(Timestamp::now())),
         wanted: args.wanted,
+        acknowledgement: Acknowledgement { expected: args.expect_cluster.clone(), beside: args.beside_cluster.clone() },
         full_every: args.full_every,
         max_incrementals: args.max_incrementals,
         checkpoint: args.checkpoint,
@@ -135,7 +141,7 @@ pub fn run(args: Args, cpu: &CpuShare, repository: &RepositoryArgs, report: &Rep
     let manifest = match backup::take(&source, session, &repository, &request, report) {
         Err(failure) if failure.reason.is_damage() && request.wanted != Wanted::Full => {
             report.warn(Warning::new("FullInstead", format!("starting again as a full backup: {}", failure.message)));
-            let (again, session) = Source::open(&args.source.address()?)?;
+            let (again, session) = Source::open_for_backup(&args.source.address()?)?;
             again.expect_cluster(&[source.cluster_id()])?;
             request.wanted = Wanted::Full;
             backup::take(&again, session, &repository, &request, report)?
@@ -146,8 +152,12 @@ pub fn run(args: Args, cpu: &CpuShare, repository: &RepositoryArgs, report: &Rep
 }
 
 /// The backup is stored, so nothing that goes wrong here fails it.
-fn apply_retention(manifest: &Manifest, repository: &Repository, retention: &RetentionArgs, report: &Report) {
-    let rules = retention.rules();
+fn apply_retention(manifest: &Manifest, repository: &Repository, args: &Args, report: &Report) {
+    let rules = args.retention.rules();
+    // Most credentials may not read the bucket's rules, which `check` says.
+    if let Ok(Some(warning)) = expiry::check(repository, &rules, args.full_every) {
+        report.warn(warning);
+    }
     if !rules.are_set() && rules.wal_within.is_none() {
         return;
     }
@@ -161,7 +171,6 @@ fn conclude(manifest: &Manifest, repository: &Repository, args: &Args, report: &
     if args.pin {
         repository.set_pinned(&manifest.cluster, &manifest.id, true)?;
     }
-    apply_retention(manifest, repository, &args.retention, report);
     let summary = BackupSummary { pinned: args.pin, ..manifest.summary() };
     let text = format!(
         "backup {}: read {} in {} files, stored {}, {:.1} s",
@@ -175,6 +184,10 @@ fn conclude(manifest: &Manifest, repository: &Repository, args: &Args, report: &
     let resumed = Some(summary.resumed_bytes).filter(|bytes| *bytes > 0);
     lines.extend(resumed.map(|bytes| format!("resumed: {} came from an earlier attempt", size::format(bytes))));
     let text = [lines, super::impact::lines(&summary.impact)].concat().join("\n  ");
-    report.result(&Event::Backup(summary.into()), &text);
-    Ok(if manifest.corruption.pages > 0 { exit_code::CORRUPT_PAGES } else { 0 })
+    let exit_code = if manifest.corruption.pages > 0 { exit_code::CORRUPT_PAGES } else { 0 };
+    let event = Event::Backup(summary.into());
+    report.secure(Secured { event: event.clone(), text: text.clone(), exit_code });
+    apply_retention(manifest, repository, args, report);
+    report.result(&event, &text);
+    Ok(exit_code)
 }

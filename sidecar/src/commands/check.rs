@@ -1,9 +1,12 @@
 //! `tiptoe check`: try each thing that a backup needs, without starting one.
 
+use std::time::Duration;
+
 use serde_json::json;
 use tiptoe_api::event::Warning;
-use tiptoe_api::size;
+use tiptoe_api::{duration, size};
 
+use super::prune::RetentionArgs;
 use super::report::Report;
 use super::repository_args::RepositoryArgs;
 use super::source_args::SourceArgs;
@@ -16,7 +19,9 @@ use crate::error::{Failure, Reason, Result, unreadable};
 use crate::postgres::session::Session;
 use crate::random;
 use crate::repository::Repository;
+use crate::repository::catalog::Catalog;
 use crate::repository::record::Kind;
+use crate::retention::expiry;
 use crate::store::{Class, RANGE_SLACK_BYTES};
 
 /// Someone is waiting for the answer.
@@ -29,6 +34,13 @@ pub struct Args {
 
     #[command(flatten)]
     tuning: TuningArgs,
+
+    /// How often a full backup is taken, to compare the retention with the bucket's expiry rules
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = duration::parse)]
+    full_every: Duration,
+
+    #[command(flatten)]
+    retention: RetentionArgs,
 }
 
 struct Checks<'a> {
@@ -64,7 +76,7 @@ impl Checks<'_> {
 
 pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
     let mut checks = Checks { report, failures: Vec::new() };
-    match Source::open(&args.source.address()?) {
+    match Source::open_for_backup(&args.source.address()?) {
         Ok((source, session)) => {
             checks.record("database", Ok(describe(&source, session.as_ref())));
             source.warnings(session.as_ref()).iter().for_each(|warning| checks.warn("database", warning));
@@ -83,7 +95,14 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
             ["directory", "reads"].iter().for_each(|name| checks.print(name, "skipped", "fix the above first", None));
         }
     }
-    checks.record("store", probe_store(repository));
+    match repository.open_with_attempts(STORE_ATTEMPTS).and_then(|it| Ok((probe_store(&it, &checks)?, it))) {
+        Ok((finding, repository)) => {
+            checks.record("store", Ok(finding));
+            check_stored_backups(&repository, &mut checks);
+            check_expiry_rules(&repository, args, &checks);
+        }
+        Err(failure) => checks.record("store", Err(failure)),
+    }
 
     // Retrying is worth it only if every failure may pass by itself.
     let worst = checks.failures.into_iter().min_by_key(|failure| failure.reason.is_transient());
@@ -126,9 +145,8 @@ fn open_every_file(source: &Source, warn: &dyn Fn(Warning)) -> Result<String> {
     Ok(format!("{} in {files} files can be read", size::format(bytes)))
 }
 
-fn probe_store(repository: &RepositoryArgs) -> Result<String> {
-    let store = repository.store(STORE_ATTEMPTS)?;
-    let backups = Repository::open(store.clone(), repository.keys()?)?.find(None, None)?.len();
+fn probe_store(repository: &Repository, checks: &Checks) -> Result<String> {
+    let (store, backups) = (repository.store(), repository.find(None, None)?.len());
     let (key, body) = (format!("tiptoe-probe-{}", random::hex::<8>()), random::bytes::<64>());
     store.put(&key, body.to_vec().into(), Class::Data)?;
     let intact =
@@ -138,5 +156,44 @@ fn probe_store(repository: &RepositoryArgs) -> Result<String> {
         let message = format!("{} gave back other bytes than it was sent", store.location());
         return Err(Failure::new(Reason::StoreRejected, message, "check any proxy or cache in front of the store"));
     }
-    deleted.map(|()| format!("wrote, read, listed and deleted in {}; backups there: {backups}", store.location()))
+    let verbs = match deleted {
+        Ok(()) => "wrote, read, listed and deleted",
+        Err(failure) if failure.reason.is_transient() => return Err(failure),
+        Err(failure) => {
+            let message =
+                format!("backups will work, but nothing can be pruned or merged: {failure}; {}", failure.hint);
+            checks.warn("store", &Warning::new("DeletingRefused", message));
+            "wrote, read and listed"
+        }
+    };
+    Ok(format!("{verbs} in {}; backups there: {backups}", store.location()))
+}
+
+/// Says nothing where every manifest can be read.
+fn check_stored_backups(repository: &Repository, checks: &mut Checks) {
+    let catalog = repository.find(None, None).and_then(|names| repository.catalog(&names)?.with_latest());
+    match catalog {
+        Ok(Catalog { superseded, .. }) => {
+            if let Some(last) = superseded.last() {
+                let (count, failure) = (superseded.len(), &last.failure);
+                let message = format!(
+                    "older backups that cannot be read: {count}, such as {}: {failure}; {}",
+                    last.id, failure.hint
+                );
+                checks.warn("backups", &Warning::new("ManifestUnreadable", message));
+            }
+        }
+        Err(failure) => checks.record("backups", Err(failure)),
+    }
+}
+
+fn check_expiry_rules(repository: &Repository, args: &Args, checks: &Checks) {
+    match expiry::check(repository, &args.retention.rules(), args.full_every) {
+        Ok(None) => {}
+        Ok(Some(warning)) => checks.warn("expiry", &warning),
+        Err(failure) => {
+            let hint = "allow s3:GetLifecycleConfiguration, or make sure yourself that no rule expires the repository";
+            checks.print("expiry", "skipped", &failure.message, Some(hint));
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! Turning the options that say what to restore into a backup, and the WAL to replay on it.
 
+use jiff::Timestamp;
 use tiptoe_api::event::Warning;
 
 use super::target_args::TargetArgs;
@@ -8,6 +9,7 @@ use crate::observer::Observer;
 use crate::postgres::history::History;
 use crate::repository::Repository;
 use crate::repository::archive::{Archive, Listing};
+use crate::repository::catalog::{Catalog, Superseded};
 use crate::repository::manifest::Manifest;
 use crate::wal::recovery::{self, Planner, Recovery, Target};
 use crate::wal::{doubts, window};
@@ -22,10 +24,16 @@ pub struct Holdings {
 impl Holdings {
     pub fn look(args: &TargetArgs, repository: &Repository, observer: &dyn Observer) -> Result<Self> {
         let (cluster, id) = (args.cluster.as_ref(), args.backup.as_ref());
-        // An unreadable manifest may be the latest one, so an older backup must be asked for by name.
-        let manifests = repository.all_manifests(&repository.find_of_one_cluster(cluster, id)?)?;
+        let time = if let Some(Target::Time(time)) = args.target() { time } else { Timestamp::MAX };
+        // An unreadable manifest that may be the latest one stops this, so an older backup must be asked for by name.
+        let Catalog { manifests, superseded, .. } =
+            repository.catalog(&repository.find_of_cluster_at(cluster, id, time)?)?.with_latest()?;
+        if let Some(Superseded { id, failure, .. }) = superseded.last() {
+            let message = format!("passing over older backups that cannot be read, such as {id}: {failure}");
+            observer.warn(Warning::new("ManifestUnreadable", message));
+        }
         let cluster = &manifests.first().ok_or_else(|| repository.no_backup(cluster, id))?.cluster;
-        let (archive, mut listing) = (Archive { repository, cluster }, Listing::default());
+        let (archive, mut listing) = (Archive { repository, cluster }, Listing::empty(cluster));
         if args.is_backup_alone() {
             // Such a restore needs nothing of the archive, and only does well to know which timelines are taken.
             match archive.histories() {
@@ -46,7 +54,7 @@ impl Holdings {
     ) -> Result<Recovery<'a>> {
         let Self { manifests, listing } = self;
         let latest = manifests.last().expect("there is one");
-        let last_wal = listing.pieces.values().flatten().map(|piece| piece.object.modified).max();
+        let last_wal = listing.last_written();
         let has_later_wal = match latest.online() {
             Some(_) => last_wal.is_some(),
             None => last_wal > Some(latest.finished_at) && manifests.iter().any(|it| it.online().is_some()),
@@ -75,8 +83,8 @@ impl Holdings {
             _ => None,
         };
         doubt.into_iter().for_each(|it| observer.warn(it));
-        let (marks, mut manifests) = (repository.marks()?, Vec::from_iter(manifests));
-        manifests.sort_by_key(|manifest| !marks.is_damaged(manifest));
+        let (health, mut manifests) = (repository.backup_health(Some(&latest.cluster))?, Vec::from_iter(manifests));
+        manifests.sort_by_key(|manifest| health.is_restorable(manifest));
         let target = args.target().unwrap_or(Target::Latest);
         Planner { repository, route: listing.route(history), manifests, target, exclusive: args.exclusive }.plan()
     }

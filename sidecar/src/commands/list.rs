@@ -27,8 +27,10 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
     let names = repository.find(args.cluster.as_ref(), None)?;
     let (manifests, unreadable) = repository.manifests(&names);
     let mut failures: Vec<_> = unreadable.into_iter().map(|(_, failure)| failure).collect();
-    let marks = repository.marks()?;
-    let mut summaries: Vec<_> = manifests.iter().map(|manifest| marks.summary(manifest)).collect();
+    let health = repository.backup_health(args.cluster.as_ref())?;
+    let summarize =
+        |manifest| BackupSummary { damaged: !health.is_restorable(manifest), ..health.marks.summary(manifest) };
+    let mut summaries: Vec<_> = manifests.iter().map(summarize).collect();
     let mut windows = Vec::new();
     for cluster in manifests.iter().filter(|it| it.online().is_some()).map(|it| &it.cluster).collect::<BTreeSet<_>>() {
         match add_windows(Archive { repository: &repository, cluster }, &manifests, &mut summaries) {
@@ -59,10 +61,14 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
 fn add_windows(archive: Archive, manifests: &[Manifest], summaries: &mut [BackupSummary]) -> Result<Vec<Window>> {
     let (listing, mut windows) = (window::list(archive, manifests)?, Vec::new());
     let is_own = |manifest: &&Manifest| manifest.cluster == *archive.cluster;
+    let usable = manifests.iter().zip(&*summaries).filter(|(it, summary)| is_own(it) && !summary.damaged);
+    let usable: Vec<_> = usable.map(|(manifest, _)| manifest).collect();
     for route in window::branches(&listing).into_iter().map(|history| listing.route(history)) {
-        let found = window::of_route(archive.repository, &route, manifests.iter().filter(is_own))?;
-        for (manifest, summary) in
-            manifests.iter().zip(&mut *summaries).filter(|(it, summary)| is_own(it) && summary.recoverable.is_none())
+        let found = window::of_route(archive.repository, &route, usable.iter().copied())?;
+        for (manifest, summary) in manifests
+            .iter()
+            .zip(&mut *summaries)
+            .filter(|(it, summary)| is_own(it) && !summary.damaged && summary.recoverable.is_none())
         {
             let Some((online, end)) = manifest.online().zip(window::reach(&route, manifest)) else { continue };
             let (from, from_lsn) = (manifest.finished_at, online.end().to_string());

@@ -142,7 +142,7 @@ pub fn main() -> ExitCode {
     let cpu_share = if let Command::Backup(args) = &command { Some(Arc::new(args.claim_cpu())) } else { None };
 
     let report = Report::new(json, result_file);
-    exit_on_panic(failing(101));
+    exit_on_panic(report.clone(), failing(101));
     // A shipper has its own way to end. So have the other two: PostgreSQL expects them to die of its signal.
     if !matches!(command, Command::Wal(_)) {
         exit_on_signal(&report, &cpu_share);
@@ -191,10 +191,10 @@ fn exit_on_signal(report: &Report, cpu_share: &Option<Arc<CpuShare>>) {
 }
 
 /// The other threads could otherwise wait for ever on the one that died, holding the database's WAL.
-fn exit_on_panic(code: u8) {
+fn exit_on_panic(report: Report, code: u8) {
     let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |info| {
         print(info);
-        std::process::exit(code.into());
+        std::process::exit(report.fall_back_on_secured("it crashed").unwrap_or(code).into());
     }));
 }

@@ -11,6 +11,7 @@ use super::BackupName;
 use super::report::Report;
 use super::repository_args::RepositoryArgs;
 use crate::error::Result;
+use crate::observer::Observer;
 use crate::repository::names::ClusterId;
 use crate::retention::rules::Rules;
 use crate::retention::{self, Pruned, Selection, Verdict};
@@ -86,7 +87,8 @@ pub fn delete(name: &BackupName, repository: &RepositoryArgs, report: &Report) -
     Ok(conclude(retention::prune(&repository, Some(&cluster), &Selection::Backup(id), false)?, report))
 }
 
-pub fn conclude(Pruned { verdicts, summary }: Pruned, report: &Report) -> u8 {
+pub fn conclude(Pruned { verdicts, summary, warnings }: Pruned, report: &Report) -> u8 {
+    warnings.into_iter().for_each(|warning| report.warn(warning));
     for Verdict { cluster, id, reasons } in verdicts {
         let text =
             if reasons.is_empty() { format!("expire  {id}") } else { format!("keep    {id}  {}", reasons.join(", ")) };

@@ -38,6 +38,14 @@ struct State {
     copying_since: Option<Instant>,
     /// No progress may follow the result.
     ended: bool,
+    secured: Option<Secured>,
+}
+
+/// The result of a backup that is stored, and so stands whatever happens to the prune after it.
+pub struct Secured {
+    pub event: Event,
+    pub text: String,
+    pub exit_code: u8,
 }
 
 impl Report {
@@ -88,8 +96,25 @@ impl Report {
         }
     }
 
+    /// Writes the result file at once, since the process may yet be killed.
+    pub fn secure(&self, secured: Secured) {
+        self.write_result_file(&secured.event);
+        self.state().secured = Some(secured);
+    }
+
+    /// For a process that must end early. If a result is secured, this prints it and returns its exit code.
+    pub fn fall_back_on_secured(&self, cause: &str) -> Option<u8> {
+        let Secured { event, text, exit_code } = self.state().secured.take()?;
+        self.warn(Warning::new("PruneFailed", format!("the backup is stored, but its prune did not finish: {cause}")));
+        self.result(&event, &text);
+        Some(exit_code)
+    }
+
     /// Returns the exit code.
     pub fn fail(&self, failure: &Failure) -> u8 {
+        if let Some(exit_code) = self.fall_back_on_secured(&failure.message) {
+            return exit_code;
+        }
         let clip = |text: &str| text[..text.floor_char_boundary(MAX_RESULT_TEXT_BYTES)].replace(char::is_control, " ");
         self.end(&Event::Error(Failure::new(failure.reason, clip(&failure.message), clip(&failure.hint))));
         self.note(format_args!("error: {}\nhint: {}", failure.message, failure.hint));
@@ -101,13 +126,17 @@ impl Report {
             return;
         }
         self.0.bar.finish_and_clear();
+        self.write_result_file(event);
+        if self.is_json() {
+            self.json(event);
+        }
+    }
+
+    fn write_result_file(&self, event: &Event) {
         if let Some(file) = &self.0.result_file
             && let Err(error) = std::fs::write(file, serde_json::to_vec(event).expect("events are plain data"))
         {
             self.note(format_args!("warning: cannot write {}: {error}", file.display()));
-        }
-        if self.is_json() {
-            self.json(event);
         }
     }
 

@@ -1,6 +1,6 @@
 //! The options that say where the repository is and how to reach it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -105,6 +105,28 @@ impl RepositoryArgs {
         store::open(&self.location()?, &options)
     }
 
+    /// The options that bring another process to this repository. They hold no secret.
+    pub fn to_arguments(&self) -> Result<Vec<String>> {
+        let absolute =
+            |path: &Path| std::path::absolute(path).unwrap_or(path.to_owned()).to_string_lossy().into_owned();
+        let from_environment = |names: [&str; 2]| names.into_iter().find_map(crate::environment::variable);
+        let options = [
+            ("repo", Some(self.location()?.to_string())),
+            ("key-file", self.key_file.as_deref().map(absolute)),
+            ("previous-key-file", self.previous_key_file.as_deref().map(absolute)),
+            (
+                "s3-endpoint",
+                given(&self.s3_endpoint).or_else(|| from_environment(["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"])),
+            ),
+            ("s3-region", given(&self.s3_region).or_else(|| from_environment(["AWS_REGION", "AWS_DEFAULT_REGION"]))),
+            ("s3-path-style", self.s3_path_style.map(|is_on| is_on.to_string())),
+            ("s3-ca-file", given(&self.s3_ca_file).map(|path| absolute(path.as_ref()))),
+        ];
+        let is_directory = matches!(self.location()?, Location::Directory(_));
+        let relevant = options.into_iter().filter(|(name, _)| !(is_directory && name.starts_with("s3-")));
+        Ok(relevant.filter_map(|(name, value)| Some(format!("--{name}={}", value?))).collect())
+    }
+
     pub fn key_files(&self) -> Vec<PathBuf> {
         self.key_file.iter().chain(&self.previous_key_file).cloned().collect()
     }
@@ -115,8 +137,12 @@ impl RepositoryArgs {
     }
 
     pub fn open(&self) -> Result<Repository> {
+        self.open_with_attempts(u32::MAX)
+    }
+
+    pub fn open_with_attempts(&self, max_attempts: u32) -> Result<Repository> {
         let keys = self.keys()?;
-        let mut repository = Repository::open(self.store(u32::MAX)?, keys)?;
+        let mut repository = Repository::open(self.store(max_attempts)?, keys)?;
         repository.lease_timeout = Duration::from_secs(self.lease_timeout);
         Ok(repository)
     }

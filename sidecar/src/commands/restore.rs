@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use tiptoe_api::event::{Event, RestoreSummary};
+use tiptoe_api::event::{Event, RestoreSummary, Warning};
 use tiptoe_api::plan::Settings;
 use tiptoe_api::size;
 
@@ -17,6 +17,7 @@ use super::walg::Neighbour;
 use crate::disk::machine;
 use crate::error::{Failure, Result, invalid_settings, unreadable};
 use crate::observer::Observer;
+use crate::postgres::recovery::ArchiveMode;
 use crate::repository::Repository;
 use crate::restore::tablespaces::Mapping;
 use crate::store::Location;
@@ -42,6 +43,19 @@ pub struct Args {
     /// For an init container: do nothing if the target holds data, or if the repository holds no backup yet
     #[arg(long, conflicts_with = "delta")]
     if_empty: bool,
+
+    /// With --if-empty: fail if the repository holds no backup, so that a mistyped address never gives an empty database
+    #[arg(long, requires = "if_empty")]
+    require_backup: bool,
+
+    /// Have PostgreSQL fetch the archived WAL as it recovers, for a volume that cannot hold it all; the server then
+    /// needs this program, the key file and the store's credentials
+    #[arg(long, conflicts_with_all = ["standby", "bare"])]
+    fetch_wal: bool,
+
+    /// Whether the copy may archive WAL [default: keep for a standby, else off]
+    #[arg(long, value_enum, value_name = "MODE", conflicts_with = "bare")]
+    archive_mode: Option<ArchiveMode>,
 
     /// Keep the pages that the target already holds, and delete what the backup lacks
     #[arg(long)]
@@ -90,11 +104,15 @@ pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u
         return skip("NotEmpty", format!("{} holds data, so nothing was restored", args.target_dir.display()));
     }
     let plan = make_plan(&machine::detect(), &Settings { downloads: args.downloads, ..Settings::default() })?;
+    let fetch_command = args.fetch_wal.then(|| fetch_command(repository)).transpose()?;
     let (precious, repository) = (repository.key_files(), repository.open()?);
     let neighbour = Neighbour::open(&repository, args.target.cluster.as_ref())?;
-    if args.if_empty && args.target.is_default() && neighbour.is_empty() && is_day_one(&repository, &args.target_dir)? {
+    let may_find_nothing = args.if_empty && !args.require_backup && args.target.is_default();
+    if may_find_nothing && neighbour.is_empty() && is_day_one(&repository, &args.target_dir)? {
+        report.warn(no_backup_warning(&repository)?);
         return skip("NoBackup", format!("{} holds no backup yet, so nothing was restored", repository.location()));
     }
+    let default_archive_mode = if args.standby { ArchiveMode::Keep } else { ArchiveMode::Off };
     let request = restore::Request {
         target: args.target_dir,
         tablespaces: args.tablespace,
@@ -108,6 +126,8 @@ pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u
         standby: args.standby,
         primary_conninfo: args.primary_conninfo,
         bare: args.target.bare,
+        archive_mode: args.archive_mode.unwrap_or(default_archive_mode),
+        fetch_command,
     };
     let mut major_version = None;
     let own = || {
@@ -131,9 +151,31 @@ pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u
     }
     if let Some(major) = major_version.filter(|_| !summary.dry_run && !request.bare) {
         text += &format!("\nstart PostgreSQL {major} on it with pg_ctl start");
+        if request.fetch_command.is_some() {
+            text += ", with the store's credentials in its environment";
+        }
     }
     report.result(&Event::Restore(summary), &text);
     Ok(0)
+}
+
+fn fetch_command(repository: &RepositoryArgs) -> Result<Vec<String>> {
+    let program = std::env::current_exe().map_err(|error| unreadable("/proc/self/exe".as_ref(), error))?;
+    let words = [program.to_string_lossy().into_owned(), "wal".into(), "fetch".into()];
+    Ok(words.into_iter().chain(repository.to_arguments()?).collect())
+}
+
+fn no_backup_warning(repository: &Repository) -> Result<Warning> {
+    let finding = match repository.exists()? {
+        true => "tiptoe has written there before, but it holds no backup",
+        false => "nothing has ever been written there, so check the address",
+    };
+    let message = format!(
+        "NO BACKUP WAS FOUND at {}, and the database will start EMPTY: {finding}. Once there is a first backup, pass \
+         --require-backup to make this an error",
+        repository.location()
+    );
+    Ok(Warning::new("NoBackup", message))
 }
 
 /// Also returns PostgreSQL's major version.

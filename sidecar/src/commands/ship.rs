@@ -15,12 +15,17 @@ use super::report::Report;
 use super::repository_args::RepositoryArgs;
 use crate::backup::source::{Address, Mode};
 use crate::error::{Failure, Reason, Result};
+use crate::postgres::wal_guard::Limits;
+use crate::repository::Repository;
 use crate::repository::codec::Codec;
+use crate::repository::user_key::UserKeys;
 use crate::runtime;
-use crate::wal::ship::{self, Limits, Settings};
+use crate::wal::ship::{self, RepositoryAccess, Settings};
 
 const POLL: Duration = Duration::from_millis(100);
-const REPEAT: Duration = Duration::from_secs(30);
+const REPEAT: Duration = Duration::from_secs(10);
+/// The shipper itself tries again for ever, and says why in its status.
+const STORE_ATTEMPTS: u32 = 3;
 /// For the last upload, once it has been decided to end.
 const LAST_UPLOAD: Duration = Duration::from_secs(8);
 
@@ -80,6 +85,26 @@ fn count_signals() -> Arc<AtomicU32> {
     count
 }
 
+impl RepositoryAccess for RepositoryArgs {
+    fn open(&self) -> Result<Repository> {
+        self.open_with_attempts(STORE_ATTEMPTS)
+    }
+
+    fn keys(&self) -> Result<UserKeys> {
+        RepositoryArgs::keys(self)
+    }
+}
+
+/// The status without the figures that move with every piece.
+fn essence(status: &Shipping) -> Shipping {
+    let mut essence = Shipping { lag_bytes: 0, lag_millis: 0, ..status.clone() };
+    essence.stored_lsn = essence.stored_lsn.map(|_| String::new());
+    if let Some(last) = essence.survey.as_mut().and_then(|survey| survey.windows.last_mut()) {
+        (last.until, last.until_lsn) = (last.from, String::new());
+    }
+    essence
+}
+
 pub fn run(args: Args, repository: RepositoryArgs, report: &Report) -> Result<u8> {
     let signals = count_signals();
     let listener = args.listen.map(metrics::bind).transpose()?;
@@ -90,7 +115,7 @@ pub fn run(args: Args, repository: RepositoryArgs, report: &Report) -> Result<u8
         limits: Limits { max_backlog_bytes: args.max_backlog, min_free_bytes: args.min_free },
         persistent_slot: args.slot,
     };
-    let shipper = ship::start(settings, move || repository.open());
+    let shipper = ship::start(settings, repository);
     if let Some((listener, shipper)) = listener.map(|listener| (listener, shipper.clone())) {
         metrics::serve(listener, move || shipper.status());
     }
@@ -102,12 +127,7 @@ pub fn run(args: Args, repository: RepositoryArgs, report: &Report) -> Result<u8
             break outcome;
         }
         let status = shipper.status();
-        let essence = Shipping {
-            stored_lsn: status.stored_lsn.as_ref().map(|_| String::new()),
-            lag_bytes: 0,
-            lag_millis: 0,
-            ..status.clone()
-        };
+        let essence = essence(&status);
         let is_news =
             printed.as_ref().is_none_or(|(last, at)| *last != essence || report.is_json() && at.elapsed() >= REPEAT);
         if is_news {
@@ -143,6 +163,7 @@ fn describe(status: &Shipping) -> String {
         Shipping { problem: Some(problem), .. } => format!("waiting: {}; {}", problem.message, problem.hint),
         Shipping { stored_lsn: None, .. } => "starting".into(),
         Shipping { holds_wal: false, .. } => "behind, and no longer holding WAL on the database's disk".into(),
+        Shipping { is_cut_off: true, .. } => "shipping, but this standby is not streaming from a primary".into(),
         _ if needs_backup => "shipping, but no backup leads to this WAL; take one".into(),
         _ => "shipping".into(),
     }

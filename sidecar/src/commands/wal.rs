@@ -9,6 +9,7 @@ use super::repository_args::RepositoryArgs;
 use super::ship;
 use super::walg::Neighbour;
 use crate::error::{Failure, Reason, Result};
+use crate::postgres::lsn::Lsn;
 use crate::repository::archive::Archive;
 use crate::repository::codec::Codec;
 use crate::repository::names::ClusterId;
@@ -50,6 +51,10 @@ pub enum Command {
         #[arg(long, value_name = "N", default_value_t = 7, value_parser = clap::value_parser!(u32).range(0..=64))]
         prefetch: u32,
 
+        /// For the restore_command that `restore --fetch-wal` writes: where the WAL to replay ends
+        #[arg(long, value_name = "LSN", hide = true)]
+        restored_up_to: Option<Lsn>,
+
         /// The system identifier [default: that of the data directory that this runs in]
         #[arg(long, value_name = "ID")]
         cluster: Option<ClusterId>,
@@ -66,9 +71,10 @@ pub fn run(command: Command, repository: RepositoryArgs, report: &Report) -> Res
             }
             Ok(0)
         }
-        Command::Fetch { name, destination, wal_g, prefetch, cluster } => {
+        Command::Fetch { name, destination, wal_g, prefetch, restored_up_to, cluster } => {
             check_name(&name)?;
-            let found = fetch::take_prefetched(&name, &destination) || {
+            let is_backups_own = restored_up_to.is_some() && fetch::serve_restore(&name, &destination)?;
+            let found = is_backups_own || fetch::take_prefetched(&name, &destination) || {
                 let repository = &repository.open()?;
                 if wal_g && let Some(bytes) = walg::log::fetch(repository.store(), &name)? {
                     return fetch::deliver(&bytes, &destination).map(|()| 0);
@@ -82,7 +88,12 @@ pub fn run(command: Command, repository: RepositoryArgs, report: &Report) -> Res
                 }
                 let cluster =
                     &cluster.map_or_else(|| cluster_beside(repository, &destination)?.ok_or_else(no_cluster), Ok)?;
-                fetch::fetch(Archive { repository, cluster }, &name, &destination, prefetch)?
+                fetch::fetch(
+                    Archive { repository, cluster },
+                    &name,
+                    &destination,
+                    fetch::Options { prefetch, restored_up_to },
+                )?
             };
             if report.is_json() {
                 report.json(&json!({"event": "fetched", "name": name, "found": found}));

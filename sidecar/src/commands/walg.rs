@@ -87,8 +87,7 @@ impl<'a> Neighbour<'a> {
         let Some(theirs) = log::last_written(self.repository.store())? else { return Ok(false) };
         let Some(own) = self.latest_own()? else { return Ok(true) };
         let listing = Archive { repository: self.repository, cluster: &own.cluster }.list([])?;
-        let last_own = listing.pieces.values().flatten().map(|piece| piece.object.modified).max();
-        Ok(Some(theirs) > last_own.max(Some(own.finished_at)))
+        Ok(Some(theirs) > listing.last_written().max(Some(own.finished_at)))
     }
 
     /// `own` restores from tiptoe's backups. Whichever has the later point is tried first.

@@ -19,8 +19,8 @@ use crate::restore::export::export;
 pub static SEGMENT: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let repository = Sample::fixture("encrypted").open().unwrap();
     let cluster = &repository.select(None, None).unwrap().cluster;
-    let listing = Archive { repository: &repository, cluster }.list([]).unwrap();
-    repository.read_piece(listing.pieces.values().flatten().next().unwrap()).unwrap()
+    let first = Archive { repository: &repository, cluster }.first_piece(&History::without_forks(Timeline(1)).id());
+    repository.read_piece(&first.unwrap().unwrap()).unwrap()
 });
 
 fn scan(wal: &[u8], feed_bytes: usize) -> bool {

@@ -12,6 +12,7 @@ use crate::postgres::lsn::{Lsn, Timeline};
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
 use crate::repository::archive::piece::{Link, NewPiece, Notes};
+use crate::repository::archive::writer::{PieceWriter, Purpose};
 use crate::repository::codec::Codec;
 use crate::repository::index::{self, IndexReader, IndexWriter};
 use crate::repository::manifest::Manifest;
@@ -150,12 +151,12 @@ fn wal_pieces() {
     let repository = sample.open().unwrap();
     let (archive, raw) = (Archive { repository: &repository, cluster }, &SEGMENT[..4096]);
     let piece = NewPiece { segment: Lsn(0), start: Lsn(0), raw, link: Link::Fresh, notes: &Notes::default() };
-    archive.add(&history, piece, Codec::Lz4).unwrap();
+    PieceWriter::new(Codec::Lz4).add(archive, &history, piece, Purpose::Extend).unwrap();
     let (key, body) = sample.objects().remove(0);
     fuzz(5_000, |mutator| {
         let from = mutator.below(2) * mutator.below(body.len());
         sample.put(&key, [&body[..from], &mutator.bytes(&body[from..])].concat());
-        let piece = archive.pieces_of_segment(&history, Lsn(0)).unwrap().remove(0);
+        let piece = archive.first_piece(&history.id()).unwrap().unwrap();
         match repository.notes(&piece).and(repository.read_piece(&piece)) {
             Ok(read) => assert!(read == raw, "other WAL passed for the piece's own"),
             Err(failure) => assert!(failure.reason.is_damage() || failure.reason == Reason::RepositoryUnsupported),

@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 use super::mutator::Mutator;
 use super::postgres::SEGMENT;
 use super::{Sample, fuzz};
+use crate::environment::env_file;
 use crate::postgres::wal::{Geometry, Scanner};
 use crate::simulation::world::Silent;
 use crate::walg::catalog::Catalog;
-use crate::walg::{env_file, verify};
+use crate::walg::verify;
 
 /// Mutates one of the things that pass through it, or none.
 struct OneOf<'a> {

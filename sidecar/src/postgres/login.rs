@@ -5,17 +5,25 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::runtime::Runtime;
+use tokio::task::AbortHandle;
 use tokio_postgres::config::SslMode as WireMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config};
 
 use super::passfile;
 use super::tls::{self, SslMode};
-use crate::environment::variable;
+use crate::environment::{credential, trimmed, variable};
 use crate::error::{Failure, Reason, Result, chain, invalid_settings};
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
+pub(super) struct Connection {
+    pub client: Client,
+    /// Closes the socket from any thread, even in the middle of a query.
+    pub closer: AbortHandle,
+}
+
+#[derive(PartialEq, Eq)]
 pub struct Login {
     host: String,
     port: u16,
@@ -37,7 +45,9 @@ fn home_file(name: &str) -> Option<PathBuf> {
 
 /// Whether the user has said anything about a server.
 pub fn is_configured() -> bool {
-    ["PGHOST", "PGPORT", "PGUSER", "PGPASSWORD", "PGPASSFILE"].iter().any(|name| variable(name).is_some())
+    ["PGHOST", "PGPORT", "PGUSER", "PGPASSWORD", "PGPASSWORD_FILE", "PGPASSFILE"]
+        .iter()
+        .any(|name| variable(name).is_some())
 }
 
 impl Login {
@@ -47,10 +57,11 @@ impl Login {
         let host = variable("PGHOST").unwrap_or_else(|| {
             ["/var/run/postgresql", "/tmp"].into_iter().find(socket_dir).unwrap_or("localhost").into()
         });
-        let user = variable("PGUSER").or_else(|| variable("USER")).unwrap_or_else(|| "postgres".into());
+        let user = credential("PGUSER").and_then(|name| trimmed(&name));
+        let user = user.or_else(|| variable("USER")).unwrap_or_else(|| "postgres".into());
         let database = variable("PGDATABASE").unwrap_or_else(|| "postgres".into());
         // Blanks may be part of a password; the newline that `echo` leaves in a Secret is not.
-        let password = env::var("PGPASSWORD").ok().map(|text| text.trim_end_matches(['\r', '\n']).to_owned());
+        let password = credential("PGPASSWORD").map(|text| text.trim_end_matches(['\r', '\n']).to_owned());
         let password = password.filter(|text| !text.is_empty()).or_else(|| {
             let file = variable("PGPASSFILE").map(PathBuf::from).or_else(|| home_file(".pgpass"))?;
             let contents = std::fs::read_to_string(file).ok()?;
@@ -85,7 +96,7 @@ impl Login {
         format!("{}:{}", self.host, self.port)
     }
 
-    pub(super) fn connect(&self, runtime: &Runtime) -> Result<Client> {
+    pub(super) fn connect(&self, runtime: &Runtime) -> Result<Connection> {
         match self.tls.mode {
             SslMode::Disable => self.connect_with(runtime, WireMode::Disable),
             // As in libpq: pg_hba.conf may admit only plain connections to a server that offers TLS.
@@ -97,7 +108,7 @@ impl Login {
         }
     }
 
-    fn connect_with(&self, runtime: &Runtime, mode: WireMode) -> Result<Client> {
+    fn connect_with(&self, runtime: &Runtime, mode: WireMode) -> Result<Connection> {
         let mut config = Config::new();
         config.host(&self.host).port(self.port).user(&self.user).dbname(&self.database);
         config.application_name("tiptoe").ssl_mode(mode);
@@ -111,8 +122,8 @@ impl Login {
         match runtime.block_on(async { tokio::time::timeout(self.timeout, config.connect(connector)).await }) {
             Ok(Ok((client, connection))) => {
                 // A broken connection is reported by the client's next call.
-                runtime.spawn(async move { drop(connection.await) });
-                Ok(client)
+                let closer = runtime.spawn(async move { drop(connection.await) }).abort_handle();
+                Ok(Connection { client, closer })
             }
             Ok(Err(error)) => Err(self.explain(&error)),
             Err(_) => Err(self.failure(

@@ -1,6 +1,8 @@
 //! What tiptoe knows of PostgreSQL: its files, its WAL, and talking to the server.
 
 pub mod backup_manifest;
+mod backup_start;
+pub mod configuration;
 pub mod control;
 pub mod files;
 pub mod history;
@@ -11,10 +13,13 @@ mod passfile;
 pub mod probe;
 pub mod recovery;
 pub mod session;
+pub mod shutdown;
 pub mod slot;
 pub mod summaries;
 mod tls;
 pub mod wal;
+pub mod wal_guard;
+pub mod wal_patch;
 pub mod wal_record;
 
 use std::ops::RangeInclusive;

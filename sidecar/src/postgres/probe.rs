@@ -31,7 +31,7 @@ pub struct Probe {
 impl Probe {
     pub fn connect() -> Option<Self> {
         let runtime = Builder::new_current_thread().enable_all().build().ok()?;
-        let client = Login::from_environment().ok()?.connect(&runtime).ok()?;
+        let client = Login::from_environment().ok()?.connect(&runtime).ok()?.client;
         let prepare =
             |sql| runtime.block_on(async { tokio::time::timeout(TIMEOUT, client.prepare(sql)).await.ok()?.ok() });
         let (clock, counters, running) =

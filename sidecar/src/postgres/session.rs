@@ -3,29 +3,30 @@
 //! Any SQL error drops a temporary slot, while stopping the backup would still succeed. So every
 //! error here is final, and nothing optional runs on this connection. Closing it releases everything.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tiptoe_api::event::Warning;
+use tokio::task::AbortHandle;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Row};
 
-use super::login::Login;
+use super::configuration::MainFiles;
+use super::login::{Connection, Login};
 use super::lsn::{Lsn, Timeline};
+use super::shutdown::Departure;
 use crate::error::{Failure, Reason, Result, chain};
 use crate::{random, runtime};
 
 pub(super) const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
-/// `checkpoint_timeout` is a day at most, and one checkpoint may have to wait for another.
-const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(2 * 86_400);
 
 /// The idle timeout comes back on with a slot, in [`Session::hold_wal`].
 const SETTINGS: &str = "
     SELECT pg_catalog.set_config(name, value, false)
     FROM (VALUES ('search_path', 'pg_catalog'), ('statement_timeout', '0'), ('transaction_timeout', '0'),
-                 ('lock_timeout', '0'), ('idle_session_timeout', '0'), ('client_connection_check_interval', '10s'))
+                 ('lock_timeout', '0'), ('idle_session_timeout', '0'), ('client_connection_check_interval', '1s'))
          AS wanted (name, value)
     WHERE pg_catalog.current_setting(name, true) IS NOT NULL";
 
@@ -46,7 +47,7 @@ pub struct Server {
     pub started_at: Timestamp,
     pub summarizes_wal: bool,
     pub data_directory: PathBuf,
-    pub configuration_outside: Vec<String>,
+    pub configuration_files: MainFiles,
     pub warnings: Vec<Warning>,
 }
 
@@ -58,6 +59,8 @@ pub struct Stopped {
 
 pub struct Session {
     pub(super) client: Client,
+    pub(super) closer: AbortHandle,
+    pub departure: Departure,
     pub server: Server,
     pub(super) slot: String,
 }
@@ -65,7 +68,7 @@ pub struct Session {
 impl Session {
     /// Logs in, and checks the version and that the role has every grant that a backup needs.
     pub fn open(login: &Login) -> Result<Self> {
-        let client = login.connect(runtime::shared())?;
+        let Connection { client, closer } = login.connect(runtime::shared())?;
         query(&client, "set up the session", SETTINGS, &[], QUERY_TIMEOUT)?;
         let one = |sql| query_one(&client, "ask the server about itself", sql, &[], QUERY_TIMEOUT);
         let major_version = one("SELECT current_setting('server_version_num')::int / 10000")?.get::<_, i32>(0) as u32;
@@ -82,8 +85,8 @@ impl Session {
                               coalesce(current_setting('summarize_wal', true), 'off')::bool
                        FROM pg_control_system()")?;
         let paths = row.try_get::<_, String>(3).and_then(|dir| Ok((dir, row.try_get::<_, Vec<String>>(4)?)));
-        let (data_directory, mut outside) = paths.map_err(|_| not_utf8("the data directory's path"))?;
-        outside.retain(|file| !Path::new(file).starts_with(&data_directory));
+        let (data_directory, files) = paths.map_err(|_| not_utf8("the data directory's path"))?;
+        let [settings, hba, ident] = [0, 1, 2].map(|position| PathBuf::from(&files[position]));
         let (standby, mut warnings) = (row.get(1), Vec::new());
         if standby && row.get::<_, Option<bool>>(5) == Some(true) {
             let last: &str = row.get(6);
@@ -100,18 +103,10 @@ impl Session {
             summarizes_wal: row.get(7),
             warnings,
             data_directory: data_directory.into(),
-            configuration_outside: outside,
+            configuration_files: MainFiles { settings, hba, ident },
         };
-        Ok(Self { client, server, slot: format!("tiptoe_{}", random::hex::<8>()) })
-    }
-
-    pub fn start_backup(&self, label: &str, checkpoint: Checkpoint) -> Result<Lsn> {
-        let sql = match self.server.major_version {
-            14 => "SELECT pg_start_backup($1, $2, false)::text",
-            _ => "SELECT pg_backup_start($1, $2)::text",
-        };
-        let fast = checkpoint == Checkpoint::Fast;
-        lsn(&query_one(&self.client, "start the backup", sql, &[&label, &fast], CHECKPOINT_TIMEOUT)?)
+        let slot = format!("tiptoe_{}", random::hex::<8>());
+        Ok(Self { client, closer, departure: Departure::default(), server, slot })
     }
 
     /// Does not wait for the server's own archiver: the backup carries its WAL.
@@ -181,7 +176,7 @@ pub fn not_utf8(what: impl std::fmt::Display) -> Failure {
 
 type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
-fn interrupted(action: &str, cause: &str) -> Failure {
+pub(super) fn interrupted(action: &str, cause: &str) -> Failure {
     let hint = "check the server's log for a restart, a promotion or a terminated session, and back up again";
     Failure::new(Reason::BackupInterrupted, format!("cannot {action}: {cause}"), hint)
 }
@@ -193,24 +188,37 @@ pub(super) fn query(
     parameters: Parameters,
     limit: Duration,
 ) -> Result<Vec<Row>> {
+    try_query(client, action, sql, parameters, limit)?.map_err(|error| explain(action, &error))
+}
+
+/// Leaves the server's own errors to the caller.
+pub(super) fn try_query(
+    client: &Client,
+    action: &str,
+    sql: &str,
+    parameters: Parameters,
+    limit: Duration,
+) -> Result<std::result::Result<Vec<Row>, tokio_postgres::Error>> {
     let answer = runtime::block_on(async { tokio::time::timeout(limit, client.query(sql, parameters)).await });
-    answer.map_err(|_| interrupted(action, &format!("no answer in {limit:?}")))?.map_err(|error| {
-        let cause = error.as_db_error().map_or_else(|| chain(&error), |error| error.message().to_owned());
-        let permanent = |reason, hint| Failure::new(reason, format!("cannot {action}: {cause}"), hint);
-        match error.code() {
-            Some(&SqlState::INSUFFICIENT_PRIVILEGE) => permanent(Reason::MissingPrivilege, "grant it to the role"),
-            Some(&SqlState::CHARACTER_NOT_IN_REPERTOIRE) => not_utf8("one of its paths"),
-            Some(&SqlState::CONFIGURATION_LIMIT_EXCEEDED) => {
-                permanent(Reason::DatabaseUnsupported, "drop an unused slot, or raise max_replication_slots")
-            }
-            Some(&SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE) if !cause.contains("promoted") => permanent(
-                Reason::DatabaseUnsupported,
-                "a backup needs wal_level=replica or higher, max_replication_slots above 0, and on a standby a \
-                 primary with full_page_writes=on",
-            ),
-            _ => interrupted(action, &cause),
+    answer.map_err(|_| interrupted(action, &format!("no answer in {limit:?}")))
+}
+
+pub(super) fn explain(action: &str, error: &tokio_postgres::Error) -> Failure {
+    let cause = error.as_db_error().map_or_else(|| chain(error), |error| error.message().to_owned());
+    let permanent = |reason, hint| Failure::new(reason, format!("cannot {action}: {cause}"), hint);
+    match error.code() {
+        Some(&SqlState::INSUFFICIENT_PRIVILEGE) => permanent(Reason::MissingPrivilege, "grant it to the role"),
+        Some(&SqlState::CHARACTER_NOT_IN_REPERTOIRE) => not_utf8("one of its paths"),
+        Some(&SqlState::CONFIGURATION_LIMIT_EXCEEDED) => {
+            permanent(Reason::DatabaseUnsupported, "drop an unused slot, or raise max_replication_slots")
         }
-    })
+        Some(&SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE) if !cause.contains("promoted") => permanent(
+            Reason::DatabaseUnsupported,
+            "a backup needs wal_level=replica or higher, max_replication_slots above 0, and on a standby a \
+             primary with full_page_writes=on",
+        ),
+        _ => interrupted(action, &cause),
+    }
 }
 
 pub(super) fn query_one(

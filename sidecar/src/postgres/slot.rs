@@ -16,7 +16,11 @@ const SHIPPER_SETTINGS: &str = "
 /// The time is taken first, so whatever was committed by then lies before the position.
 const PROGRESS: &str = "
     SELECT position::text, CASE WHEN NOT standby THEN left(pg_walfile_name(position), 8) END, statement_timestamp(),
-           EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1 AND restart_lsn IS NOT NULL)
+           EXISTS (SELECT FROM pg_replication_slots
+                   WHERE slot_name = $1 AND restart_lsn IS NOT NULL AND wal_status <> 'lost'),
+           pg_size_bytes(current_setting('max_wal_size')),
+           coalesce(current_setting('idle_replication_slot_timeout', true), '0') <> '0',
+           standby AND NOT EXISTS (SELECT FROM pg_stat_wal_receiver)
     FROM pg_is_in_recovery() AS standby,
          LATERAL (SELECT CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END OFFSET 0) AS wal (position)";
 
@@ -26,6 +30,11 @@ pub struct Progress {
     /// Of a primary: its timeline, and its time just before `position` was taken.
     pub primary: Option<(Timeline, Timestamp)>,
     pub holds_wal: bool,
+    pub max_wal_size_bytes: u64,
+    /// Whether the server invalidates a slot that is not advanced for some time.
+    pub expires_idle_slots: bool,
+    /// It is a standby that is not streaming from a primary.
+    pub is_cut_off: bool,
 }
 
 impl Session {
@@ -45,18 +54,14 @@ impl Session {
         query(&self.client, "set up the session", sql, &[], QUERY_TIMEOUT).map(drop)
     }
 
-    pub fn release_wal_before(&self, lsn: Lsn) -> Result<()> {
-        let sql = "SELECT pg_replication_slot_advance(slot_name, $2::text::pg_lsn) IS NULL FROM pg_replication_slots
-                   WHERE slot_name = $1 AND restart_lsn < $2::text::pg_lsn";
-        query(&self.client, "advance the replication slot", sql, &[&self.slot, &lsn.to_string()], QUERY_TIMEOUT)
+    /// `position` is how far the server's WAL was last seen to go. The slot counts as used even if it does not move.
+    pub fn release_wal_before(&self, lsn: Lsn, position: Lsn) -> Result<()> {
+        let sql = "SELECT pg_replication_slot_advance(slot_name, greatest(restart_lsn, $2::text::pg_lsn)) IS NULL
+                   FROM pg_replication_slots
+                   WHERE slot_name = $1 AND restart_lsn <= $3::text::pg_lsn AND wal_status <> 'lost'";
+        let (lsn, position) = (lsn.min(position).to_string(), position.to_string());
+        query(&self.client, "advance the replication slot", sql, &[&self.slot, &lsn, &position], QUERY_TIMEOUT)
             .map(drop)
-    }
-
-    /// How far the files in `pg_wal` are known to be good.
-    pub fn wal_position(&self) -> Result<Lsn> {
-        let sql = "SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
-                           ELSE pg_current_wal_flush_lsn() END)::text";
-        query_one(&self.client, "keep the backup's session", sql, &[], QUERY_TIMEOUT).and_then(|row| lsn(&row))
     }
 
     /// With `persistent`, a slot of that name takes the place of the temporary one.
@@ -87,10 +92,26 @@ impl Session {
     }
 
     pub fn progress(&self) -> Result<Progress> {
-        let row = query_one(&self.client, "ask how far WAL goes", PROGRESS, &[&self.slot], SHIPPER_TIMEOUT)?;
+        self.progress_within(QUERY_TIMEOUT)
+    }
+
+    /// For a shipper, which must soon say that a server does not answer.
+    pub fn progress_promptly(&self) -> Result<Progress> {
+        self.progress_within(SHIPPER_TIMEOUT)
+    }
+
+    fn progress_within(&self, limit: Duration) -> Result<Progress> {
+        let row = query_one(&self.client, "ask how far WAL goes", PROGRESS, &[&self.slot], limit)?;
         let timeline = row.get::<_, Option<&str>>(1).and_then(|digits| u32::from_str_radix(digits, 16).ok());
         let time = row.get::<_, SystemTime>(2).try_into().unwrap_or_default();
-        Ok(Progress { position: lsn(&row)?, primary: timeline.map(|it| (Timeline(it), time)), holds_wal: row.get(3) })
+        Ok(Progress {
+            position: lsn(&row)?,
+            primary: timeline.map(|number| (Timeline(number), time)),
+            holds_wal: row.get(3),
+            max_wal_size_bytes: row.get::<_, i64>(4).unsigned_abs(),
+            expires_idle_slots: row.get(5),
+            is_cut_off: row.get(6),
+        })
     }
 
     pub fn has_other_clients(&self) -> Result<bool> {

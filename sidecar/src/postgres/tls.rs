@@ -23,6 +23,7 @@ pub enum SslMode {
     VerifyFull,
 }
 
+#[derive(PartialEq, Eq)]
 pub struct Settings {
     pub mode: SslMode,
     /// `None`, or the word `system`, means the system's certificates.

@@ -13,7 +13,7 @@ const SHORT_PAGE_HEADER_BYTES: usize = 24;
 const LONG_PAGE_HEADER_BYTES: usize = 40;
 const XLP_FIRST_IS_CONTRECORD: u16 = 1;
 const XLP_FIRST_IS_OVERWRITE_CONTRECORD: u16 = 8;
-const RECORD_CRC_AT: usize = 20;
+pub(super) const RECORD_CRC_AT: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
@@ -46,6 +46,15 @@ impl Geometry {
         if page.is_multiple_of(self.segment_bytes) { LONG_PAGE_HEADER_BYTES } else { SHORT_PAGE_HEADER_BYTES }
     }
 
+    /// The positions from `start` on that hold records, and not the headers of pages.
+    pub(super) fn record_positions(self, start: Lsn) -> impl Iterator<Item = Lsn> {
+        let is_in_header = move |position: &u64| {
+            let offset = position % self.page_bytes as u64;
+            offset < self.header_bytes(position - offset) as u64
+        };
+        (start.0..).filter(move |position| !is_in_header(position)).map(Lsn)
+    }
+
     /// Where a record of that length ends, provided that it is shorter than a page.
     pub fn short_record_end(self, start: Lsn, record_bytes: u32) -> Lsn {
         let (end, next_page) = (
@@ -56,6 +65,7 @@ impl Geometry {
     }
 }
 
+#[derive(Clone)]
 pub struct Scanner {
     geometry: Geometry,
     /// Of the next byte to be fed.
@@ -71,6 +81,7 @@ pub struct Scanner {
     crc: Digest,
 }
 
+#[derive(Clone)]
 struct OpenRecord {
     /// `None` if it began before the first byte.
     start: Option<Lsn>,

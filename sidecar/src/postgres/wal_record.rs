@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::control::Capacity;
 use super::lsn::Lsn;
 use super::{u32_at, u64_at};
 
@@ -25,7 +26,15 @@ pub enum Meaning {
         name: String,
     },
     CreateTablespace {
+        oid: u32,
         location: String,
+        /// Where the location starts, counted from the record's start as if it crossed no page.
+        location_offset: usize,
+    },
+    /// The server was started with these.
+    SettingsChanged {
+        capacity: Capacity,
+        is_wal_level_minimal: bool,
     },
     /// The rest of the segment is padding.
     Switch,
@@ -44,7 +53,7 @@ pub struct WalRecord {
 
 /// Whether the body of a record that starts with these bytes could matter.
 pub(super) fn may_matter(head: &[u8]) -> bool {
-    head.get(16..18).is_none_or(|kind| matches!(kind, [_, RM_XACT_ID | RM_TBLSPC_ID] | [0x70..0x80, RM_XLOG_ID]))
+    head.get(16..18).is_none_or(|kind| matches!(kind, [_, RM_XACT_ID | RM_TBLSPC_ID] | [0x60..0x80, RM_XLOG_ID]))
 }
 
 /// `head` is the header, and the start of the body where that may matter.
@@ -56,7 +65,16 @@ pub(super) fn meaning(head: &[u8]) -> Meaning {
     let known = match (head[17], head[16] & 0xF0) {
         (RM_XLOG_ID, 0x40) => Some(Meaning::Switch),
         (RM_XLOG_ID, 0x70) => text(8).map(|name| Meaning::RestorePoint { name }),
-        (RM_TBLSPC_ID, 0x00) => text(4).map(|location| Meaning::CreateTablespace { location }),
+        // `xl_parameter_change` in `access/xlog_internal.h`.
+        (RM_XLOG_ID, 0x60) => main_data(head).filter(|data| data.len() >= 24).map(|data| Meaning::SettingsChanged {
+            capacity: Capacity::read(data),
+            is_wal_level_minimal: u32_at(data, 20) == 0,
+        }),
+        (RM_TBLSPC_ID, 0x00) => text(4).zip(main_data(head)).map(|(location, data)| Meaning::CreateTablespace {
+            oid: u32_at(data, 0),
+            location,
+            location_offset: head.len() - data.len() + 4,
+        }),
         (RM_XACT_ID, info) if matches!(info & 0x70, 0x00 | 0x20 | 0x30 | 0x40) => {
             let micros = main_data(head).filter(|data| data.len() >= 8).map(|data| u64_at(data, 0) as i64);
             let time = micros.and_then(|it| Timestamp::from_microsecond(it.checked_add(EPOCH_MICROS)?).ok());

@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
+
 use super::manifest::Manifest;
 use super::names::{self, BackupId, ClusterId, MANIFESTS_PREFIX};
+use super::succession::Succession;
 use super::{REQUESTS_AT_ONCE, Repository};
 use crate::error::{Failure, Reason, Result, damaged, invalid_settings, unless_damage};
 use crate::pipeline;
@@ -11,6 +14,32 @@ use crate::pipeline;
 pub fn id_taken(id: &BackupId) -> Failure {
     let message = format!("another attempt has stored backup {id} meanwhile");
     Failure::new(Reason::BackupInterrupted, message, "run this again to get its result")
+}
+
+/// A manifest that cannot be read, but is known to be older than one that can.
+pub struct Superseded {
+    pub id: BackupId,
+    pub failure: Failure,
+    /// By the store's clock. Its backup needs nothing that was written later.
+    pub written_at: Timestamp,
+}
+
+pub struct Catalog {
+    /// Oldest first.
+    pub manifests: Vec<Manifest>,
+    pub superseded: Vec<Superseded>,
+    /// The other manifests that cannot be read. Any of them may be the latest.
+    pub unreadable: Vec<(BackupId, Failure)>,
+}
+
+impl Catalog {
+    /// Fails unless the latest backup is among those that can be read.
+    pub fn with_latest(self) -> Result<Self> {
+        match self.unreadable.first() {
+            Some((_, failure)) => Err(failure.clone()),
+            None => Ok(self),
+        }
+    }
 }
 
 impl Repository {
@@ -78,33 +107,88 @@ impl Repository {
         (manifests, failures)
     }
 
-    /// Oldest first. Fails if any cannot be read.
-    pub fn all_manifests(&self, names: &[(ClusterId, BackupId)]) -> Result<Vec<Manifest>> {
+    /// As [`Self::manifests`], and tells apart the unreadable ones that later backups have superseded.
+    pub fn catalog(&self, names: &[(ClusterId, BackupId)]) -> Result<Catalog> {
         let (manifests, failures) = self.manifests(names);
-        failures.into_iter().next().map_or(Ok(manifests), |(_, failure)| Err(failure))
+        let mut catalog = Catalog { manifests, superseded: Vec::new(), unreadable: Vec::new() };
+        if failures.is_empty() {
+            return Ok(catalog);
+        }
+        let objects = self.store.list(MANIFESTS_PREFIX)?;
+        let written_at = |cluster: &ClusterId, id: &BackupId| {
+            let key = names::manifest_key(cluster, id);
+            objects.binary_search_by(|object| object.key.cmp(&key)).ok().map(|at| objects[at].modified)
+        };
+        let last_written = |is_comparable: &dyn Fn(&Manifest) -> bool| {
+            let comparable = catalog.manifests.iter().filter(|manifest| is_comparable(manifest));
+            comparable.filter_map(|manifest| written_at(&manifest.cluster, &manifest.id)).max()
+        };
+        for (id, failure) in failures {
+            let namesakes: Vec<_> =
+                names.iter().filter(|(_, other)| *other == id).map(|(cluster, _)| cluster).collect();
+            let own_time = namesakes.iter().filter_map(|cluster| written_at(cluster, &id)).max();
+            let is_superseded = |own_time: &Timestamp| match failure.reason {
+                // What can be read was written after the loss, even if the store's clock is too coarse to show it.
+                Reason::KeyLost => last_written(&|_| true) >= Some(*own_time),
+                reason => reason.is_damage() && last_written(&|it| namesakes == [&it.cluster]) > Some(*own_time),
+            };
+            match own_time.filter(is_superseded) {
+                Some(written_at) => catalog.superseded.push(Superseded { id, failure, written_at }),
+                None => catalog.unreadable.push((id, failure)),
+            }
+        }
+        Ok(catalog)
     }
 
-    /// The backups that match: at least one, and all of one cluster. It never guesses between clusters.
+    /// Oldest first. Fails if one cannot be read that may be the latest.
+    pub fn all_manifests(&self, names: &[(ClusterId, BackupId)]) -> Result<Vec<Manifest>> {
+        Ok(self.catalog(names)?.with_latest()?.manifests)
+    }
+
+    /// The backups that match: at least one, and all of one cluster. It never guesses between clusters, but follows
+    /// one that has replaced the others.
     pub fn find_of_one_cluster(
         &self,
         cluster: Option<&ClusterId>,
         id: Option<&BackupId>,
     ) -> Result<Vec<(ClusterId, BackupId)>> {
-        let names = self.find(cluster, id)?;
-        let clusters: BTreeSet<String> = names.iter().map(|(cluster, _)| cluster.to_string()).collect();
+        self.find_of_cluster_at(cluster, id, Timestamp::MAX)
+    }
+
+    /// As [`Self::find_of_one_cluster`], but where clusters have replaced each other, those of the one that the
+    /// database was at `time`.
+    pub fn find_of_cluster_at(
+        &self,
+        cluster: Option<&ClusterId>,
+        id: Option<&BackupId>,
+        time: Timestamp,
+    ) -> Result<Vec<(ClusterId, BackupId)>> {
+        let mut names = self.find(cluster, id)?;
+        let clusters: BTreeSet<ClusterId> = names.iter().map(|(cluster, _)| cluster.clone()).collect();
         match clusters.len() {
-            0 => Err(self.no_backup(cluster, id)),
-            1 => Ok(names),
-            _ => Err(invalid_settings(
-                format!("{} holds several clusters: {}", self.location(), Vec::from_iter(clusters).join(", ")),
-                "choose one with --cluster, or a backup by ID; see `tiptoe list`",
-            )),
+            0 => return Err(self.no_backup(cluster, id)),
+            1 => return Ok(names),
+            _ => {}
         }
+        let manifests = self.all_manifests(&names)?;
+        let succession = Succession::of(&manifests);
+        let heirs: BTreeSet<_> = clusters.iter().map(|cluster| succession.heir_of(cluster)).collect();
+        let then = manifests.iter().rfind(|manifest| manifest.finished_at <= time).or(manifests.first());
+        let chosen = if time == Timestamp::MAX { heirs.first().copied() } else { then.map(|it| &it.cluster) };
+        if let Some(chosen) = chosen.filter(|_| id.is_none() && heirs.len() == 1) {
+            names.retain(|(cluster, _)| cluster == chosen);
+            return Ok(names);
+        }
+        let clusters: Vec<_> = clusters.iter().map(ClusterId::to_string).collect();
+        Err(invalid_settings(
+            format!("{} holds several clusters: {}", self.location(), clusters.join(", ")),
+            "choose one with --cluster, or a backup by ID; see `tiptoe list`. If one has replaced another, as by \
+             pg_upgrade, back it up once with --expect-cluster OLD --expect-cluster NEW",
+        ))
     }
 
     /// The backup with that ID, or else the latest.
     pub fn select(&self, cluster: Option<&ClusterId>, id: Option<&BackupId>) -> Result<Manifest> {
-        // An unreadable manifest may be the latest one, so an older backup must be asked for by name.
         self.all_manifests(&self.find_of_one_cluster(cluster, id)?)?.pop().ok_or_else(|| self.no_backup(cluster, id))
     }
 

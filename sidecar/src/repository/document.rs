@@ -66,6 +66,10 @@ pub(super) fn decode<T: DeserializeOwned>(name: &str, json: &[u8]) -> Result<T> 
     serde_json::from_str(text).map_err(|error| unusable(&error))
 }
 
+pub(super) fn is_envelope(json: &[u8]) -> bool {
+    serde_json::from_slice::<Envelope>(json).is_ok()
+}
+
 /// A document that is never encrypted.
 pub(super) fn get<T: DeserializeOwned>(store: &dyn Store, key: &str) -> Result<Option<T>> {
     store.get(key, MAX_BYTES)?.map(|json| decode(&format!("{}/{key}", store.location()), &json)).transpose()
@@ -95,5 +99,13 @@ impl Repository {
 
     pub(super) fn get_document<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         self.store.get(key, MAX_BYTES)?.map(|json| self.open_document(key, &json)).transpose()
+    }
+
+    /// For what later backups can do without, and so must not be held up by.
+    pub(super) fn get_document_unless_key_lost<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        match self.get_document(key) {
+            Err(failure) if failure.reason == Reason::KeyLost => Ok(None),
+            outcome => outcome,
+        }
     }
 }

@@ -67,7 +67,10 @@ pub struct Lease {
 
 struct Shared {
     store: Arc<dyn Store>,
-    key: String,
+    intent: Intent,
+    /// Those that it has been written under, the present one last. There are several only on a store that refuses to
+    /// overwrite. The earlier ones stay until the release, since someone who has listed one may be about to read it.
+    keys: Mutex<Vec<String>>,
     timeout: Duration,
     /// `None` once released. Locked during a write, so that no renewal follows the release.
     body: Mutex<Option<Claims>>,
@@ -90,11 +93,29 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Shared {
+    fn key(&self) -> String {
+        lock(&self.keys).last().cloned().unwrap_or_default()
+    }
+
+    fn put(&self, body: &Claims) -> Result<()> {
+        let present_key = lock(&self.keys).last().cloned();
+        if let Some(key) = present_key {
+            match self.store.put(&key, document::encode(body), Class::Metadata) {
+                Err(failure) if !failure.reason.is_transient() => {}
+                outcome => return outcome,
+            }
+        }
+        let key = format!("{PREFIX}{}-{}-{}.json", self.intent.name(), self.timeout.as_secs(), random::hex::<8>());
+        self.store.put(&key, document::encode(body), Class::Metadata)?;
+        lock(&self.keys).push(key);
+        Ok(())
+    }
+
     fn write(&self, claims: Option<Claims>) -> Result<()> {
         let Some(body) = &mut *lock(&self.body) else { return Ok(()) };
         *body = claims.unwrap_or_else(|| std::mem::take(body));
         let began = Instant::now();
-        self.store.put(&self.key, document::encode(body), Class::Metadata)?;
+        self.put(body)?;
         let mut written_at = lock(&self.written_at);
         *written_at = written_at.filter(|last| last.elapsed() < self.timeout).map(|_| began);
         Ok(())
@@ -106,7 +127,8 @@ impl Repository {
         let timeout = self.lease_timeout;
         let shared = Arc::new(Shared {
             store: self.store.clone(),
-            key: format!("{PREFIX}{}-{}-{}.json", intent.name(), timeout.as_secs(), random::hex::<8>()),
+            intent,
+            keys: Mutex::default(),
             timeout,
             body: Mutex::new(Some(claims)),
             written_at: Mutex::new(Some(Instant::now())),
@@ -134,7 +156,7 @@ impl Repository {
 
     /// For a look that writes nothing, and so must go by this machine's clock.
     pub fn leases(&self, intent: Intent) -> Result<Others> {
-        others(&*self.store, &self.store.list(PREFIX)?, intent, Timestamp::now())
+        others(&*self.store, &self.store.list(PREFIX)?, intent, self.now())
     }
 }
 
@@ -160,7 +182,7 @@ impl Lease {
 
     /// Call right after writing this lease, whose time then tells the store's.
     pub fn others(&self, intent: Intent) -> Result<Others> {
-        let Shared { store, key, .. } = &*self.shared;
+        let (store, key) = (&self.shared.store, &self.shared.key());
         let objects = store.list(PREFIX)?;
         let Some(own) = objects.iter().find(|object| object.key == *key) else {
             let message = format!("{} does not list {key}, which was just written", store.location());
@@ -195,7 +217,7 @@ impl Lease {
         if lock(&self.shared.written_at).is_some_and(|at| at.elapsed() < self.shared.timeout / 2) {
             return Ok(());
         }
-        let message = format!("could not renew {} in time", self.shared.key);
+        let message = format!("could not renew {} in time", self.shared.key());
         Err(Failure::new(Reason::LeaseLost, message, "check the store and this machine's load, and try again"))
     }
 
@@ -203,7 +225,7 @@ impl Lease {
     pub fn release_after<T>(self, outcome: Result<T>) -> Result<T> {
         if !outcome.as_ref().is_err_and(|failure| failure.reason == Reason::BucketUnreachable) {
             lock(&self.shared.body).take();
-            self.shared.store.delete(&self.shared.key).ok();
+            self.shared.store.delete_all(&lock(&self.shared.keys)[..]).ok();
         }
         outcome
     }

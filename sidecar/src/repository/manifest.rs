@@ -10,6 +10,7 @@ use super::fingerprint::FingerprintKey;
 use super::index::{Index, Totals};
 use super::names::{BackupId, ClusterId};
 use super::run::RunRef;
+use super::succession::Replaced;
 use crate::postgres::history::History;
 use crate::postgres::lsn::{Lsn, WalRange};
 use crate::postgres::wal;
@@ -27,6 +28,9 @@ pub struct Manifest {
     /// Why it is full or incremental, for people.
     pub type_reason: String,
     pub cluster: ClusterId,
+    /// The clusters that came before this one, as the same database.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<Replaced>,
     /// Above that of every backup of the cluster that was listed before it. Unlike a time, no clock can upset it.
     #[serde(default)]
     pub sequence: u64,
@@ -105,6 +109,17 @@ pub struct Online {
     pub wal: FileSet,
     /// What is known only at the end: the label, `pg_control`, history files and the tablespace map.
     pub control: FileSet,
+    /// The configuration files among those that lay outside the data directory, or behind a link.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub configuration: Vec<CopiedConfiguration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CopiedConfiguration {
+    /// The absolute path by which the server knew the file or directory.
+    pub source: String,
+    /// Where it is in the backup.
+    pub path: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -156,6 +171,11 @@ impl Manifest {
         self.file_sets().flat_map(|files| &files.runs)
     }
 
+    /// That of its cluster. Plain files have no WAL, and get the usual size.
+    pub fn wal_segment_bytes(&self) -> u64 {
+        self.postgres.as_ref().map_or(16 << 20, |postgres| postgres.wal_segment_bytes)
+    }
+
     /// Of an online backup: the start of the segment that it ends in, from where on it needs the archive.
     pub fn anchor(&self) -> Option<Lsn> {
         Some(self.online()?.end().segment_start(self.postgres.as_ref()?.wal_segment_bytes))
@@ -163,11 +183,6 @@ impl Manifest {
 
     pub fn full_started_at(&self) -> Timestamp {
         self.parent.as_ref().map_or(self.started_at, |parent| parent.full_started_at)
-    }
-
-    /// Backups that can stand in for each other: those of one cluster, or of one plain directory.
-    pub fn series(&self) -> (&ClusterId, Option<&str>) {
-        (&self.cluster, self.postgres.is_none().then_some(&self.source_path))
     }
 
     pub fn summary(&self) -> BackupSummary {

@@ -35,7 +35,15 @@ impl Repository {
     }
 
     fn set_mark(&self, key: &str, is_set: bool) -> Result<()> {
-        if is_set { self.store.put(key, Bytes::from_static(b"\n"), Class::Metadata) } else { self.store.delete(key) }
+        if !is_set {
+            return self.store.delete(key);
+        }
+        // Some stores refuse to overwrite a mark that is there already.
+        let put = self.store.put(key, Bytes::from_static(b"\n"), Class::Metadata);
+        put.or_else(|failure| match failure.reason.is_transient() || self.store.get(key, 1)?.is_none() {
+            true => Err(failure),
+            false => Ok(()),
+        })
     }
 
     pub fn set_pinned(&self, cluster: &ClusterId, id: &BackupId, pinned: bool) -> Result<()> {

@@ -9,6 +9,8 @@ pub mod cipher;
 pub mod codec;
 mod coder;
 mod document;
+mod essentials;
+pub mod file_bytes;
 pub mod fingerprint;
 pub mod frame;
 pub mod index;
@@ -24,13 +26,16 @@ pub mod record;
 pub mod resolver;
 pub mod run;
 pub mod stored;
+pub mod succession;
 pub mod unfinished;
 pub mod uploads;
 pub mod user_key;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::keyring::Keyring;
@@ -56,12 +61,15 @@ pub struct Repository {
     /// Present exactly if the repository is encrypted, or will be.
     keyring: Option<Keyring>,
     pub lease_timeout: Duration,
+    /// This machine's clock, which a simulation replaces.
+    pub clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
 }
 
 impl Repository {
     /// Writes nothing. A location with no repository opens as one with no backups.
     pub fn open(store: Arc<dyn Store>, keys: UserKeys) -> Result<Self> {
-        let mut repository = Self { store, keyring: None, lease_timeout: lease::DEFAULT_TIMEOUT };
+        let clock = Arc::new(Timestamp::now);
+        let mut repository = Self { store, keyring: None, lease_timeout: lease::DEFAULT_TIMEOUT, clock };
         repository.check_marker(keys.current.is_some())?;
         let open = |current| Keyring::open(repository.store.clone(), current, keys.previous);
         repository.keyring = keys.current.map(open).transpose()?;
@@ -74,7 +82,7 @@ impl Repository {
         let is_encrypted = match &marker {
             Some(json) => is_encrypted(&format!("{location}/{MARKER_KEY}"), json)?,
             // In this order, since a first backup that is running writes its key before its manifest.
-            None => has_key && self.find(None, None)?.is_empty() || !self.store.list(keyring::PREFIX)?.is_empty(),
+            None => self.are_manifests_encrypted()?.unwrap_or(has_key) || !self.store.list(keyring::PREFIX)?.is_empty(),
         };
         match (is_encrypted, has_key) {
             (true, false) => Err(Failure::new(
@@ -91,6 +99,17 @@ impl Repository {
         }
     }
 
+    /// `None` if there is no manifest to tell by.
+    fn are_manifests_encrypted(&self) -> Result<Option<bool>> {
+        let Some((cluster, id)) = self.find(None, None)?.pop() else { return Ok(None) };
+        let stored = self.store.get(&names::manifest_key(&cluster, &id), document::MAX_BYTES)?;
+        Ok(stored.map(|json| document::is_envelope(&json)))
+    }
+
+    pub fn now(&self) -> Timestamp {
+        (self.clock)()
+    }
+
     pub fn location(&self) -> &Location {
         self.store.location()
     }
@@ -103,7 +122,10 @@ impl Repository {
     pub fn prepare_for_writing(&self) -> Result<()> {
         let has_marker = self.check_marker(self.keyring.is_some())?;
         if let Some(keyring) = &self.keyring {
-            keyring.rotate()?;
+            // A store that never deletes must not stop every backup for as long as the previous key is given.
+            if let Err(failure) = keyring.remove(&keyring.move_to_current_key()?) {
+                tracing::warn!("the previous key still opens older backups: {failure}");
+            }
             if keyring.newest().is_none() {
                 keyring.add_data_key()?;
             }
@@ -122,12 +144,22 @@ impl Repository {
 
     /// Whether anything was ever written here.
     pub fn exists(&self) -> Result<bool> {
-        self.check_marker(self.keyring.is_some())
+        Ok(self.check_marker(self.keyring.is_some())? || !self.find(None, None)?.is_empty())
     }
 
     /// Returns how many data keys moved from the previous key to the current one; `None` if there are none at all.
     pub fn rotate_keys(&self) -> Result<Option<usize>> {
-        self.keyring.as_ref().filter(|keyring| keyring.newest().is_some()).map(Keyring::rotate).transpose()
+        let Some(keyring) = self.keyring.as_ref().filter(|keyring| keyring.newest().is_some()) else { return Ok(None) };
+        let outdated = keyring.move_to_current_key()?;
+        keyring.remove(&outdated)?;
+        Ok(Some(outdated.iter().map(|wrapping| &wrapping.data_key).collect::<BTreeSet<_>>().len()))
+    }
+
+    /// For a process that runs for long. It takes over the user's keys as they are now, and puts back data keys that
+    /// the store has lost. If the keys are wrong it fails, and goes on with the data keys that it has.
+    pub fn reload_keys(&self, keys: UserKeys) -> Result<()> {
+        let Some((keyring, current)) = self.keyring.as_ref().zip(keys.current) else { return Ok(()) };
+        keyring.reload(current, keys.previous)
     }
 
     fn key_for_writing(&self) -> Option<KeyId> {

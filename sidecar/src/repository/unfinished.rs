@@ -45,7 +45,7 @@ impl Repository {
             data_key: run.data_key.clone(),
             fingerprint_key: fingerprint_key.clone(),
             source_path: source_path.to_owned(),
-            started_at: Timestamp::now(),
+            started_at: self.now(),
         };
         self.put_document(&key(&run.cluster, &run.id), &announcement)
     }
@@ -82,24 +82,19 @@ pub struct Salvage<'a> {
     coder: Coder,
     fingerprinter: Fingerprinter,
     /// With the position of each one's first frame, last first.
-    waiting: Vec<((RelPath, u64), &'a Object)>,
+    waiting: Vec<((RelPath, u64), Object)>,
     open: Vec<Frames>,
 }
 
 impl<'a> Salvage<'a> {
-    pub fn open(
-        repository: &'a Repository,
-        cluster: &ClusterId,
-        run: &Unfinished,
-        objects: &'a [Object],
-    ) -> Result<Self> {
+    pub fn open(repository: &'a Repository, cluster: &ClusterId, run: &Unfinished, objects: &[Object]) -> Result<Self> {
         let coder = repository.run_coder(cluster, &run.id, run.data_key.as_ref())?;
         let fingerprinter = Fingerprinter::new(&run.fingerprint_key);
         let mut salvage = Self { repository, coder, fingerprinter, waiting: Vec::new(), open: Vec::new() };
         let abort = Abort::default();
-        let first = |pack| {
+        let first = |pack: &Object| {
             let (path, frame) = abort.on_failure(abort.check().and_then(|()| salvage.trailer(pack)))??.pop_front()?;
-            Some(((path, frame.first_offset()), pack))
+            Some(((path, frame.first_offset()), pack.clone()))
         };
         salvage.waiting = pipeline::map(objects, REQUESTS_AT_ONCE, first).into_iter().flatten().collect();
         salvage.waiting.sort_by(|a, b| b.cmp(a));
@@ -145,7 +140,7 @@ impl<'a> Salvage<'a> {
     pub fn frames(&mut self, path: &RelPath, range: &std::ops::Range<u64>) -> Result<Vec<Frame>> {
         let is_due = |other: &RelPath, offset: u64| (other, offset) < (path, range.end);
         while let Some((_, pack)) = self.waiting.pop_if(|((other, offset), _)| is_due(other, *offset)) {
-            self.open.extend(self.trailer(pack)?);
+            self.open.extend(self.trailer(&pack)?);
         }
         let mut found = Vec::new();
         for frames in &mut self.open {

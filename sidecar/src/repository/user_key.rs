@@ -13,7 +13,7 @@ const HINT: &str = "make a key with `openssl rand -hex 32`, and keep a copy: wit
 pub struct UserKey(Vec<u8>);
 
 /// The previous key serves to read, and to move the repository to the current one.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct UserKeys {
     pub current: Option<UserKey>,
     pub previous: Option<UserKey>,

@@ -9,7 +9,8 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::OFlags;
+use rustix::fs::{Access, AtFlags, OFlags};
+use rustix::io::Errno;
 
 use super::leftovers;
 use crate::disk::writer::{create_dirs_durably, sync_dir};
@@ -65,6 +66,19 @@ pub fn check(dir: &Path, hint: &str) -> Result<()> {
         Err(refuse(dir, "a delta restore has not finished there", "run it again with --delta"))
     } else {
         Ok(())
+    }
+}
+
+/// Changes nothing. Fails if this process could neither write in `dir` nor create it.
+pub fn check_writable(dir: &Path) -> Result<()> {
+    let Some(existing) = dir.ancestors().find(|ancestor| ancestor.exists()) else { return Ok(()) };
+    if !existing.is_dir() {
+        return Err(unwritable(dir, io::Error::from(ErrorKind::NotADirectory)));
+    }
+    let access = rustix::fs::accessat(rustix::fs::CWD, existing, Access::WRITE_OK | Access::EXEC_OK, AtFlags::EACCESS);
+    match access {
+        Err(error @ (Errno::ACCESS | Errno::ROFS)) => Err(unwritable(dir, error)),
+        _ => Ok(()),
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a restored cluster needs beyond its files: `backup_manifest`, and settings free of ties to its source.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
@@ -7,37 +8,47 @@ use std::path::{Path, PathBuf};
 use crc_fast::{CrcAlgorithm, checksum_combine};
 use tiptoe_api::event::Warning;
 
+use super::Request;
 use super::added::{hand_over, read, replace};
+use super::claim::STAGED_CONTROL_PATH;
+use super::configuration::{self, Surroundings};
 use super::download::WrittenPiece;
+use super::replay::Replay;
 use super::tree::Tree;
 use crate::disk::writer::FileWriter;
 use crate::error::{Result, damaged, unwritable};
 use crate::observer::Observer;
 use crate::postgres::backup_manifest::{self, BackupManifest};
-use crate::postgres::recovery;
-use crate::repository::manifest::{Manifest, Online, Postgres};
+use crate::postgres::control::{self, Control};
+use crate::postgres::recovery::{self, ArchiveMode};
+use crate::repository::manifest::{Manifest, Postgres};
+
+const ARCHIVING_OFF: &str = "archive_mode is turned off in postgresql.auto.conf, which outranks every other file, so \
+                             that the copy does not write to its source's archive; to leave it on, pass --archive-mode keep";
 
 pub struct ClusterFiles<'a> {
-    online: Option<&'a Online>,
+    backup: &'a Manifest,
+    request: &'a Request,
+    dir: &'a Path,
     path: PathBuf,
     file: FileWriter,
     manifest: BackupManifest<BufWriter<File>>,
     /// The length and CRC of the current file so far.
     partial: (u64, u32),
-    /// `postgresql.conf` is listed last, since it may have to be changed.
-    conf_mtime_seconds: Option<i64>,
+    /// The paths and modification times of the files that are listed last, since they may have to be changed.
+    changeable: BTreeMap<String, i64>,
 }
 
 impl<'a> ClusterFiles<'a> {
-    pub fn start(target: &Path, backup: &Manifest, postgres: &'a Postgres) -> Result<Self> {
+    pub fn start(dir: &'a Path, backup: &'a Manifest, postgres: &Postgres, request: &'a Request) -> Result<Self> {
         let system_id =
             backup.cluster.to_string().parse().map_err(|_| damaged("a cluster has no system identifier"))?;
-        let path = target.join(backup_manifest::NAME);
+        let path = dir.join(backup_manifest::NAME);
         let failed = |error| unwritable(&path, error);
         let file = FileWriter::create(&path, 0o600).map_err(failed)?;
         let out = BufWriter::new(file.file().try_clone().map_err(failed)?);
         let manifest = BackupManifest::start(out, postgres.major_version, system_id).map_err(failed)?;
-        Ok(Self { online: postgres.online.as_ref(), path, file, manifest, partial: (0, 0), conf_mtime_seconds: None })
+        Ok(Self { backup, request, dir, path, file, manifest, partial: (0, 0), changeable: BTreeMap::new() })
     }
 
     /// Pieces come in the index's order.
@@ -52,11 +63,13 @@ impl<'a> ClusterFiles<'a> {
             return Ok(());
         }
         let ((bytes, crc), path) = (std::mem::take(&mut self.partial), entry.path.as_bytes());
-        if path == recovery::CONF_PATH.as_bytes() {
-            self.conf_mtime_seconds = Some(entry.attributes.mtime_seconds);
+        if path.starts_with(b"pg_wal/") {
             return Ok(());
         }
-        if path.starts_with(b"pg_wal/") {
+        let is_changeable =
+            |path: &&str| *path == control::PATH || configuration::is_configuration(self.backup, path, bytes);
+        if let Some(path) = std::str::from_utf8(path).ok().filter(is_changeable) {
+            self.changeable.insert(path.to_owned(), entry.attributes.mtime_seconds);
             return Ok(());
         }
         self.manifest
@@ -64,29 +77,67 @@ impl<'a> ClusterFiles<'a> {
             .map_err(|error| unwritable(&self.path, error))
     }
 
-    pub fn finish(mut self, tree: &Tree, is_bare: bool, observer: &dyn Observer) -> Result<()> {
-        let failed = |error| unwritable(&self.path, error);
-        let mut conf = Vec::new();
-        if let Some(mtime_seconds) = self.conf_mtime_seconds {
-            conf = read(tree, recovery::CONF_PATH)?;
-            if let Some(changed) = recovery::without_data_directory(&conf) {
-                observer.warn(Warning::new("SettingRemoved", recovery::DATA_DIRECTORY_REMOVED));
-                conf = changed;
-                replace(tree, recovery::CONF_PATH, &conf)?;
-            }
-            let (path, crc) = (recovery::CONF_PATH.as_bytes(), crc_fast::crc32_iscsi(&conf));
-            self.manifest.add(path, conf.len() as u64, mtime_seconds, crc).map_err(failed)?;
+    pub fn finish(mut self, tree: &Tree, replay: Option<&Replay>, observer: &dyn Observer) -> Result<()> {
+        let control_bytes = read(tree, STAGED_CONTROL_PATH)?;
+        let mut restored = BTreeMap::new();
+        for path in self.changeable.keys().filter(|path| *path != control::PATH) {
+            restored.insert(path.clone(), read(tree, path)?);
         }
-        let finished = self.manifest.finish(self.online.map_or(&[], |online| &online.wal_ranges));
-        finished.and_then(|()| hand_over(self.file, tree)).map_err(failed)?;
+        let mut files = self.adapt_configuration(tree, &restored, &control_bytes, observer);
+        for (path, contents) in files.iter().filter(|(path, contents)| restored.get(*path) != Some(contents)) {
+            replace(tree, path, contents)?;
+        }
 
-        let auto_conf = read(tree, recovery::AUTO_CONF_PATH)?;
-        // A stopped cluster that is seen neither to archive nor to follow a primary comes back byte for byte.
-        let is_loose = self.conf_mtime_seconds.is_some()
-            && ![conf, auto_conf.clone()].iter().any(|it| recovery::may_have_ties(it));
-        if !is_bare && (self.online.is_some() || !is_loose) {
-            replace(tree, recovery::AUTO_CONF_PATH, &recovery::auto_conf(&auto_conf))?;
+        files.extend(self.changeable.contains_key(control::PATH).then(|| (control::PATH.to_owned(), control_bytes)));
+        let failed = |error| unwritable(&self.path, error);
+        for (path, contents) in &files {
+            let mtime_seconds = self.changeable.get(path).copied().unwrap_or_default();
+            let crc = crc_fast::crc32_iscsi(contents);
+            self.manifest.add(path.as_bytes(), contents.len() as u64, mtime_seconds, crc).map_err(failed)?;
         }
-        Ok(())
+        let with_wal_in_place = replay.filter(|replay| !replay.is_fetching());
+        let finished = self.manifest.finish(with_wal_in_place.map_or(&[], |replay| &replay.online.wal_ranges));
+        finished.and_then(|()| hand_over(self.file, tree)).map_err(failed)
+    }
+
+    /// Returns the configuration files as they are to be, by their paths.
+    fn adapt_configuration(
+        &self,
+        tree: &Tree,
+        restored: &BTreeMap<String, Vec<u8>>,
+        control_bytes: &[u8],
+        observer: &dyn Observer,
+    ) -> BTreeMap<String, Vec<u8>> {
+        let mut files = restored.clone();
+        if let Some(changed) = files.get(recovery::CONF_PATH).and_then(|conf| recovery::without_data_directory(conf)) {
+            observer.warn(Warning::new("SettingRemoved", recovery::DATA_DIRECTORY_REMOVED));
+            files.insert(recovery::CONF_PATH.into(), changed);
+        }
+        if self.request.bare {
+            return files;
+        }
+        let surroundings = Surroundings {
+            backup: self.backup,
+            tree,
+            dir: self.dir,
+            is_sources_place: self.request.keep_tablespace_links || self.dir == Path::new(&self.backup.source_path),
+            capacity: Control::parse(control_bytes.to_vec()).map(|control| control.capacity).unwrap_or_default(),
+            observer,
+        };
+        surroundings.make_self_contained(&mut files);
+
+        // A stopped cluster that is seen neither to archive nor to follow a primary comes back byte for byte.
+        let has_ties = [recovery::CONF_PATH, recovery::AUTO_CONF_PATH]
+            .iter()
+            .any(|path| restored.get(*path).is_some_and(|contents| recovery::may_have_ties(contents)));
+        if self.backup.online().is_some() || has_ties || !restored.contains_key(recovery::CONF_PATH) {
+            let was_archiving = restored.values().any(|contents| recovery::turns_archiving_on(contents));
+            if was_archiving && self.request.archive_mode == ArchiveMode::Off {
+                observer.warn(Warning::new("ArchiveModeOff", ARCHIVING_OFF));
+            }
+            let auto_conf = files.entry(recovery::AUTO_CONF_PATH.into()).or_default();
+            *auto_conf = recovery::auto_conf(auto_conf, self.request.archive_mode);
+        }
+        files
     }
 }

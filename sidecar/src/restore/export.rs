@@ -10,8 +10,6 @@ use tar::{EntryType, Header};
 use tiptoe_api::plan::RESTORE_WRITE_BYTES;
 
 use super::claim::MARKER;
-use super::fetches::GAP_BYTES;
-use crate::disk::buffer::AlignedBuf;
 use crate::error::{Failure, Result, unwritable};
 use crate::pipeline::{self, Abort, Submitter, Worker};
 use crate::postgres::{control, recovery};
@@ -21,7 +19,6 @@ use crate::repository::path::RelPath;
 use crate::repository::record::{Entry, Kind};
 use crate::repository::resolver::{Part, Resolver};
 use crate::repository::stored::StoredFiles;
-use crate::store::RANGE_SLACK_BYTES;
 
 /// Inside the data directory, so that the tar needs no other place.
 pub const TABLESPACES: &str = "tablespaces";
@@ -52,26 +49,7 @@ impl<'a> Worker for Fetcher<'a> {
 
     fn process(&mut self, piece: Piece<'a>) -> Result<Self::Output> {
         let Piece { source, entry, range, parts } = &piece;
-        let (mut raw, mut decoded) = (vec![0; (range.end - range.start) as usize], Vec::new());
-        let follows = |a: &Part, b: &Part| {
-            let gap = u64::from(b.frame.pack_offset).checked_sub(a.frame.pack_end());
-            a.frame.pack == b.frame.pack && gap.is_some_and(|gap| gap <= GAP_BYTES)
-        };
-        for run in parts.chunk_by(follows) {
-            let start = u64::from(run[0].frame.pack_offset);
-            let len = (run[run.len() - 1].frame.pack_end() - start) as usize;
-            let mut buffer = AlignedBuf::new(len + RANGE_SLACK_BYTES);
-            let stored = source.fetch(run[0].frame.pack, start, len, &mut buffer)?;
-            for Part { frame, wanted } in run {
-                decoded.resize(frame.raw_bytes as usize, 0);
-                let own = &stored[(u64::from(frame.pack_offset) - start) as usize..][..frame.stored_bytes as usize];
-                source.decode(&entry.path, frame, own, &mut decoded)?;
-                for (position, page) in frame.pages_in(*wanted) {
-                    let bytes = &decoded[frame.page_range(position)];
-                    raw[(page.offset() - range.start) as usize..][..bytes.len()].copy_from_slice(bytes);
-                }
-            }
-        }
+        let raw = source.assemble(&entry.path, range, parts)?;
         Ok((piece, raw))
     }
 
@@ -90,7 +68,7 @@ pub fn export(repository: &Repository, manifest: &Manifest, out: impl Write) -> 
             control = Some((entry, raw));
             Ok(())
         } else if is(recovery::AUTO_CONF_PATH) {
-            tar.whole(&entry, &recovery::auto_conf(&raw))
+            tar.whole(&entry, &recovery::auto_conf(&raw, recovery::ArchiveMode::Off))
         } else if is(recovery::CONF_PATH) {
             tar.whole(&entry, &recovery::without_data_directory(&raw).unwrap_or(raw))
         } else {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use tiptoe_api::plan::{RESTORE_FETCH_BYTES, RESTORE_SHARED_BYTES};
-use tiptoe_api::size::{KIB, MIB};
+use tiptoe_api::size::MIB;
 
 use super::windows::Window;
 use crate::disk::buffer::AlignedBuf;
@@ -19,13 +19,9 @@ use crate::repository::stored::StoredFiles;
 use crate::store::RANGE_SLACK_BYTES;
 
 const TASK_RAW_BYTES: u64 = 64 * MIB;
-/// A task's files are all open at once.
-const TASK_WINDOWS: usize = 64;
 const BATCH_TASKS: usize = 64;
 /// A range stops taking other tasks' frames at this size.
 const SHARED_RANGE_BYTES: u64 = MIB;
-/// Fetching this much in vain is cheaper than another request.
-pub const GAP_BYTES: u64 = 256 * KIB;
 
 /// A range of one pack.
 #[derive(Default)]
@@ -73,6 +69,8 @@ pub struct Task<'a> {
 pub struct Grouper<'a, S> {
     submit: S,
     max_gap_bytes: u64,
+    /// A task's files are all open at once.
+    task_windows: usize,
     batch: Vec<Task<'a>>,
     task: Task<'a>,
     /// The file set that the batch is of.
@@ -84,9 +82,19 @@ pub struct Grouper<'a, S> {
 }
 
 impl<'a, S: FnMut(Task<'a>) -> Result<()>> Grouper<'a, S> {
-    pub fn new(max_gap_bytes: u64, submit: S) -> Self {
+    pub fn new(max_gap_bytes: u64, task_windows: usize, submit: S) -> Self {
         let (batch, task, spans) = Default::default();
-        Self { submit, max_gap_bytes, batch, task, source: None, spans, shared_bytes: 0, fetched_bytes: 0 }
+        Self {
+            submit,
+            max_gap_bytes,
+            task_windows,
+            batch,
+            task,
+            source: None,
+            spans,
+            shared_bytes: 0,
+            fetched_bytes: 0,
+        }
     }
 
     pub fn add(&mut self, window: Window<'a>) -> Result<()> {
@@ -97,7 +105,10 @@ impl<'a, S: FnMut(Task<'a>) -> Result<()>> Grouper<'a, S> {
         self.task.raw_bytes += window.len() as u64;
         self.task.windows.push((window, spans));
         let Task { windows, stored_bytes, raw_bytes } = &self.task;
-        if *stored_bytes >= RESTORE_FETCH_BYTES / 2 || *raw_bytes >= TASK_RAW_BYTES || windows.len() == TASK_WINDOWS {
+        if *stored_bytes >= RESTORE_FETCH_BYTES / 2
+            || *raw_bytes >= TASK_RAW_BYTES
+            || windows.len() == self.task_windows
+        {
             self.batch.push(std::mem::take(&mut self.task));
             // The end of one batch overlaps the start of the next.
             if self.shared_bytes >= RESTORE_SHARED_BYTES / 2 || self.batch.len() == BATCH_TASKS {

@@ -8,11 +8,13 @@ pub mod attributes;
 pub mod claim;
 mod cluster;
 mod compare;
+mod configuration;
 mod delta;
 mod download;
 pub mod export;
 mod fetches;
 mod leftovers;
+mod parallelism;
 mod replay;
 pub mod space;
 pub mod tablespaces;
@@ -29,7 +31,8 @@ pub use self::claim::{holds_data, is_unfinished};
 use self::cluster::ClusterFiles;
 use self::compare::Comparer;
 use self::download::Downloader;
-use self::fetches::{GAP_BYTES, Grouper, Task};
+use self::fetches::{Grouper, Task};
+use self::parallelism::Parallelism;
 use self::replay::Replay;
 use self::tablespaces::Mapping;
 use self::target::Target;
@@ -39,11 +42,13 @@ use crate::error::Result;
 use crate::observer::Observer;
 use crate::pipeline::{self, Abort};
 use crate::postgres::history::History;
+use crate::postgres::recovery::ArchiveMode;
 use crate::repository::Repository;
+use crate::repository::file_bytes::GAP_BYTES;
 use crate::repository::manifest::Manifest;
 use crate::repository::stored::StoredFiles;
 use crate::wal::recovery::Recovery;
-use crate::wal::staging::Staging;
+use crate::wal::staging::{Inspection, Staging};
 
 #[derive(Default)]
 pub struct Request {
@@ -62,6 +67,9 @@ pub struct Request {
     pub primary_conninfo: Option<String>,
     /// Leave the settings as they were, and recovery to the user.
     pub bare: bool,
+    pub archive_mode: ArchiveMode,
+    /// Leave the archived WAL to recovery, which is to run this `tiptoe wal fetch` with further options.
+    pub fetch_command: Option<Vec<String>>,
 }
 
 #[derive(Default)]
@@ -80,20 +88,28 @@ pub fn restore(
     observer: &dyn Observer,
 ) -> Result<RestoreSummary> {
     let (started, manifest) = (Instant::now(), recovery.manifest);
-    let replay = manifest.online().map(|online| Replay {
-        online,
-        staging: Staging::new(repository, recovery),
-        histories,
-        request,
-    });
-    let staging = replay.as_ref().and_then(|replay| replay.staging.as_ref());
-    let (wal_bytes, wal_stored_bytes) = staging.map_or((0, 0), |staging| (staging.bytes(), staging.stored_bytes()));
+    let staging = Staging::new(repository, recovery);
     let sets: Vec<_> = manifest.file_sets().map(|set| repository.read(manifest, set)).collect::<Result<_>>()?;
-    let total_bytes = manifest.file_sets().map(|set| set.totals().bytes).fold(wal_bytes, u64::saturating_add);
-    let target = Target::check(manifest, request, total_bytes, observer)?;
+    let backup_bytes = manifest.file_sets().map(|set| set.totals().bytes).fold(0, u64::saturating_add);
+    let is_staged = request.fetch_command.is_none();
+    let wal_bytes = staging.as_ref().map_or(0, Staging::bytes);
+
+    // All that can be refused is refused here, before the first write, and what is quick to find out comes first.
+    let mut target = Target::check(manifest, request, observer)?;
+    if request.check_space {
+        target.check_space(manifest, backup_bytes, wal_bytes, is_staged)?;
+    }
+    let threads = Parallelism::for_this_process(request.downloads).wal_threads;
+    let inspection =
+        staging.as_ref().map_or(Ok(Inspection::default()), |staging| staging.inspect(&sets[1], threads))?;
+    target.add_created_tablespaces(manifest, request, &inspection.tablespaces)?;
     if request.delta {
         delta::check(repository, &sets[0], &target, &request.precious)?;
     }
+
+    let (wal_bytes, wal_stored_bytes) = if is_staged { (wal_bytes, inspection.stored_bytes) } else { (0, 0) };
+    let total_bytes = backup_bytes.saturating_add(wal_bytes);
+    let replay = manifest.online().map(|online| Replay { manifest, online, staging, inspection, histories, request });
     let Planned { files, written_bytes, fetched_bytes } = if request.dry_run {
         let mut tree = target.tree(Treatment::Look { delta: request.delta });
         plan(&sets, &mut tree, request, |_| Ok(()))?
@@ -124,19 +140,20 @@ fn write<'a>(
 ) -> Result<Planned> {
     let (claims, mut tree) = target.claim()?;
     observer.stage(Stage::Copying);
-    let cluster = manifest.postgres.as_ref().map(|postgres| ClusterFiles::start(&target.dir, manifest, postgres));
+    let cluster =
+        manifest.postgres.as_ref().map(|postgres| ClusterFiles::start(&target.dir, manifest, postgres, request));
     let (mut cluster, mut planned) = (cluster.transpose()?, Planned::default());
     pipeline::run(
         "download",
         &Abort::default(),
-        (0..request.downloads).map(|_| Downloader::new(observer)).collect(),
+        (0..Parallelism::for_this_process(request.downloads).downloads).map(|_| Downloader::new(observer)).collect(),
         |queue| plan(sets, &mut tree, request, |task| queue.submit(task)).map(|done| planned = done),
         |pieces| pieces.iter().try_for_each(|piece| cluster.as_mut().map_or(Ok(()), |cluster| cluster.add(piece))),
     )?;
-    replay.map(|replay| replay.stage(&tree, observer)).transpose()?;
+    replay.map(|replay| replay.stage(&tree, target, observer)).transpose()?;
     observer.stage(Stage::Finishing);
-    cluster.map(|cluster| cluster.finish(&tree, request.bare, observer)).transpose()?;
-    replay.filter(|_| !request.bare).map(|replay| replay.configure(&tree)).transpose()?;
+    cluster.map(|cluster| cluster.finish(&tree, replay, observer)).transpose()?;
+    replay.filter(|_| !request.bare).map(|replay| replay.configure(&tree, observer)).transpose()?;
     target.release(claims, &tree).map(|()| planned)
 }
 
@@ -147,15 +164,16 @@ fn plan<'a>(
     request: &Request,
     submit: impl FnMut(Task<'a>) -> Result<()>,
 ) -> Result<Planned> {
-    let (mut grouper, mut planned) =
-        (Grouper::new(if request.delta { 0 } else { GAP_BYTES }, submit), Planned::default());
+    let Parallelism { downloads, files_per_task, .. } = Parallelism::for_this_process(request.downloads);
+    let mut grouper = Grouper::new(if request.delta { 0 } else { GAP_BYTES }, files_per_task, submit);
+    let mut planned = Planned::default();
     let add = |window: Window<'a>| {
         planned.files += u64::from(window.range.start == 0);
         planned.written_bytes += window.wanted_bytes();
         grouper.add(window)
     };
     if request.delta {
-        let comparers = (0..request.downloads).map(|_| Comparer::default()).collect();
+        let comparers = (0..downloads).map(|_| Comparer::default()).collect();
         let produce = |queue: &pipeline::Submitter<_>| windows::walk(sets, tree, |window| queue.submit(window));
         pipeline::run("compare", &Abort::default(), comparers, produce, add)?;
     } else {

@@ -43,6 +43,16 @@ pub fn real(path: &Path) -> Result<PathBuf> {
     Ok(real)
 }
 
+pub fn refuse_unused_mappings(tablespaces: &[Tablespace], mappings: &[Mapping]) -> Result<()> {
+    let is_unused =
+        |mapping: &&Mapping| tablespaces.iter().all(|tablespace| mapping.new_location(tablespace).is_none());
+    let Some(unused) = mappings.iter().find(is_unused) else { return Ok(()) };
+    let known: Vec<_> = tablespaces.iter().map(|it| format!("{} (OID {})", it.location, it.oid)).collect();
+    let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+    let message = format!("--tablespace {} matches no tablespace of the backup", unused.0);
+    Err(invalid_settings(message, format!("it has: {known}")))
+}
+
 /// Each tablespace's OID and directory.
 pub fn place(
     tablespaces: &[Tablespace],
@@ -50,12 +60,6 @@ pub fn place(
     under: Option<&Path>,
     target: &Path,
 ) -> Result<Vec<(u32, PathBuf)>> {
-    if let Some(unused) = mappings.iter().find(|m| tablespaces.iter().all(|t| m.new_location(t).is_none())) {
-        let known: Vec<_> = tablespaces.iter().map(|t| format!("{} (OID {})", t.location, t.oid)).collect();
-        let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-        let message = format!("--tablespace {} matches no tablespace of the backup", unused.0);
-        return Err(invalid_settings(message, format!("it has: {known}")));
-    }
     let mut placed: Vec<(u32, PathBuf)> = Vec::new();
     for tablespace in tablespaces {
         if !tablespace.location.starts_with('/') {

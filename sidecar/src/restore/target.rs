@@ -1,69 +1,143 @@
 //! The directories of one restore: checking all of them, then claiming them, and letting go at the end.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use tiptoe_api::event::Warning;
+use tiptoe_api::size;
 
 use super::claim::{self, Claim, MARKER, STAGED_CONTROL_PATH};
 use super::leftovers::Leftovers;
 use super::tree::{Treatment, Tree};
 use super::{Request, space, tablespaces};
-use crate::error::Result;
+use crate::error::{Failure, Result, invalid_settings};
 use crate::observer::Observer;
 use crate::postgres::{backup_manifest, control};
-use crate::repository::manifest::Manifest;
+use crate::repository::manifest::{Manifest, Tablespace};
 use crate::repository::path::RelPath;
+use crate::wal::fetch::SEGMENTS_DURING_RECOVERY;
+use crate::wal::staging::CreatedTablespace;
 
 pub struct Target {
     pub dir: PathBuf,
+    /// The backup's, and then those that the replayed WAL creates.
     pub tablespaces: Vec<(u32, PathBuf)>,
     /// What each tablespace's link is to say.
-    links: HashMap<u32, PathBuf>,
+    pub links: HashMap<u32, PathBuf>,
     delta: bool,
     is_cluster: bool,
 }
 
+fn tablespaces_of(manifest: &Manifest) -> &[Tablespace] {
+    manifest.postgres.as_ref().map_or(&[], |postgres| &postgres.tablespaces)
+}
+
 impl Target {
     /// Changes nothing.
-    pub fn check(manifest: &Manifest, request: &Request, total_bytes: u64, observer: &dyn Observer) -> Result<Self> {
-        let (dir, postgres) = (tablespaces::real(&request.target)?, manifest.postgres.as_ref());
-        let tablespaces = tablespaces::place(
-            postgres.map_or(&[], |it| &it.tablespaces),
-            &request.tablespaces,
-            request.tablespaces_under.as_deref(),
-            &dir,
-        )?;
-        let originals = postgres.iter().flat_map(|it| &it.tablespaces).map(|it| PathBuf::from(&it.location));
-        let links = originals
-            .zip(&tablespaces)
-            .map(|(original, (oid, dir))| (*oid, if request.keep_tablespace_links { original } else { dir.clone() }))
-            .collect();
-        let target = Self { dir, tablespaces, links, delta: request.delta, is_cluster: postgres.is_some() };
-        if target.delta {
-            if target.is_cluster && target.dir.join("pg_wal").is_symlink() {
-                let message = "pg_wal is a link, and becomes a directory; to keep WAL elsewhere, move it afterwards";
-                observer.warn(Warning::new("LinkReplaced", message));
-            }
-        } else {
-            claim::check(&target.dir, "choose an empty directory, or pass --delta to reuse what is there")?;
-        }
-        // A copy of a data directory still links to the original's tablespaces.
-        let is_meant = |oid: u32| {
-            let original = postgres.iter().flat_map(|it| &it.tablespaces).find(|it| it.oid == oid);
-            target.dir == Path::new(&manifest.source_path)
-                || original.is_some_and(|it| request.tablespaces.iter().any(|m| m.new_location(it).is_some()))
+    pub fn check(manifest: &Manifest, request: &Request, observer: &dyn Observer) -> Result<Self> {
+        let mut target = Self {
+            dir: tablespaces::real(&request.target)?,
+            tablespaces: Vec::new(),
+            links: HashMap::new(),
+            delta: request.delta,
+            is_cluster: manifest.postgres.is_some(),
         };
-        for (oid, dir) in target.tablespaces.iter().filter(|(oid, dir)| !target.owns(*oid, dir, is_meant(*oid))) {
-            claim::check(dir, &format!("send this tablespace to an empty directory with --tablespace {oid}=NEW"))?;
+        let own = tablespaces_of(manifest);
+        let placed = tablespaces::place(own, &request.tablespaces, request.tablespaces_under.as_deref(), &target.dir)?;
+        if !target.delta {
+            claim::check(&target.dir, "choose an empty directory, or pass --delta to reuse what is there")?;
+        } else if target.is_cluster && target.dir.join("pg_wal").is_symlink() {
+            let message = "pg_wal is a link, and becomes a directory; to keep WAL elsewhere, move it afterwards";
+            observer.warn(Warning::new("LinkReplaced", message));
         }
-        if request.check_space {
-            let bytes_of = |oid: u32| postgres?.tablespace_bytes.iter().find(|it| it.0 == oid).map(|it| it.1);
-            let mut needs: Vec<_> = target.tablespaces.iter().map(|it| (&*it.1, bytes_of(it.0).unwrap_or(0))).collect();
-            needs.insert(0, (&target.dir, needs.iter().fold(total_bytes, |left, need| left.saturating_sub(need.1))));
-            space::check(&needs)?;
+        claim::check_writable(&target.dir)?;
+        for (tablespace, (_, dir)) in own.iter().zip(placed) {
+            target.add_tablespace(manifest, request, tablespace, dir)?;
         }
         Ok(target)
+    }
+
+    /// Changes nothing.
+    pub fn add_created_tablespaces(
+        &mut self,
+        manifest: &Manifest,
+        request: &Request,
+        created: &[CreatedTablespace],
+    ) -> Result<()> {
+        let created: Vec<_> =
+            created.iter().map(|it| Tablespace { oid: it.oid, location: it.location.clone() }).collect();
+        tablespaces::refuse_unused_mappings(&[tablespaces_of(manifest), &created].concat(), &request.tablespaces)?;
+        let mut locations: Vec<_> = tablespaces_of(manifest).iter().map(|it| &it.location).collect();
+        for tablespace in &created {
+            let under = request.tablespaces_under.as_deref();
+            let (oid, dir) =
+                tablespaces::place(std::slice::from_ref(tablespace), &request.tablespaces, under, &self.dir)?.remove(0);
+            // A tablespace can take the location only of one that has been dropped, so those two may share a directory.
+            let overlaps = |((_, other), location): (&(u32, PathBuf), &&String)| {
+                (other.starts_with(&dir) || dir.starts_with(other))
+                    && (*other != dir || **location != tablespace.location)
+            };
+            if self.tablespaces.iter().zip(&locations).any(overlaps) {
+                let message = format!("tablespace {oid} cannot go to {}: that overlaps another", dir.display());
+                return Err(invalid_settings(message, "give each tablespace a directory of its own with --tablespace"));
+            }
+            self.add_tablespace(manifest, request, tablespace, dir).map_err(|failure| {
+                let message =
+                    format!("the WAL to replay creates a tablespace in {}: {}", tablespace.location, failure.message);
+                Failure { message, ..failure }
+            })?;
+            locations.push(&tablespace.location);
+        }
+        Ok(())
+    }
+
+    fn add_tablespace(
+        &mut self,
+        manifest: &Manifest,
+        request: &Request,
+        tablespace: &Tablespace,
+        dir: PathBuf,
+    ) -> Result<()> {
+        let oid = tablespace.oid;
+        let link = if request.keep_tablespace_links { PathBuf::from(&tablespace.location) } else { dir.clone() };
+        self.links.insert(oid, link);
+        // A copy of a data directory still links to the original's tablespaces.
+        let is_meant = self.dir == Path::new(&manifest.source_path)
+            || request.tablespaces.iter().any(|mapping| mapping.new_location(tablespace).is_some())
+            || request.tablespaces_under.is_some();
+        let hint = format!("send this tablespace to an empty directory with --tablespace {oid}=NEW");
+        if !self.owns(oid, &dir, is_meant) && self.tablespaces.iter().all(|(_, other)| *other != dir) {
+            claim::check(&dir, &hint)?;
+        }
+        claim::check_writable(&dir).map_err(|failure| Failure { hint, ..failure })?;
+        self.tablespaces.push((oid, dir));
+        Ok(())
+    }
+
+    /// `wal_bytes` is the archived WAL to replay, of which only a few segments take room unless it `is_staged`.
+    pub fn check_space(&self, manifest: &Manifest, backup_bytes: u64, wal_bytes: u64, is_staged: bool) -> Result<()> {
+        let bytes_of = |oid: u32| {
+            let sizes = manifest.postgres.iter().flat_map(|postgres| &postgres.tablespace_bytes);
+            sizes.filter(|(other, _)| *other == oid).map(|(_, bytes)| *bytes).next().unwrap_or(0)
+        };
+        let check_with = |wal_bytes: u64| {
+            let mut needs: Vec<_> = self.tablespaces.iter().map(|(oid, dir)| (&**dir, bytes_of(*oid))).collect();
+            let own_bytes = needs.iter().fold(backup_bytes, |left, (_, bytes)| left.saturating_sub(*bytes));
+            needs.insert(0, (&self.dir, own_bytes.saturating_add(wal_bytes)));
+            space::check(&needs)
+        };
+        let fetched_bytes = wal_bytes.min(SEGMENTS_DURING_RECOVERY * manifest.wal_segment_bytes());
+        if !is_staged || wal_bytes == 0 {
+            return check_with(fetched_bytes);
+        }
+        check_with(wal_bytes).map_err(|failure| {
+            let message = format!("{}; {} of that is the WAL to replay", failure.message, size::format(wal_bytes));
+            let hint = match check_with(fetched_bytes) {
+                Ok(()) => format!("pass --fetch-wal to have recovery fetch the WAL as it goes; or {}", failure.hint),
+                Err(_) => failure.hint,
+            };
+            Failure::new(failure.reason, message, hint)
+        })
     }
 
     /// Whether what a tablespace's directory holds goes with the data directory's contents.
@@ -84,7 +158,8 @@ impl Target {
 
     /// The data directory's claim comes first.
     pub fn claim(&self) -> Result<(Vec<Claim>, Tree)> {
-        let locations = || self.tablespaces.iter().map(|(_, dir)| dir.clone());
+        let distinct: BTreeSet<_> = self.tablespaces.iter().map(|(_, dir)| dir).collect();
+        let locations = || distinct.iter().map(|dir| dir.to_path_buf());
         let take = |dir: PathBuf| if self.delta { Claim::take_for_delta(&dir) } else { Claim::take(&dir) };
         let claims: Vec<_> = [self.dir.clone()].into_iter().chain(locations()).map(take).collect::<Result<_>>()?;
         let mut kept = vec![self.dir.join(MARKER)];

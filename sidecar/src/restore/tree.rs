@@ -56,6 +56,10 @@ impl Tree {
         Ok(parent.ok_or_else(|| damaged(format_args!("{path} lies in no directory of the backup")))?.join(path.name()))
     }
 
+    pub fn has_directory(&self, path: &[u8]) -> bool {
+        self.real_paths.contains_key(path)
+    }
+
     /// For a file that the restore itself adds.
     pub fn new_file_attributes(&self) -> Attributes {
         self.made.first().map(|(_, top)| top.for_file_inside()).unwrap_or_default()
@@ -99,7 +103,10 @@ impl Tree {
         };
         if !matches!(self.treatment, Treatment::Look { .. }) {
             self.make_way(&path, |found| found.is_dir() && link.is_none(), 0o700)?;
-            let made = link.map_or_else(|| make_directory(&path), |target| make_link(target.as_os_str(), &path, entry));
+            let made = link.map_or_else(
+                || make_directory(&path),
+                |target| make_link(target.as_os_str(), &path, &entry.attributes),
+            );
             made.map_err(|error| unwritable(&path, error))?;
         }
         let Some(dir) = dir else { return Ok(()) };
@@ -133,10 +140,10 @@ fn make_directory(path: &Path) -> io::Result<()> {
     }
 }
 
-fn make_link(target: &OsStr, path: &Path, entry: &Entry) -> io::Result<()> {
+pub fn make_link(target: &OsStr, path: &Path, owner: &Attributes) -> io::Result<()> {
     symlink(target, path)?;
     if attributes::restores_owners() {
-        lchown(path, Some(entry.attributes.uid), Some(entry.attributes.gid))?;
+        lchown(path, Some(owner.uid), Some(owner.gid))?;
     }
     Ok(())
 }

@@ -3,16 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use tiptoe_api::event::Warning;
 
 use super::Selection;
 use super::rules::Backup;
 use crate::error::{Failure, Reason, Result};
 use crate::repository::Repository;
+use crate::repository::archive;
+use crate::repository::catalog::{Catalog, Superseded};
 use crate::repository::inventory::Inventory;
 use crate::repository::lease::{Claims, Others};
 use crate::repository::manifest::Manifest;
 use crate::repository::marks::Marks;
 use crate::repository::names::{BackupId, ClusterId, RunId};
+use crate::repository::succession::Succession;
 
 pub struct Verdict {
     pub cluster: ClusterId,
@@ -32,12 +36,58 @@ pub struct Decision {
     pub now: Timestamp,
     pub users: Others,
     pub marks: Marks,
+    pub succession: Succession,
+    pub warnings: Vec<Warning>,
 }
 
 /// What was listed before any lease was. A backup writes its lease first, so none of this can be an unseen one's.
 pub struct Stock {
+    /// Those that the prune covers; `None` for all.
+    clusters: Option<BTreeSet<ClusterId>>,
     pub inventory: Inventory,
     pub announced: Vec<(ClusterId, RunId)>,
+}
+
+impl Stock {
+    pub fn take(repository: &Repository, cluster: Option<&ClusterId>, selection: &Selection) -> Result<Self> {
+        let Some(cluster) = cluster else {
+            return Ok(Self {
+                clusters: None,
+                inventory: repository.inventory(None)?,
+                announced: repository.announced(None)?,
+            });
+        };
+        let mut clusters = BTreeSet::from([cluster.clone()]);
+        let names = repository.find(None, None)?;
+        let has_others = names.iter().any(|(other, _)| other != cluster);
+        let has_other_archives = || Ok::<_, Failure>(repository.store().folders(archive::PREFIX)?.len() > 1);
+        if matches!(selection, Selection::Rules(_)) && (has_others || has_other_archives()?) {
+            let (manifests, unreadable) = repository.manifests(&names);
+            // A manifest that could not be fetched may be the one that shows a cluster to live on.
+            if unreadable.iter().all(|(_, failure)| failure.reason.is_damage()) {
+                clusters.extend(Succession::of(&manifests).replaced_by(cluster).into_iter().map(|it| it.cluster));
+            }
+        }
+        let (mut inventory, mut announced) = (Inventory::default(), Vec::new());
+        for cluster in &clusters {
+            inventory.runs.extend(repository.inventory(Some(cluster))?.runs);
+            announced.extend(repository.announced(Some(cluster))?);
+        }
+        Ok(Self { clusters: Some(clusters), inventory, announced })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.inventory.runs.is_empty() && self.announced.is_empty()
+    }
+
+    pub fn covers(&self, cluster: &ClusterId) -> bool {
+        self.clusters.as_ref().is_none_or(|clusters| clusters.contains(cluster))
+    }
+
+    /// Lists the backups of its clusters afresh.
+    pub fn backups(&self, repository: &Repository) -> Result<Vec<(ClusterId, BackupId)>> {
+        Ok(repository.find(None, None)?.into_iter().filter(|(cluster, _)| self.covers(cluster)).collect())
+    }
 }
 
 impl Decision {
@@ -45,15 +95,19 @@ impl Decision {
     /// With an `earlier` decision, only what that one would have deleted too is deleted.
     pub fn make(
         repository: &Repository,
-        (cluster, selection): (Option<&ClusterId>, &Selection),
+        selection: &Selection,
         stock: &Stock,
         users: Others,
         earlier: Option<&Claims>,
     ) -> Result<Self> {
-        let names = repository.find(cluster, None)?;
-        let ((manifests, mut unreadable), marks) = (repository.manifests(&names), repository.marks()?);
+        let names = stock.backups(repository)?;
+        let Catalog { manifests, mut superseded, mut unreadable } = repository.catalog(&names)?;
+        let marks = repository.marks()?;
+        let mut succession = Succession::of(&manifests);
+        // Whether any other cluster lives on cannot be told without its manifests.
+        succession.retain(|replaced| stock.covers(replaced));
         // A clock that runs ahead, here or in the store, must not age the backups.
-        let now = users.now.min(Timestamp::now());
+        let now = users.now.min(repository.now());
         let is_good =
             |it: &Manifest| it.corruption.pages == 0 && !marks.is_damaged(it) && stock.inventory.holds_all_of(it);
         let mut verdicts = match selection {
@@ -62,8 +116,12 @@ impl Decision {
                     let hint = format!("nothing was deleted; if that backup is lost, run `tiptoe delete {id}`");
                     return Err(if failure.reason.is_damage() { Failure { hint, ..failure } } else { failure });
                 }
+                // Rules count the backups that can stand in for each other: one database's, or one plain directory's.
                 let mut series = BTreeMap::<_, Vec<_>>::new();
-                manifests.iter().for_each(|manifest| series.entry(manifest.series()).or_default().push(manifest));
+                for manifest in &manifests {
+                    let directory = manifest.postgres.is_none().then_some(&manifest.source_path);
+                    series.entry((succession.heir_of(&manifest.cluster), directory)).or_default().push(manifest);
+                }
                 let facts = |it: &&Manifest| Backup {
                     finished_at: it.finished_at,
                     is_good: is_good(it),
@@ -83,6 +141,7 @@ impl Decision {
             }
             Selection::Backup(id) => {
                 unreadable.retain(|(other, _)| other != id);
+                superseded.retain(|other| other.id != *id);
                 let named = names.into_iter().filter(|(_, other)| other == id);
                 named.map(|(cluster, id)| unless_held(cluster, id, &marks, &users)).collect::<Result<Vec<_>>>()?
             }
@@ -96,13 +155,19 @@ impl Decision {
             |it: &Manifest| verdicts.iter().any(|v| v.reasons.is_empty() && v.id == it.id && v.cluster == it.cluster);
         let kept: Vec<_> = manifests.into_iter().filter(|manifest| !expires(manifest)).collect();
         let needed = Claims::of(&kept).runs;
-        // There is no telling what an unreadable manifest needs.
-        let is_free = |run: &&RunId| unreadable.is_empty() && !needed.contains(run) && !users.claims.runs.contains(run);
+        // There is no telling what an unreadable manifest needs, but it is nothing that was written after it.
+        let last_superseded = superseded.iter().map(|manifest| manifest.written_at).max();
+        let is_later =
+            |run: &RunId| stock.inventory.runs.get(run).is_none_or(|it| Some(it.first_written) > last_superseded);
+        let is_free = |run: &&RunId| {
+            unreadable.is_empty() && is_later(run) && !needed.contains(run) && !users.claims.runs.contains(run)
+        };
         let stored = stock.inventory.runs.keys().chain(stock.announced.iter().map(|(_, run)| run));
         let runs =
             stored.filter(is_free).filter(|run| earlier.is_none_or(|it| it.runs.contains(run))).cloned().collect();
         let good = kept.iter().filter(|it| is_good(it)).map(|it| it.id.clone()).collect();
-        Ok(Self { verdicts, runs, kept, good, now, users, marks })
+        let warnings = superseded.iter().map(stays_unreadable).collect();
+        Ok(Self { verdicts, runs, kept, good, now, users, marks, succession, warnings })
     }
 
     pub fn expired(&self) -> impl Iterator<Item = &Verdict> {
@@ -112,6 +177,14 @@ impl Decision {
     pub fn claims(&self) -> Claims {
         Claims { runs: self.runs.clone(), backups: self.expired().map(|verdict| verdict.id.clone()).collect() }
     }
+}
+
+fn stays_unreadable(Superseded { id, failure, .. }: &Superseded) -> Warning {
+    let message = format!(
+        "backup {id} and the data stored before it stay, since it cannot be read: {failure}; if it is lost, run \
+         `tiptoe delete {id}`"
+    );
+    Warning::new("ManifestUnreadable", message)
 }
 
 fn unless_held(cluster: ClusterId, id: BackupId, marks: &Marks, users: &Others) -> Result<Verdict> {

@@ -2,52 +2,111 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
+
 use super::decision::Decision;
 use super::rules::Rules;
 use crate::error::Result;
+use crate::postgres::history::History;
 use crate::postgres::lsn::Lsn;
 use crate::repository::Repository;
-use crate::repository::archive::Archive;
+use crate::repository::archive::{Archive, Listing};
 use crate::repository::manifest::Manifest;
 use crate::store::Object;
-use crate::wal::window;
 
 /// A backup that only these keep restores to its own end. Otherwise one pin would keep all WAL for ever.
 const WITHOUT_WAL: [&str; 3] = ["pinned", "weekly", "monthly"];
 
-pub fn doomed(repository: &Repository, rules: &Rules, decision: &Decision) -> Result<Vec<Object>> {
-    let mut doomed = Vec::new();
+/// Gives `delete` each object of the archives that can go, each timeline's oldest WAL first.
+pub fn for_each_unneeded(
+    repository: &Repository,
+    rules: &Rules,
+    decision: &Decision,
+    delete: &mut dyn FnMut(Object) -> Result<()>,
+) -> Result<()> {
     if !rules.are_set() && rules.wal_within.is_none() {
-        return Ok(doomed);
+        return Ok(());
     }
-    for cluster in decision.kept.iter().map(|manifest| &manifest.cluster).collect::<BTreeSet<_>>() {
-        let online: Vec<_> =
-            decision.kept.iter().filter(|it| it.cluster == *cluster && it.online().is_some()).collect();
+    let heir_of = |manifest: &Manifest| decision.succession.heir_of(&manifest.cluster).clone();
+    for heir in decision.kept.iter().map(heir_of).collect::<BTreeSet<_>>() {
+        let online: Vec<_> = decision.kept.iter().filter(|it| heir_of(it) == heir && it.online().is_some()).collect();
         let holders = holders(&online, rules, decision);
         // WAL that is newer may be for a backup that is still running.
         let Some(horizon) = holders.iter().map(|manifest| manifest.started_at).min() else { continue };
-        let archive = Archive { repository, cluster };
-        let listing = window::list(archive, &decision.kept)?;
-        for history in &listing.histories {
-            let start_on_it = |manifest: &&Manifest| {
-                let online = manifest.online()?;
-                let start =
-                    online.wal_ranges.first()?.start.segment_start(manifest.postgres.as_ref()?.wal_segment_bytes);
-                // A backup of a later timeline may begin in a segment that starts on this one.
-                let begins_here = online.history.legs().any(|(leg, end)| leg == *history && start < end);
-                (begins_here || history.passes(&online.history, online.end())).then_some(start)
-            };
-            let needed_from = holders.iter().filter_map(start_on_it).min().unwrap_or(Lsn::MAX);
-            let pieces = listing.pieces.get(&history.id()).into_iter().flatten();
-            let is_doomed = |end: Lsn, modified| end <= needed_from && (needed_from < Lsn::MAX || modified < horizon);
-            doomed.extend(pieces.filter(|it| is_doomed(it.range.end, it.object.modified)).map(|it| it.object.clone()));
+        let replaced = decision.succession.replaced_by(&heir).into_iter().map(|record| record.cluster);
+        for cluster in &replaced.chain([heir.clone()]).collect::<Vec<_>>() {
+            let holders: Vec<_> = holders.iter().copied().filter(|holder| holder.cluster == *cluster).collect();
+            let is_forsaken = *cluster != heir && decision.kept.iter().all(|kept| kept.cluster != *cluster);
+            let needs = Needs { holders, horizon, is_forsaken };
+            needs.for_each_unneeded(Archive { repository, cluster }, delete)?;
         }
-        doomed.extend(archive.files()?.into_iter().filter(|file| file.modified < horizon));
     }
-    Ok(doomed)
+    Ok(())
 }
 
-/// Of one cluster's kept online backups, oldest first: those from which any later moment must stay recoverable.
+/// What is needed of one cluster's archive.
+struct Needs<'a> {
+    holders: Vec<&'a Manifest>,
+    /// What leads from no holder goes only if it was written before this.
+    horizon: Timestamp,
+    /// The cluster has been replaced, and has no backup left.
+    is_forsaken: bool,
+}
+
+impl Needs<'_> {
+    fn for_each_unneeded(&self, archive: Archive, delete: &mut dyn FnMut(Object) -> Result<()>) -> Result<()> {
+        let mut known = Listing::empty(archive.cluster);
+        archive.histories()?.iter().for_each(|(history, _)| known.learn(history));
+        self.holders.iter().filter_map(|holder| holder.online()).for_each(|online| known.learn(&online.history));
+        let mut timelines_with_wal = BTreeSet::new();
+        for id in archive.history_ids()? {
+            let history = known.histories.iter().find(|history| history.id() == id);
+            let needed_from = history.and_then(|history| self.start_on(history));
+            for piece in archive.pieces(&id) {
+                let piece = piece?;
+                if needed_from.map_or(piece.object.modified < self.horizon, |start| piece.range.end <= start) {
+                    delete(piece.object)?;
+                    continue;
+                }
+                timelines_with_wal.insert(id.clone());
+                if needed_from.is_some_and(|start| piece.range.start >= start) {
+                    break;
+                }
+            }
+        }
+        for heartbeat in archive.heartbeat_objects() {
+            let heartbeat = heartbeat?;
+            let is_stranded = !timelines_with_wal.contains(&heartbeat.history_id);
+            if heartbeat.is_replaced || is_stranded && heartbeat.object.modified < self.horizon {
+                delete(heartbeat.object)?;
+            }
+        }
+        // Histories otherwise stay for ever, since they tell a restored copy which timeline numbers are taken.
+        let histories =
+            if self.is_forsaken && timelines_with_wal.is_empty() { archive.history_objects()? } else { Vec::new() };
+        for object in archive.files().chain(histories.into_iter().map(Ok)) {
+            let object = object?;
+            if object.modified < self.horizon {
+                delete(object)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// From where on the holders need that timeline's own WAL, if any does.
+    fn start_on(&self, history: &History) -> Option<Lsn> {
+        let start_of = |holder: &&Manifest| {
+            let online = holder.online()?;
+            let start = online.wal_ranges.first()?.start.segment_start(holder.wal_segment_bytes());
+            // A backup of a later timeline may begin in a segment that starts on this one.
+            let begins_here = online.history.legs().any(|(leg, end)| leg == *history && start < end);
+            (begins_here || history.passes(&online.history, online.end())).then_some(start)
+        };
+        self.holders.iter().filter_map(start_of).min()
+    }
+}
+
+/// Of one database's kept online backups, oldest first: those from which any later moment must stay recoverable.
 fn holders<'a>(backups: &[&'a Manifest], rules: &Rules, decision: &Decision) -> Vec<&'a Manifest> {
     let has_wal = |it: &&Manifest| {
         let verdict = decision.verdicts.iter().find(|verdict| verdict.id == it.id && verdict.cluster == it.cluster);
@@ -62,7 +121,7 @@ fn holders<'a>(backups: &[&'a Manifest], rules: &Rules, decision: &Decision) -> 
     let bases: BTreeMap<_, _> = backups
         .iter()
         .filter(|it| has_wal(it) && !is_recent(it) && decision.good.contains(&it.id))
-        .map(|it| (it.online().map(|online| online.history.id()), &it.id))
+        .map(|it| ((&it.cluster, it.online().map(|online| online.history.id())), &it.id))
         .collect();
     let is_special =
         |it: &&Manifest| bases.values().any(|id| **id == it.id) || decision.users.claims.backups.contains(&it.id);

@@ -1,6 +1,7 @@
 //! A store in memory, with a clock of its own, that does something sudden at a chosen operation.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -10,7 +11,9 @@ use jiff::Timestamp;
 
 use crate::disk::buffer::AlignedBuf;
 use crate::error::{Failure, Reason, Result};
-use crate::store::{Class, Location, Object, Store, missing, too_short};
+use crate::store::{Class, Location, Object, Objects, Scan, Store, missing, too_short};
+
+const PAGE_OBJECTS: usize = 20;
 
 #[derive(Default)]
 pub struct Bucket {
@@ -89,13 +92,25 @@ impl Store for Connection {
         Ok(&buffer[..len])
     }
 
-    fn list(&self, prefix: &str) -> Result<Vec<Object>> {
-        self.operate(|bucket| {
-            let matching = bucket.objects.iter().filter(|(key, _)| key.starts_with(prefix));
-            matching
-                .map(|(key, (body, at))| Object { key: key.clone(), bytes: body.len() as u64, modified: *at })
-                .collect()
-        })
+    fn scan(&self, scan: Scan) -> Objects<'_> {
+        let mut after = Some(scan.after.unwrap_or_default().max(scan.prefix.clone()));
+        // Pages are short, so that a rival can get between two of them.
+        let next_page = move || {
+            let start = Bound::Excluded(after.take()?);
+            let page = self.operate(|bucket| {
+                let later = bucket.objects.range((start, Bound::Unbounded));
+                let matching = later.take_while(|(key, _)| key.starts_with(&scan.prefix)).take(PAGE_OBJECTS);
+                let describe = |(key, (body, at)): (&String, &(Bytes, _))| Object {
+                    key: key.clone(),
+                    bytes: body.len() as u64,
+                    modified: *at,
+                };
+                matching.map(describe).collect::<Vec<_>>()
+            });
+            after = page.iter().flatten().nth(PAGE_OBJECTS - 1).map(|last| last.key.clone());
+            Some(page.map_or_else(|failure| vec![Err(failure)], |page| page.into_iter().map(Ok).collect()))
+        };
+        Box::new(std::iter::from_fn(next_page).flatten())
     }
 
     fn delete(&self, key: &str) -> Result<()> {

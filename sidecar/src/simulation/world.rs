@@ -89,6 +89,7 @@ impl World {
         let request = backup::Request {
             id,
             wanted,
+            acknowledgement: Default::default(),
             full_every: Duration::from_secs(86_400),
             max_incrementals: None,
             checkpoint: Checkpoint::Fast,

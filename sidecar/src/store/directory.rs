@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use rustix::fs::{Advice, Mode, OFlags};
 
-use super::{Class, Location, Object, PARTIAL_PREFIX, Store, missing, too_long, too_short};
+use super::directory_scan::DirectoryScan;
+use super::{Class, Location, Objects, PARTIAL_PREFIX, Scan, Store, missing, too_long, too_short};
 use crate::disk::ALIGN_BYTES;
 use crate::disk::buffer::AlignedBuf;
 use crate::disk::reader::{FileReader, ReadMethod};
@@ -28,23 +29,6 @@ pub struct Directory {
 impl Directory {
     pub fn new(root: &Path) -> Self {
         Self { root: root.to_owned(), location: Location::Directory(root.to_owned()) }
-    }
-
-    fn collect(&self, prefix: &str, objects: &mut Vec<Object>) -> io::Result<()> {
-        let Some(entries) = if_present(fs::read_dir(self.root.join(prefix)))? else { return Ok(()) };
-        for entry in entries {
-            let entry = entry?;
-            let key = format!("{prefix}{}", entry.file_name().to_string_lossy());
-            match if_present(fs::metadata(entry.path()))? {
-                Some(metadata) if metadata.is_dir() => self.collect(&format!("{key}/"), objects)?,
-                Some(metadata) => {
-                    let modified = metadata.modified()?.try_into().map_err(io::Error::other)?;
-                    objects.push(Object { key, bytes: metadata.len(), modified });
-                }
-                None => {}
-            }
-        }
-        Ok(())
     }
 
     /// A restore run as root writes a lease, which must not shut the repository's owner out.
@@ -96,7 +80,7 @@ fn parent_of(path: &Path) -> &Path {
     path.parent().expect("a key lies under the root")
 }
 
-fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(super) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
@@ -143,20 +127,27 @@ impl Store for Directory {
         }
     }
 
-    fn list(&self, prefix: &str) -> Result<Vec<Object>> {
-        let mut objects = Vec::new();
-        self.collect(prefix, &mut objects).map_err(|error| unreadable(&self.root.join(prefix), error))?;
-        objects.sort();
-        Ok(objects)
+    fn scan(&self, scan: Scan) -> Objects<'_> {
+        Box::new(DirectoryScan::new(&self.root, scan))
     }
 
     fn delete(&self, key: &str) -> Result<()> {
-        let path = self.root.join(key);
-        let removed = if_present(fs::remove_file(&path).and_then(|()| sync_dir(parent_of(&path))));
-        // A run's directory goes with its last object.
-        if key.matches('/').count() > 2 {
-            fs::remove_dir(parent_of(&path)).ok();
+        self.delete_all(&[key.to_owned()])
+    }
+
+    fn delete_all(&self, keys: &[String]) -> Result<()> {
+        let folder_of = |key: &str| parent_of(&self.root.join(key)).to_owned();
+        for siblings in keys.chunk_by(|a, b| folder_of(a) == folder_of(b)) {
+            for path in siblings.iter().map(|key| self.root.join(key)) {
+                if_present(fs::remove_file(&path)).map_err(|error| unwritable(&path, error))?;
+            }
+            let folder = folder_of(&siblings[0]);
+            if_present(sync_dir(&folder)).map_err(|error| unwritable(&folder, error))?;
+            // The directory of a run or of a segment goes with its last object.
+            if siblings[0].matches('/').count() > 2 {
+                fs::remove_dir(&folder).ok();
+            }
         }
-        removed.map(drop).map_err(|error| unwritable(&path, error))
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@
 //! not at all, and is durable once `put` returns.
 
 mod directory;
+mod directory_scan;
 mod location;
 pub mod s3;
 
@@ -23,6 +24,9 @@ pub const RANGE_SLACK_BYTES: usize = 2 * ALIGN_BYTES;
 /// Where a directory keeps the objects that are still being written, and a killed process leaves them.
 pub const PARTIAL_PREFIX: &str = "partial/";
 
+/// The most that S3's `DeleteObjects` takes.
+pub const MAX_DELETE_KEYS: usize = 1000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     /// Small and often read; always in the store's default class.
@@ -39,10 +43,55 @@ pub struct Object {
     pub modified: Timestamp,
 }
 
+/// Which objects to list.
+#[derive(Clone, Debug)]
+pub struct Scan {
+    /// It ends in `/`.
+    pub prefix: String,
+    /// Only keys that sort after this one are listed. It need not exist.
+    pub after: Option<String>,
+    /// How many objects one request asks for.
+    pub page_objects: u16,
+}
+
+impl Scan {
+    pub fn of(prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), after: None, page_objects: 1000 }
+    }
+
+    pub fn after(self, key: impl Into<String>) -> Self {
+        Self { after: Some(key.into()), ..self }
+    }
+
+    /// For a caller that will stop after about that many objects.
+    pub fn in_pages_of(self, page_objects: u16) -> Self {
+        Self { page_objects, ..self }
+    }
+}
+
+/// A listing that is fetched as it is read. It ends after its first error.
+pub type Objects<'a> = Box<dyn Iterator<Item = Result<Object>> + 'a>;
+
+/// A rule of the bucket's that deletes objects of the repository by their age.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExpiryRule {
+    pub name: String,
+    /// A rule that names a date deletes every object from then on, and counts as 0 days.
+    pub days: u32,
+    /// The start of the keys that it covers, within the repository.
+    pub key_prefix: String,
+}
+
 pub trait Store: Send + Sync {
     fn location(&self) -> &Location;
 
     fn put(&self, key: &str, body: Bytes, class: Class) -> Result<()>;
+
+    /// Puts metadata in one request, and takes the store's word for it. The caller checks that it arrived, or can do
+    /// without it.
+    fn put_unconfirmed(&self, key: &str, body: Bytes) -> Result<()> {
+        self.put(key, body, Class::Metadata)
+    }
 
     /// Puts metadata, or returns `false` if the key is taken, perhaps by an earlier try of this very call. A store
     /// that has no conditional write replaces what is there.
@@ -54,11 +103,45 @@ pub trait Store: Send + Sync {
     /// Returns exactly `len` bytes, somewhere inside `buffer`.
     fn get_range<'b>(&self, key: &str, offset: u64, len: usize, buffer: &'b mut AlignedBuf) -> Result<&'b [u8]>;
 
-    /// Every object under a prefix that ends in `/`, sorted by key.
-    fn list(&self, prefix: &str) -> Result<Vec<Object>>;
+    /// Lists in the order of the keys, in memory that does not grow with their number.
+    fn scan(&self, scan: Scan) -> Objects<'_>;
+
+    /// Every object under a prefix that ends in `/`, sorted by key. It is for prefixes that stay small.
+    fn list(&self, prefix: &str) -> Result<Vec<Object>> {
+        let mut objects = self.scan(Scan::of(prefix)).collect::<Result<Vec<_>>>()?;
+        objects.sort();
+        Ok(objects)
+    }
+
+    /// The names of the folders that lie directly under `prefix`, at one small request each.
+    fn folders(&self, prefix: &str) -> Result<Vec<String>> {
+        let mut folders = Vec::new();
+        let mut scan = Scan::of(prefix).in_pages_of(1);
+        while let Some(object) = self.scan(scan.clone()).next().transpose()? {
+            let Some((folder, _)) = object.key[prefix.len()..].split_once('/') else {
+                scan = scan.after(object.key);
+                continue;
+            };
+            // Every name that tiptoe writes sorts before a tilde.
+            scan = scan.after(format!("{prefix}{folder}/~").max(object.key.clone()));
+            folders.push(folder.to_owned());
+        }
+        folders.dedup();
+        Ok(folders)
+    }
 
     /// Deleting what is not there succeeds.
     fn delete(&self, key: &str) -> Result<()>;
+
+    /// Where the store can, this takes one request for each [`MAX_DELETE_KEYS`] objects.
+    fn delete_all(&self, keys: &[String]) -> Result<()> {
+        keys.iter().try_for_each(|key| self.delete(key))
+    }
+
+    /// Fails where the store does not show its rules to these credentials.
+    fn expiry_rules(&self) -> Result<Vec<ExpiryRule>> {
+        Ok(Vec::new())
+    }
 
     /// While set, calls that wait on the network fail at once.
     fn set_abandoned(&self, _abandoned: bool) {}

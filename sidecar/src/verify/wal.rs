@@ -11,6 +11,7 @@ use crate::repository::manifest::Manifest;
 use crate::wal::window;
 
 const PIECES_AT_ONCE: usize = 4;
+const MAX_PROBLEMS: usize = 100;
 
 #[derive(Default)]
 pub struct Findings {
@@ -25,12 +26,14 @@ pub fn check(archive: Archive, manifests: &[Manifest], deep: bool) -> Result<Fin
     let checked = window::list(archive, manifests).and_then(|listing| {
         findings.problems.extend(holes(&listing, manifests));
         if deep {
-            for pieces in listing.pieces.values() {
-                findings.problems.extend(decode(archive, pieces)?);
+            for history_id in archive.history_ids()? {
+                findings.problems.extend(decode(archive, &history_id)?);
             }
         }
+        let health = archive.repository.backup_health(Some(archive.cluster))?;
         for history in window::branches(&listing) {
-            findings.windows.extend(window::of_route(archive.repository, &listing.route(history), manifests)?);
+            let restorable = manifests.iter().filter(|manifest| health.is_restorable(manifest));
+            findings.windows.extend(window::of_route(archive.repository, &listing.route(history), restorable)?);
         }
         Ok(())
     });
@@ -44,9 +47,9 @@ fn holes(listing: &Listing, manifests: &[Manifest]) -> Vec<String> {
     for route in window::branches(listing).into_iter().map(|history| listing.route(history)) {
         for manifest in manifests {
             // A backup from before shipping began, or whose WAL has expired, has no stretch before it or under it.
-            let has_wal = |end: &Lsn| !route.within(&(Lsn(0)..*end)).is_empty();
+            let has_wal = |end: &Lsn| route.first_span().is_some_and(|first| first.range.start < *end);
             let Some(end) = window::reach(&route, manifest).filter(has_wal) else { continue };
-            let is_recorded = route.after(end).first().is_some_and(|next| next.piece.link == Link::Fresh);
+            let is_recorded = route.span_after(end).is_some_and(|next| next.link == Link::Fresh);
             if let Some(resumes) = window::gap_after(&route, end).filter(|_| !is_recorded) {
                 let (timeline, id) = (route.history.timeline.0, &manifest.id);
                 holes.push(format!("WAL is missing from {end} to {resumes} on timeline {timeline}, where recovery from backup {id} stops"));
@@ -56,16 +59,18 @@ fn holes(listing: &Listing, manifests: &[Manifest]) -> Vec<String> {
     holes
 }
 
-/// `pieces` are one timeline's, sorted.
-fn decode(archive: Archive, pieces: &[Piece]) -> Result<Vec<String>> {
-    let (mut problems, mut furthest) = (Vec::new(), None::<(&Piece, Vec<u8>)>);
-    for batch in pieces.chunks(PIECES_AT_ONCE) {
+/// Returns the first few problems among one timeline's own pieces.
+fn decode(archive: Archive, history_id: &str) -> Result<Vec<String>> {
+    let (mut problems, mut furthest) = (Vec::new(), None::<(Piece, Vec<u8>)>);
+    let mut pieces = archive.pieces(history_id).peekable();
+    while pieces.peek().is_some() && problems.len() < MAX_PROBLEMS {
+        let batch = &pieces.by_ref().take(PIECES_AT_ONCE).collect::<Result<Vec<_>>>()?;
         for (piece, raw) in
             batch.iter().zip(pipeline::map(batch, PIECES_AT_ONCE, |piece| archive.repository.read_piece(piece)))
         {
             let raw = match unless_damage(raw)? {
                 Ok(raw) => raw,
-                // A prune may have taken it since; if anything needs it, that shows as a hole.
+                // A prune or a merge may have taken it since; if anything needs it, that shows as a hole.
                 Err(failure) if failure.reason == Reason::ObjectMissing => continue,
                 Err(failure) => {
                     problems.push(failure.message);
@@ -82,7 +87,7 @@ fn decode(archive: Archive, pieces: &[Piece]) -> Result<Vec<String>> {
                 problems.push(format!("{} and {} hold different WAL", other.object.key, piece.object.key));
             }
             if furthest.as_ref().is_none_or(|(other, _)| other.range.end < piece.range.end) {
-                furthest = Some((piece, raw));
+                furthest = Some((piece.clone(), raw));
             }
         }
     }

@@ -16,9 +16,8 @@ use crate::repository::manifest::Manifest;
 /// A test restore that was left running has a higher timeline than the database that it is a copy of.
 pub fn newer_branch(listing: &Listing, chosen: &History, manifests: &[Manifest]) -> Option<Warning> {
     let last_activity = |history: &History| {
-        let pieces = listing.pieces.get(&history.id()).into_iter().flatten().map(|piece| piece.object.modified);
         let own = manifests.iter().filter(|it| it.online().is_some_and(|online| online.history == *history));
-        pieces.chain(own.map(|it| it.finished_at)).max()
+        own.map(|it| it.finished_at).chain(listing.last_written_on(history)).max()
     };
     let is_newer = |other: &&History| *other != chosen && last_activity(other) > last_activity(chosen);
     let (chosen, other) = (chosen.timeline.0, window::branches(listing).into_iter().find(is_newer)?.timeline.0);
@@ -31,7 +30,7 @@ pub fn newer_branch(listing: &Listing, chosen: &History, manifests: &[Manifest])
 /// A shipper that died among parallel uploads leaves this, and so does a deleted object.
 pub fn wal_after_hole(route: &Route) -> Option<Warning> {
     let end = route.end()?;
-    let resumes = route.after(end).first()?.range.start;
+    let resumes = route.span_after(end)?.range.start;
     let message = format!("recovery stops before {end}: the WAL from there to {resumes} is missing, and some follows");
     Some(Warning::new("WalAfterHole", message))
 }
@@ -46,7 +45,8 @@ pub fn abandoned_commits(
 ) -> Option<Warning> {
     let commits_by_then = |history: &History, fork: Lsn| {
         let (route, start) = (&listing.route(history), fork.segment_start(segment_bytes));
-        let search = Search { repository, route, segment_bytes, range: start..route.reach(start) };
+        let search =
+            Search { reader: route.reader(repository, segment_bytes), route, range: start..route.reach(start) };
         let first = search.first_commit_after(fork, Timestamp::MIN).ok().flatten();
         first.is_some_and(|it| matches!(it.meaning, Meaning::TransactionEnd { time: at, .. } if at <= time))
     };

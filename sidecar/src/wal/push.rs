@@ -3,7 +3,6 @@
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use super::search::blocks;
 use crate::disk::buffer::AlignedBuf;
 use crate::disk::dir::Dir;
 use crate::disk::reader::{FileReader, ReadMethod};
@@ -12,11 +11,13 @@ use crate::postgres::control::Control;
 use crate::postgres::history::{self, History, history_of};
 use crate::postgres::lsn::{Lsn, Timeline};
 use crate::postgres::wal::{Geometry, Scanner};
+use crate::postgres::wal_patch::WalPatches;
 use crate::repository::Repository;
-use crate::repository::archive::piece::{BLOCK_BYTES, Link, NewPiece, Notes};
-use crate::repository::archive::{Archive, conflict};
+use crate::repository::archive::piece::{BLOCK_BYTES, Link, NewPiece, Notes, blocks};
+use crate::repository::archive::writer::{PieceWriter, Purpose};
+use crate::repository::archive::{self, Archive, conflict};
 use crate::repository::codec::Codec;
-use crate::repository::names::ClusterId;
+use crate::repository::names::{ClusterId, MANIFESTS_PREFIX};
 
 /// PostgreSQL runs both commands in the data directory. Failing that, `path` may lie in one, or there may be no choice.
 pub fn cluster_beside(repository: &Repository, path: &Path) -> Result<Option<ClusterId>> {
@@ -24,9 +25,8 @@ pub fn cluster_beside(repository: &Repository, path: &Path) -> Result<Option<Clu
     if let Some(control) = path.ancestors().nth(2).and_then(control).or_else(|| control(".".as_ref())) {
         return Ok(Some(ClusterId::of(Some(control.system_id))));
     }
-    let keys = [repository.store().list("wal/")?, repository.store().list("backups/")?].concat();
-    let mut clusters: Vec<ClusterId> =
-        keys.iter().filter_map(|object| object.key.split('/').nth(1)?.parse().ok()).collect();
+    let folders = [repository.store().folders(archive::PREFIX)?, repository.store().folders(MANIFESTS_PREFIX)?];
+    let mut clusters: Vec<ClusterId> = folders.iter().flatten().filter_map(|name| name.parse().ok()).collect();
     clusters.sort();
     clusters.dedup();
     Ok(clusters.pop().filter(|_| clusters.is_empty()))
@@ -118,10 +118,11 @@ fn push_segment(repository: &Repository, dir: &Dir, name: &str, codec: Codec) ->
     if timeline > Timeline(1) {
         add_history(archive, &history, None)?;
     }
-    let mut scanner = Scanner::at_segment(geometry, segment);
+    let (mut scanner, patches) = (Scanner::at_segment(geometry, segment), WalPatches::read(dir)?);
     for block in blocks(segment..segment.plus(geometry.segment_bytes), geometry.segment_bytes) {
         let (mut notes, len) = (Notes::default(), block.end.since(block.start) as usize);
         file.read_at(&mut raw, block.start.since(segment), len).map_err(failed)?;
+        patches.undo(block.start, &mut raw[..len]);
         let fed = scanner.feed(&raw[..len], |record| notes.add(record));
         // The tail that a promotion leaves ends where its records do.
         let is_tail =
@@ -133,7 +134,10 @@ fn push_segment(repository: &Repository, dir: &Dir, name: &str, codec: Codec) ->
         };
         notes.is_unsure |= scanner.ends_in_notable_record();
         let raw = &raw[..end.since(block.start) as usize];
-        archive.add(&history, NewPiece { segment, start: block.start, raw, link: Link::Next, notes: &notes }, codec)?;
+        let piece = NewPiece { segment, start: block.start, raw, link: Link::Next, notes: &notes };
+        if !raw.is_empty() {
+            PieceWriter::new(codec).add(archive, &history, piece, Purpose::Extend)?;
+        }
         if is_tail {
             break;
         }

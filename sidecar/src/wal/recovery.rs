@@ -39,7 +39,7 @@ impl fmt::Display for Target {
 /// A backup, and the archived WAL to replay after its own.
 pub struct Recovery<'a> {
     pub manifest: &'a Manifest,
-    pub replay: Option<(Route<'a>, Stop)>,
+    pub replay: Option<(Route, Stop)>,
 }
 
 /// `wanted` is a number or an ID. Without it: the highest of the timelines that `is_eligible`.
@@ -80,7 +80,7 @@ pub fn choose_timeline<'a>(
 
 pub struct Planner<'a> {
     pub repository: &'a Repository,
-    pub route: Route<'a>,
+    pub route: Route,
     /// Those that may be used, the most wanted last.
     pub manifests: Vec<&'a Manifest>,
     pub target: Target,
@@ -114,8 +114,8 @@ impl<'a> Planner<'a> {
 
     fn search(&self, manifest: &Manifest) -> Search<'_> {
         let start = manifest.anchor().unwrap_or_default();
-        let segment_bytes = manifest.postgres.as_ref().map_or(1, |postgres| postgres.wal_segment_bytes);
-        Search { repository: self.repository, route: &self.route, segment_bytes, range: start..self.route.reach(start) }
+        let reader = self.route.reader(self.repository, manifest.wal_segment_bytes());
+        Search { reader, route: &self.route, range: start..self.route.reach(start) }
     }
 
     fn to_the_end(&self, manifest: &'a Manifest) -> Result<(&'a Manifest, Option<Stop>)> {
@@ -139,10 +139,11 @@ impl<'a> Planner<'a> {
         let Some(&(manifest, start, end)) = earlier.max_by_key(|(_, _, end)| *end) else {
             return Err(self.unreachable("no backup had finished by then"));
         };
-        if let Some(commit) = self.search(manifest).first_commit_after(start, time)? {
+        let search = self.search(manifest);
+        if let Some(commit) = search.first_commit_after(start, time)? {
             return Ok((manifest, Some(Stop::before(&commit))));
         }
-        if window::complete_until(self.repository, &self.route, end)?.max(Some(manifest.finished_at)) < Some(time) {
+        if window::complete_until(search.reader, &self.route, end)?.max(Some(manifest.finished_at)) < Some(time) {
             return Err(self.unreachable("the archive is not known to be complete up to then"));
         }
         self.to_the_end(manifest)

@@ -9,9 +9,10 @@ use crate::pipeline;
 use crate::postgres::lsn::Lsn;
 use crate::postgres::wal::{Geometry, Scanner};
 use crate::postgres::wal_record::{Meaning, WalRecord};
-use crate::repository::archive::piece::{BLOCK_BYTES, Notes};
-use crate::repository::archive::route::{Route, Stretch};
-use crate::repository::{REQUESTS_AT_ONCE, Repository};
+use crate::repository::REQUESTS_AT_ONCE;
+use crate::repository::archive::piece::{Notes, blocks};
+use crate::repository::archive::reader::{Stretch, WalReader, again_if_merged};
+use crate::repository::archive::route::Route;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stop {
@@ -32,30 +33,26 @@ impl Stop {
 }
 
 pub struct Search<'a> {
-    pub repository: &'a Repository,
-    pub route: &'a Route<'a>,
-    pub segment_bytes: u64,
+    pub reader: WalReader<'a>,
+    pub route: &'a Route,
     /// It starts with a segment, and is stored without a break.
     pub range: Range<Lsn>,
 }
 
-/// Cuts `range` where pieces are cut.
-pub fn blocks(range: Range<Lsn>, segment_bytes: u64) -> impl Iterator<Item = Range<Lsn>> {
-    let step = BLOCK_BYTES.min(segment_bytes);
-    let starts = std::iter::successors(Some(range.start), move |start| Some(start.segment_start(step).plus(step)));
-    starts
-        .take_while(move |start| *start < range.end)
-        .map(move |start| start..start.segment_start(step).plus(step).min(range.end))
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Forwards,
+    Backwards,
 }
 
 impl Search<'_> {
     /// Shows `visit` the records that lie wholly between the start of the segment of `from` and `to`.
     fn scan(&self, from: Lsn, to: Lsn, mut visit: impl FnMut(WalRecord)) -> Result<()> {
         let (mut scanner, mut raw) = (None, Vec::new());
-        let start = from.segment_start(self.segment_bytes).max(self.range.start);
-        for block in blocks(start..Lsn(to.min(self.range.end).0 & !7), self.segment_bytes) {
+        let start = from.segment_start(self.reader.segment_bytes).max(self.range.start);
+        for block in blocks(start..Lsn(to.min(self.range.end).0 & !7), self.reader.segment_bytes) {
             raw.resize(block.end.since(block.start) as usize, 0);
-            self.route.read(self.repository, block.start, &mut raw)?;
+            self.reader.read(block.start, &mut raw)?;
             if scanner.is_none() {
                 scanner = Geometry::of_segment(&raw).map(|(geometry, _)| Scanner::at_segment(geometry, start));
             }
@@ -77,7 +74,7 @@ impl Search<'_> {
             if is_passed && (last.is_some() || from <= self.range.start) {
                 return Ok(last);
             }
-            margin = (2 * margin).max(self.segment_bytes);
+            margin = (2 * margin).max(self.reader.segment_bytes);
         }
     }
 
@@ -104,18 +101,44 @@ impl Search<'_> {
         }
     }
 
-    /// Scans around each of the `stretches` whose notes pass `may_hold`, until one yields records that pass `is_it`.
+    /// Goes through the pieces of `range`, until the WAL around one whose notes pass `may_hold` yields records that
+    /// pass `is_it`.
     fn find(
         &self,
-        stretches: &[&Stretch],
+        range: Range<Lsn>,
+        direction: Direction,
         may_hold: impl Fn(&Notes) -> bool,
         is_it: impl Fn(&WalRecord) -> bool,
     ) -> Result<Vec<WalRecord>> {
+        let mut parts = self.route.listable_parts(&range);
+        if direction == Direction::Backwards {
+            parts.reverse();
+        }
+        for part in parts {
+            let found = again_if_merged(|| {
+                let mut stretches = self.reader.stretches(&part)?;
+                if direction == Direction::Backwards {
+                    stretches.reverse();
+                }
+                self.find_among(&stretches, &may_hold, &is_it)
+            })?;
+            if !found.is_empty() {
+                return Ok(found);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    fn find_among(
+        &self,
+        stretches: &[Stretch],
+        may_hold: impl Fn(&Notes) -> bool,
+        is_it: impl Fn(&WalRecord) -> bool,
+    ) -> Result<Vec<WalRecord>> {
+        let read_notes = |stretch: &Stretch| self.reader.archive.repository.notes(&stretch.piece);
         let mut scanned = Lsn(0)..Lsn(0);
         for batch in stretches.chunks(8 * REQUESTS_AT_ONCE) {
-            for (stretch, notes) in
-                batch.iter().zip(pipeline::map(batch, 2 * REQUESTS_AT_ONCE, |it| self.repository.notes(it.piece)))
-            {
+            for (stretch, notes) in batch.iter().zip(pipeline::map(batch, 2 * REQUESTS_AT_ONCE, read_notes)) {
                 let (notes, Range { start, end }) = (notes?, stretch.range.clone());
                 if !(notes.is_unsure || may_hold(&notes)) || scanned.start <= start && end <= scanned.end {
                     continue;
@@ -135,13 +158,12 @@ impl Search<'_> {
         let is_it = |it: &WalRecord| {
             it.start >= start && matches!(it.meaning, Meaning::TransactionEnd { time: at, .. } if at > time)
         };
-        let stretches: Vec<_> = self.route.within(&(start..self.range.end)).iter().collect();
-        Ok(self.find(&stretches, |notes| notes.latest_time() > Some(time), is_it)?.into_iter().next())
+        let may_hold = |notes: &Notes| notes.latest_time() > Some(time);
+        Ok(self.find(start..self.range.end, Direction::Forwards, may_hold, is_it)?.into_iter().next())
     }
 
     fn latest(&self, may_hold: impl Fn(&Notes) -> bool, is_it: impl Fn(&Meaning) -> bool) -> Result<Option<WalRecord>> {
-        let stretches: Vec<_> = self.route.within(&self.range).iter().rev().collect();
-        Ok(self.find(&stretches, may_hold, |record| is_it(&record.meaning))?.pop())
+        Ok(self.find(self.range.clone(), Direction::Backwards, may_hold, |record| is_it(&record.meaning))?.pop())
     }
 
     pub fn restore_point(&self, wanted: &str) -> Result<Option<WalRecord>> {

@@ -1,47 +1,80 @@
-//! Putting archived WAL into a restored `pg_wal`, so that a stock PostgreSQL needs nothing else to recover.
+//! The archived WAL of one restore: checking all of it before anything is written, and then putting it into the
+//! restored `pg_wal`, so that a stock PostgreSQL needs nothing else to recover.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::recovery::Recovery;
-use super::search::{Stop, blocks};
+use super::search::Stop;
 use crate::disk::buffer::AlignedBuf;
 use crate::disk::writer::FileWriter;
 use crate::error::{Failure, Reason, Result, damaged, unwritable};
 use crate::observer::Observer;
 use crate::pipeline::{self, Abort, Worker};
+use crate::postgres::control::Capacity;
 use crate::postgres::history::History;
 use crate::postgres::lsn::Lsn;
 use crate::postgres::wal::{Geometry, Scanner};
-use crate::postgres::wal_record::Meaning;
+use crate::postgres::wal_patch::WalPatches;
+use crate::postgres::wal_record::{Meaning, WalRecord};
 use crate::repository::Repository;
-use crate::repository::archive::route::Route;
+use crate::repository::archive::piece::{BLOCK_BYTES, blocks};
+use crate::repository::archive::reader::WalReader;
+use crate::repository::fingerprint::PAGE_BYTES;
+use crate::repository::path::RelPath;
+use crate::repository::stored::StoredFiles;
 
 pub struct Staging<'a> {
-    repository: &'a Repository,
-    route: &'a Route<'a>,
-    segment_bytes: u64,
+    reader: WalReader<'a>,
     /// From the start of the segment in which the backup's own WAL ends.
-    range: Range<Lsn>,
+    pub range: Range<Lsn>,
     backup_end: Lsn,
     /// The route's, as far as the last record.
     pub history: History,
     pub last_record: Lsn,
 }
 
-struct Fetcher<'a>(&'a Staging<'a>);
+/// What replay will need, beyond the backup.
+#[derive(Default)]
+pub struct Inspection {
+    pub tablespaces: Vec<CreatedTablespace>,
+    /// The highest that the server was started with meanwhile.
+    pub capacity: Capacity,
+    pub stored_bytes: u64,
+}
+
+pub struct CreatedTablespace {
+    pub oid: u32,
+    pub location: String,
+    /// What makes replay use a link that the restore has made.
+    pub patches: WalPatches,
+}
+
+struct Block {
+    range: Range<Lsn>,
+    buffer: AlignedBuf,
+    stored_bytes: u64,
+}
+
+impl Block {
+    fn wal(&mut self) -> &mut [u8] {
+        &mut self.buffer[..self.range.end.since(self.range.start) as usize]
+    }
+}
+
+struct Fetcher<'a>(WalReader<'a>);
 
 impl Worker for Fetcher<'_> {
     type Task = Range<Lsn>;
-    type Output = (Range<Lsn>, AlignedBuf);
+    type Output = Block;
 
-    fn process(&mut self, block: Range<Lsn>) -> Result<Self::Output> {
-        let len = block.end.since(block.start) as usize;
-        let mut raw = AlignedBuf::new(len);
-        self.0.route.read(self.0.repository, block.start, &mut raw[..len]).map(|()| (block, raw))
+    fn process(&mut self, range: Range<Lsn>) -> Result<Block> {
+        let buffer = AlignedBuf::new(range.end.since(range.start) as usize);
+        let mut block = Block { range: range.clone(), buffer, stored_bytes: 0 };
+        block.stored_bytes = self.0.read(range.start, block.wal())?;
+        Ok(block)
     }
 
     fn finish(self) -> Result<()> {
@@ -54,9 +87,7 @@ impl<'a> Staging<'a> {
     pub fn new(repository: &'a Repository, Recovery { manifest, replay }: &'a Recovery<'a>) -> Option<Self> {
         let (route, Stop { last_record, end }) = replay.as_ref()?;
         Some(Self {
-            repository,
-            route,
-            segment_bytes: manifest.postgres.as_ref()?.wal_segment_bytes,
+            reader: route.reader(repository, manifest.wal_segment_bytes()),
             range: manifest.anchor()?..*end,
             backup_end: manifest.online()?.end(),
             history: route.history.leg_at(*last_record).0,
@@ -65,86 +96,81 @@ impl<'a> Staging<'a> {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.range.end.since(self.range.start).next_multiple_of(self.segment_bytes)
+        self.range.end.since(self.range.start).next_multiple_of(self.reader.segment_bytes)
     }
 
-    pub fn stored_bytes(&self) -> u64 {
-        self.route.within(&self.range).iter().map(|it| it.piece.object.bytes).sum()
+    fn for_each_block(&self, threads: usize, mut consume: impl FnMut(Block) -> Result<()>) -> Result<()> {
+        let mut ranges = blocks(self.range.clone(), self.reader.segment_bytes).peekable();
+        // It goes in batches, since each block that waits its turn takes up to 16 MiB.
+        while ranges.peek().is_some() {
+            let batch: Vec<_> = ranges.by_ref().take(2 * threads).collect();
+            let fetchers = (0..threads).map(|_| Fetcher(self.reader)).collect();
+            let submit_all =
+                |queue: &pipeline::Submitter<Fetcher>| batch.into_iter().try_for_each(|it| queue.submit(it));
+            pipeline::run("wal", &Abort::default(), fetchers, submit_all, &mut consume)?;
+        }
+        Ok(())
     }
 
-    /// Checks every record on the way, and gives each file to `finish`. Returns where replay will make tablespaces.
-    pub fn stage(
-        &self,
-        dir: &Path,
-        downloads: u32,
-        finish: impl Fn(FileWriter) -> io::Result<()>,
-        observer: &dyn Observer,
-    ) -> Result<Vec<PathBuf>> {
-        let (mut scanner, mut tablespaces) = (None, Vec::new());
-        let all: Vec<_> = blocks(self.range.clone(), self.segment_bytes).collect();
-        let mut consume = |(block, raw): (Range<Lsn>, AlignedBuf)| {
-            let raw = &raw[..block.end.since(block.start) as usize];
-            if scanner.is_none() {
-                scanner = Geometry::of_segment(raw).map(|(geometry, _)| Scanner::at_segment(geometry, block.start));
+    /// Checks every record, and writes nothing. `own_wal` is the backup's.
+    pub fn inspect(&self, own_wal: &StoredFiles, threads: usize) -> Result<Inspection> {
+        let (mut inspection, mut scanning) = (Inspection::default(), None);
+        self.for_each_block(threads, |mut block| {
+            let start = block.range.start;
+            if scanning.is_none() {
+                let geometry = Geometry::of_segment(block.wal()).map(|(geometry, _)| geometry);
+                scanning = geometry.map(|geometry| (geometry, Scanner::at_segment(geometry, start)));
             }
-            let fed = scanner.as_mut().ok_or_else(|| "a segment has no header".to_owned()).and_then(|scanner| {
-                scanner.feed(raw, |record| match record.meaning {
-                    Meaning::CreateTablespace { location }
-                        if !location.is_empty() && record.start >= self.backup_end =>
-                    {
-                        tablespaces.push(location.into())
-                    }
-                    _ => {}
-                })
+            let (geometry, scanner) =
+                scanning.as_mut().ok_or_else(|| damaged("in the archive, a segment has no header"))?;
+            let mut notable = Vec::new();
+            let fed = scanner.feed(block.wal(), |record| {
+                let is_notable =
+                    matches!(record.meaning, Meaning::CreateTablespace { .. } | Meaning::SettingsChanged { .. });
+                notable.extend((is_notable && record.start >= self.backup_end).then_some(record));
             });
             fed.map_err(|cause| damaged(format_args!("in the archive, {cause}")))?;
-            self.check_against_backup(dir, &block, raw)?;
-            let path = self.path(dir, block.start, &self.history);
-            let written = self
-                .open(&path)
-                .and_then(|file| file.write_at(raw, block.start.0 % self.segment_bytes).and_then(|()| finish(file)));
-            observer.advance(raw.len() as u64);
-            written.map_err(|error| unwritable(&path, error))
-        };
-        // In batches, since each block that waits its turn takes up to 16 MiB.
-        let threads = downloads.div_ceil(3) as usize;
-        for batch in all.chunks(2 * threads) {
-            let submit_all =
-                |queue: &pipeline::Submitter<Fetcher>| batch.iter().try_for_each(|block| queue.submit(block.clone()));
-            pipeline::run(
-                "wal",
-                &Abort::default(),
-                (0..threads).map(|_| Fetcher(self)).collect(),
-                submit_all,
-                &mut consume,
-            )?;
-        }
-        Ok(tablespaces)
+            self.check_against_backup(own_wal, start, block.wal())?;
+            inspection.stored_bytes += block.stored_bytes;
+            notable.into_iter().try_for_each(|record| self.note(&mut inspection, *geometry, record))
+        })?;
+        Ok(inspection)
     }
 
-    /// PostgreSQL reads a segment from the newest timeline that begins in it or before.
-    fn path(&self, dir: &Path, position: Lsn, history: &History) -> PathBuf {
-        let last_byte = position.segment_start(self.segment_bytes).plus(self.segment_bytes - 1);
-        dir.join(position.segment_name(history.leg_at(last_byte).0.timeline, self.segment_bytes))
-    }
-
-    fn open(&self, path: &Path) -> io::Result<FileWriter> {
-        match FileWriter::create(path, 0o600) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => FileWriter::reopen(path, self.segment_bytes),
-            created => created.and_then(|file| file.file().set_len(self.segment_bytes).map(|()| file)),
+    fn note(&self, inspection: &mut Inspection, geometry: Geometry, record: WalRecord) -> Result<()> {
+        let WalRecord { start, end, previous, meaning } = record;
+        match meaning {
+            Meaning::CreateTablespace { oid, location, location_offset } if !location.is_empty() => {
+                let mut wal = vec![0; end.since(start).min(BLOCK_BYTES) as usize];
+                self.reader.read(start, &mut wal)?;
+                let patches = WalPatches::emptying_location(geometry, start, &wal, location_offset);
+                let patches = patches.ok_or_else(|| damaged(format_args!("the record at {start} is malformed")))?;
+                inspection.tablespaces.push(CreatedTablespace { oid, location, patches });
+            }
+            Meaning::SettingsChanged { is_wal_level_minimal: true, .. } => {
+                let message = format!("cannot recover past {start}: the server then ran with wal_level = minimal");
+                let hint = format!("restore a later backup; to accept the loss, pass --target-lsn {previous}");
+                return Err(Failure::new(Reason::WalGap, message, hint));
+            }
+            Meaning::SettingsChanged { capacity, .. } => inspection.capacity = inspection.capacity.at_least(capacity),
+            _ => {}
         }
+        Ok(())
     }
 
     /// A cluster that was rolled back writes other WAL under the same names, which must never be replayed on its backup.
-    fn check_against_backup(&self, dir: &Path, block: &Range<Lsn>, raw: &[u8]) -> Result<()> {
-        let mut own = vec![0; self.backup_end.min(block.end).since(block.start) as usize];
-        if own.is_empty() {
+    fn check_against_backup(&self, own_wal: &StoredFiles, start: Lsn, wal: &[u8]) -> Result<()> {
+        let shared_bytes = self.backup_end.since(start).min(wal.len() as u64);
+        if shared_bytes == 0 {
             return Ok(());
         }
-        let path = self.path(dir, block.start, &self.history.leg_at(Lsn(self.backup_end.0 - 1)).0);
-        let read = File::open(&path).and_then(|file| file.read_exact_at(&mut own, block.start.0 % self.segment_bytes));
-        read.map_err(|error| unwritable(&path, error))?;
-        if raw.starts_with(&own) {
+        let segment_bytes = self.reader.segment_bytes;
+        let name = start.segment_name(self.history.leg_at(Lsn(self.backup_end.0 - 1)).0.timeline, segment_bytes);
+        let offset = start.0 % segment_bytes;
+        let pages = offset..offset + shared_bytes.next_multiple_of(PAGE_BYTES as u64);
+        let own = own_wal.read_file(&RelPath::known(&format!("pg_wal/{name}")), pages)?;
+        let own = own.ok_or_else(|| damaged(format_args!("backup {} lacks {name}", own_wal.manifest.id)))?;
+        if wal.starts_with(&own[..shared_bytes as usize]) {
             return Ok(());
         }
         let message = format!(
@@ -156,6 +182,53 @@ impl<'a> Staging<'a> {
             message,
             "restore to the backup's end with --backup, or choose an older one",
         ))
+    }
+
+    /// Gives each file to `finish`.
+    pub fn stage(
+        &self,
+        dir: &Path,
+        threads: usize,
+        patches: &WalPatches,
+        finish: impl Fn(FileWriter) -> io::Result<()>,
+        observer: &dyn Observer,
+    ) -> Result<()> {
+        self.for_each_block(threads, |mut block| {
+            let start = block.range.start;
+            patches.apply(start, block.wal());
+            for (path, end) in self.files_holding(dir, start) {
+                let len = end.min(block.range.end).since(start) as usize;
+                let write = |file: FileWriter| {
+                    file.write_at(&block.buffer[..len], start.0 % self.reader.segment_bytes).and_then(|()| finish(file))
+                };
+                self.open(&path).and_then(write).map_err(|error| unwritable(&path, error))?;
+            }
+            observer.advance(block.range.end.since(start));
+            Ok(())
+        })
+    }
+
+    /// The file of each timeline that has WAL in the segment of `position`, and where that timeline is left. Recovery
+    /// reads only the newest, but the WAL summarizer reads each up to its fork.
+    fn files_holding(&self, dir: &Path, position: Lsn) -> Vec<(PathBuf, Lsn)> {
+        let segment_bytes = self.reader.segment_bytes;
+        let segment_end = position.segment_start(segment_bytes).plus(segment_bytes);
+        let (mut files, mut begins) = (Vec::new(), Lsn(0));
+        for (leg, end) in self.history.legs() {
+            if begins < segment_end && begins < end && position < end {
+                files.push((dir.join(position.segment_name(leg.timeline, segment_bytes)), end));
+            }
+            begins = end;
+        }
+        files
+    }
+
+    fn open(&self, path: &Path) -> io::Result<FileWriter> {
+        let segment_bytes = self.reader.segment_bytes;
+        match FileWriter::create(path, 0o600) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => FileWriter::reopen(path, segment_bytes),
+            created => created.and_then(|file| file.file().set_len(segment_bytes).map(|()| file)),
+        }
     }
 }
 

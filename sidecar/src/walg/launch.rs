@@ -8,8 +8,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{env_file, scripts, settings};
-use crate::environment;
+use super::{scripts, settings};
+use crate::environment::{self, env_file};
 use crate::error::{Failure, invalid_settings};
 
 /// Tells the next process that the settings have been taken in.
@@ -42,11 +42,8 @@ fn default_file(words: &[OsString]) -> Option<PathBuf> {
 /// Returns the command line to parse, unless the process has been replaced.
 pub fn prepare(mut words: Vec<OsString>) -> Result<Vec<OsString>, Refusal> {
     let named = take_env_file(&mut words).or_else(|| environment::variable("WALG_CONFIG_PATH").map(PathBuf::from));
-    let file = named
-        .or_else(|| default_file(&words))
-        .map(|path| env_file::read(&path))
-        .transpose()
-        .map_err(Refusal::Settings)?;
+    let path = named.or_else(|| default_file(&words));
+    let file = path.as_deref().map(env_file::read).transpose().map_err(Refusal::Settings)?;
     let inherited =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     // As in wal-g, the environment outranks the file.
@@ -75,5 +72,10 @@ pub fn prepare(mut words: Vec<OsString>) -> Result<Vec<OsString>, Refusal> {
         |error| Refusal::Settings(invalid_settings(format!("cannot apply the settings: {error}"), "mount /proc"));
     let mut command = Command::new(std::env::current_exe().map_err(failed)?);
     theirs.keys().for_each(|name| _ = command.env_remove(name));
+    if let Some((path, file)) = path.zip(file) {
+        let from_file = file.iter().map(|(name, _)| name.as_str()).filter(|name| std::env::var_os(name).is_none());
+        command.env(environment::ENV_FILE_PATH, path);
+        command.env(environment::ENV_FILE_NAMES, from_file.collect::<Vec<_>>().join(","));
+    }
     Err(failed(command.args(&words[1..]).envs(ours).env(READ_MARK, "1").exec()))
 }

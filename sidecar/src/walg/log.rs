@@ -14,9 +14,10 @@ use crate::postgres::lsn::{Lsn, Timeline};
 use crate::postgres::wal::{Geometry, Scanner};
 use crate::postgres::wal_record::WalRecord;
 use crate::repository::Repository;
+use crate::repository::archive::reader::WalReader;
 use crate::repository::archive::{Archive, Listing};
 use crate::repository::names::ClusterId;
-use crate::store::Store;
+use crate::store::{Scan, Store};
 
 const PREFIX: &str = "wal_005/";
 const MAX_SEGMENT_BYTES: u64 = 1 << 30;
@@ -35,7 +36,7 @@ pub fn fetch(store: &dyn Store, name: &str) -> Result<Option<Vec<u8>>> {
 
 /// When wal-g last archived anything.
 pub fn last_written(store: &dyn Store) -> Result<Option<Timestamp>> {
-    Ok(store.list(PREFIX)?.iter().map(|object| object.modified).max())
+    store.scan(Scan::of(PREFIX)).try_fold(None, |latest, object| Ok(latest.max(Some(object?.modified))))
 }
 
 pub struct Log<'a> {
@@ -112,7 +113,9 @@ impl<'a> Log<'a> {
         let (name, len) = (self.name(history, range.start), range.end.since(range.start) as usize);
         let Some(key) = self.keys.get(&name) else {
             let mut raw = vec![0; len];
-            return self.listing.route(history).read(self.repository, range.start, &mut raw).map(|()| raw);
+            let archive = Archive { repository: self.repository, cluster: &self.listing.cluster };
+            let reader = WalReader { archive, history, segment_bytes: self.geometry.segment_bytes };
+            return reader.read(range.start, &mut raw).map(|_| raw);
         };
         let whole = object::whole(self.repository.store(), key, self.geometry.segment_bytes)?;
         let mut raw =

@@ -4,7 +4,6 @@
 
 mod archives;
 pub mod catalog;
-pub mod env_file;
 pub mod export;
 mod increment;
 pub mod launch;

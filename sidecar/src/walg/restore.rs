@@ -16,6 +16,7 @@ use super::log::Log;
 use super::recovery::Recovery;
 use crate::error::{Result, invalid_settings, unwritable};
 use crate::observer::Observer;
+use crate::postgres::control::{Capacity, Control};
 use crate::postgres::wal_record::{Meaning, WalRecord};
 use crate::postgres::{control, recovery};
 use crate::restore::claim::{self, Claim, STAGED_CONTROL_PATH};
@@ -34,12 +35,17 @@ pub fn restore(
     if request.delta {
         return Err(invalid_settings("--delta cannot compare with a backup of wal-g's", "choose an empty directory"));
     }
+    if request.fetch_command.is_some() {
+        let hint = "use backup-fetch, with wal-fetch as the restore_command";
+        return Err(invalid_settings("--fetch-wal is not for a backup of wal-g's", hint));
+    }
     let (started, chain, dir) = (Instant::now(), catalog.chain(&backup.name)?, tablespaces::real(&request.target)?);
     let mut layers: Vec<_> = chain.iter().map(|it| Layer::open(catalog, it)).collect::<Result<_>>()?;
     for at in (1..layers.len()).rev() {
         layers[at - 1].wanted = Some(layers[at].inherited());
     }
     let originals: Vec<_> = backup.tablespaces().into_iter().filter(|it| backup.inner_path(it).is_none()).collect();
+    tablespaces::refuse_unused_mappings(&originals, &request.tablespaces)?;
     let placed = tablespaces::place(&originals, &request.tablespaces, request.tablespaces_under.as_deref(), &dir)?;
     claim::check(&dir, "choose an empty directory")?;
     for (oid, dir) in &placed {
@@ -141,7 +147,7 @@ fn stage(
     let mut created = Vec::<PathBuf>::new();
     let visit = |record: WalRecord| {
         match record.meaning {
-            Meaning::CreateTablespace { location } if !location.is_empty() && record.start >= backup.start() => {
+            Meaning::CreateTablespace { location, .. } if !location.is_empty() && record.start >= backup.start() => {
                 created.push(location.into());
             }
             _ => {}
@@ -177,11 +183,16 @@ fn configure(
         last_record: Some(stop.last_record),
         standby: request.standby,
         primary_conninfo: request.primary_conninfo.as_deref(),
+        capacity: Capacity::default(),
+        fetching: None,
     };
+    if let Some(changed) = Control::parse(read(STAGED_CONTROL_PATH)).and_then(|control| control.leading_to(history)) {
+        replace(dir, STAGED_CONTROL_PATH, &changed)?;
+    }
     for (path, text) in start.history_files(&log.listing.histories) {
         replace(dir, &path, text.as_bytes())?;
     }
-    let auto_conf = recovery::auto_conf(&read(recovery::AUTO_CONF_PATH));
+    let auto_conf = recovery::auto_conf(&read(recovery::AUTO_CONF_PATH), request.archive_mode);
     replace(dir, recovery::AUTO_CONF_PATH, &auto_conf)?;
     start.settings_files(auto_conf).iter().try_for_each(|(path, contents)| replace(dir, path, contents))
 }

@@ -17,7 +17,7 @@ use crate::repository::cipher::Slot;
 use crate::repository::codec::Codec;
 use crate::repository::coder::Coder;
 use crate::repository::names::KeyId;
-use crate::store::{Class, Object, RANGE_SLACK_BYTES};
+use crate::store::{Object, RANGE_SLACK_BYTES};
 
 /// No piece crosses a multiple of this, nor the end of a segment.
 pub const BLOCK_BYTES: u64 = 16 << 20;
@@ -27,15 +27,22 @@ const USUAL_HEAD_BYTES: u64 = 4096;
 const MAX_HEAD_BYTES: u64 = 1 << 20;
 const MAX_RESTORE_POINTS: usize = 100;
 
-/// What its writer knew of the WAL before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Cuts `range` where pieces are cut.
+pub fn blocks(range: Range<Lsn>, segment_bytes: u64) -> impl DoubleEndedIterator<Item = Range<Lsn>> {
+    let step = BLOCK_BYTES.min(segment_bytes);
+    let numbers = if range.is_empty() { 0..0 } else { range.start.0 / step..range.end.0.div_ceil(step) };
+    numbers.map(move |number| Lsn(number * step).max(range.start)..Lsn(number * step).plus(step).min(range.end))
+}
+
+/// What its writer knew of the WAL before it. Of several pieces with one start, the lowest link counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Link {
+    /// That was gone, or shipping began here.
+    Fresh,
     /// That was stored.
     Next,
     /// That was being stored at the same time, and may never have arrived.
     Ahead,
-    /// That was gone, or shipping began here.
-    Fresh,
 }
 
 impl Link {
@@ -50,6 +57,7 @@ impl Link {
 
 #[derive(Clone, Debug)]
 pub struct Piece {
+    pub segment: Lsn,
     pub range: Range<Lsn>,
     pub link: Link,
     pub object: Object,
@@ -113,11 +121,17 @@ impl Piece {
         let position = |offset| segment.checked_add(u32::from_str_radix(offset, 16).ok()?.into()).map(Lsn);
         let link = [Link::Next, Link::Ahead, Link::Fresh].into_iter().find(|it| it.name() == link)?;
         let range = position(from)?..position(to)?;
-        (1..=BLOCK_BYTES).contains(&range.end.since(range.start)).then_some(Self { range, link, object })
+        (1..=BLOCK_BYTES).contains(&range.end.since(range.start)).then_some(Self {
+            segment: Lsn(segment),
+            range,
+            link,
+            object,
+        })
     }
 }
 
 /// WAL on its way into the archive.
+#[derive(Clone, Copy)]
 pub struct NewPiece<'a> {
     pub segment: Lsn,
     pub start: Lsn,
@@ -126,9 +140,15 @@ pub struct NewPiece<'a> {
     pub notes: &'a Notes,
 }
 
+impl NewPiece<'_> {
+    pub fn range(&self) -> Range<Lsn> {
+        self.start..self.start.plus(self.raw.len() as u64)
+    }
+}
+
 impl Repository {
-    /// `folder` is the segment's.
-    pub(super) fn put_piece(&self, folder: &str, piece: &NewPiece, codec: Codec) -> Result<()> {
+    /// `folder` is the segment's. The caller must confirm that the store holds the piece that is returned.
+    pub(super) fn put_piece(&self, folder: &str, piece: &NewPiece, codec: Codec) -> Result<Piece> {
         let NewPiece { segment, start, raw, link, notes } = *piece;
         let (from, to) = (start.since(segment), start.since(segment) + raw.len() as u64);
         let key = format!("{folder}{from:08X}-{to:08X}-{}-{}.wal", link.name(), random::hex::<16>());
@@ -146,7 +166,9 @@ impl Repository {
             len += 5 + stored_bytes;
         }
         // Stores bill other classes for at least 128 KiB and 30 days, and most pieces are smaller and live shorter.
-        self.store.put(&key, bytes::Bytes::from_owner(body).slice(..len), Class::Metadata)
+        self.store.put_unconfirmed(&key, bytes::Bytes::from_owner(body).slice(..len))?;
+        let object = Object { key, bytes: len as u64, modified: self.now() };
+        Ok(Piece { segment, range: piece.range(), link, object })
     }
 
     fn with_head<T>(&self, piece: &Piece, bytes: u64, read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {

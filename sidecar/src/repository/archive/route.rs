@@ -1,101 +1,79 @@
-//! The pieces along one timeline's history, with each ancestor cut at its fork.
+//! The WAL that is stored along one timeline's history, with each ancestor cut at its fork.
 
 use std::ops::Range;
 
-use super::Heartbeat;
-use super::piece::{Link, Piece};
-use crate::error::{Result, damaged};
-use crate::pipeline;
+use super::coverage::{self, Span};
+use super::reader::WalReader;
+use super::{Archive, Heartbeat, Listing};
 use crate::postgres::history::History;
 use crate::postgres::lsn::Lsn;
 use crate::repository::Repository;
+use crate::repository::names::ClusterId;
 
-const PIECES_AT_ONCE: usize = 8;
-
-/// The part of a piece that lies on the route.
-#[derive(Clone)]
-pub struct Stretch<'a> {
-    pub range: Range<Lsn>,
-    pub piece: &'a Piece,
-}
-
-pub struct Route<'a> {
+pub struct Route {
     pub history: History,
-    /// Sorted by their starts, and with ascending ends: one that another covers is left out.
-    stretches: Vec<Stretch<'a>>,
     pub heartbeat: Option<Heartbeat>,
+    cluster: ClusterId,
+    /// Sorted, with a hole between any two.
+    spans: Vec<Span>,
+    milestones: Vec<Lsn>,
 }
 
-impl<'a> Route<'a> {
-    pub fn new(history: &History, pieces_of: impl Fn(&str) -> &'a [Piece], heartbeat: Option<Heartbeat>) -> Self {
-        // A timeline's first segment starts with a copy of its parent's, so nothing is cut from the front.
-        let cut = |(leg, end): (History, Lsn)| {
-            pieces_of(&leg.id())
-                .iter()
-                .map(move |piece| Stretch { range: piece.range.start..piece.range.end.min(end), piece })
-        };
-        let mut stretches: Vec<_> = history.legs().flat_map(cut).filter(|it| !it.range.is_empty()).collect();
-        stretches.sort_by_key(|it| (it.range.start, std::cmp::Reverse(it.range.end)));
-        stretches.dedup_by(|later, kept| later.range.end <= kept.range.end);
-        Self { history: history.clone(), stretches, heartbeat }
+impl Route {
+    pub(super) fn new(listing: &Listing, history: &History) -> Self {
+        let (mut spans, mut milestones) = (Vec::new(), Vec::new());
+        for (leg, end) in history.legs() {
+            let Some(coverage) = listing.coverage.get(&leg.id()) else { continue };
+            // A timeline's first segment starts with a copy of its parent's, so nothing is cut from the front.
+            for span in coverage.spans.iter().filter_map(|span| span.cut_at(end)) {
+                coverage::insert(&mut spans, span);
+            }
+            milestones.extend(coverage.milestones.iter().chain([&end]).filter(|milestone| **milestone <= end));
+        }
+        milestones.sort();
+        let heartbeat = listing.heartbeats.get(&history.id()).copied();
+        Self { history: history.clone(), heartbeat, cluster: listing.cluster.clone(), spans, milestones }
     }
 
-    /// Those that end after `position`.
-    pub fn after(&self, position: Lsn) -> &[Stretch<'a>] {
-        &self.stretches[self.stretches.partition_point(|it| it.range.end <= position)..]
+    pub fn reader<'a>(&'a self, repository: &'a Repository, segment_bytes: u64) -> WalReader<'a> {
+        WalReader { archive: Archive { repository, cluster: &self.cluster }, history: &self.history, segment_bytes }
     }
 
-    pub fn within(&self, range: &Range<Lsn>) -> &[Stretch<'a>] {
-        let later = self.after(range.start);
-        &later[..later.partition_point(|it| it.range.start < range.end)]
+    pub fn first_span(&self) -> Option<&Span> {
+        self.spans.first()
+    }
+
+    /// The first span that ends after `position`.
+    pub fn span_after(&self, position: Lsn) -> Option<&Span> {
+        self.spans.get(self.spans.partition_point(|span| span.range.end <= position))
     }
 
     /// How far WAL goes on from `start` without a break.
     pub fn reach(&self, start: Lsn) -> Lsn {
-        let mut end = start;
-        self.after(start).iter().map_while(|it| (it.range.start <= end).then(|| end = it.range.end)).for_each(drop);
-        end
+        self.span_after(start).filter(|span| span.range.start <= start).map_or(start, |span| span.range.end)
     }
 
     /// Where a shipper goes on from. `None` if nothing is stored.
     pub fn end(&self) -> Option<Lsn> {
-        self.stretches.iter().rfind(|it| it.piece.link != Link::Ahead).map(|last| self.reach(last.range.start))
+        self.spans.iter().rfind(|span| span.first_in_order.is_some()).map(|span| span.range.end)
     }
 
-    /// Where the last hole starts that stored WAL follows.
-    pub fn last_hole(&self) -> Option<Lsn> {
-        let mut pairs = self.stretches.windows(2);
-        pairs.rfind(|pair| pair[0].range.end < pair[1].range.start).map(|pair| pair[0].range.end)
+    /// The last hole after which WAL goes on before `position`.
+    pub fn last_hole_before(&self, position: Lsn) -> Option<Range<Lsn>> {
+        let mut holes = self.spans.windows(2).map(|pair| pair[0].range.end..pair[1].range.start);
+        holes.rfind(|hole| hole.end < position)
     }
 
     /// How far WAL is known to have been stored, or to have gone on.
     pub fn known_end(&self) -> Lsn {
         let fork = self.history.forks.last().map(|fork| fork.at);
-        self.end().max(fork).max(self.heartbeat.map(|it| it.position)).unwrap_or_default()
+        self.end().max(fork).max(self.heartbeat.map(|heartbeat| heartbeat.position)).unwrap_or_default()
     }
 
-    /// Fills `out` with the WAL from `start` on.
-    pub fn read(&self, repository: &Repository, start: Lsn, out: &mut [u8]) -> Result<()> {
-        let range = start..start.plus(out.len() as u64);
-        if self.reach(start) < range.end {
-            return Err(damaged(format_args!("{} lacks the WAL at {}", repository.location(), self.reach(start))));
-        }
-        let mut filled = start;
-        for batch in self.within(&range).chunks(PIECES_AT_ONCE) {
-            for (it, raw) in
-                batch.iter().zip(pipeline::map(batch, PIECES_AT_ONCE, |it| repository.read_piece(it.piece)))
-            {
-                let (from, to) = (it.range.start.max(start), it.range.end.min(range.end));
-                let (raw, shared) = (raw?, filled.min(to).since(from) as usize);
-                let new = &raw[from.since(it.range.start) as usize..to.since(it.range.start) as usize];
-                let place = &mut out[from.since(start) as usize..][..new.len()];
-                if place[..shared] != new[..shared] {
-                    return Err(damaged(format_args!("{} disagrees with the WAL before it", it.piece.object.key)));
-                }
-                place.copy_from_slice(new);
-                filled = to;
-            }
-        }
-        Ok(())
+    /// Cuts `range` into parts whose pieces are few enough to be listed into memory.
+    pub fn listable_parts(&self, range: &Range<Lsn>) -> Vec<Range<Lsn>> {
+        let inner = self.milestones.iter().copied().filter(|milestone| range.contains(milestone));
+        let cuts: Vec<_> = [range.start].into_iter().chain(inner).chain([range.end]).collect();
+        cuts.windows(2).map(|pair| pair[0]..pair[1]).filter(|part| !part.is_empty()).collect()
     }
 }

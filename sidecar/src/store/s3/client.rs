@@ -1,7 +1,8 @@
 //! Building the S3 client from options and the usual `AWS_*` settings.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use aws_config::meta::region::RegionProviderChain;
 use aws_config::{BehaviorVersion, Region};
@@ -11,9 +12,11 @@ use aws_sdk_s3::config::{Credentials, SharedHttpClient, StalledStreamProtectionC
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
 
-use crate::environment::variable;
+use crate::environment::{credential, trimmed, variable};
 use crate::error::{Result, invalid_settings};
 use crate::{pem, runtime};
+
+const ROTATION_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -50,7 +53,7 @@ impl Default for Options {
     }
 }
 
-pub fn build(options: &Options) -> Result<Client> {
+fn build(options: &Options) -> Result<Client> {
     if let Some(class) = options.storage_class.as_deref().filter(|class| matches!(*class, "GLACIER" | "DEEP_ARCHIVE")) {
         let message = format!("objects in storage class {class} cannot be read back without thawing them");
         return Err(invalid_settings(message, "choose GLACIER_IR or STANDARD_IA"));
@@ -81,10 +84,85 @@ pub fn build(options: &Options) -> Result<Client> {
     Ok(Client::from_conf(config.build()))
 }
 
-/// The chain would find these too, but with the newline that a Secret made from a file carries.
+/// The chain would find these too, but only once, and with the newline that a Secret made from a file carries.
 fn keys_from_environment() -> Option<Credentials> {
-    let (id, secret) = (variable("AWS_ACCESS_KEY_ID")?, variable("AWS_SECRET_ACCESS_KEY")?);
-    Some(Credentials::new(id, secret, variable("AWS_SESSION_TOKEN"), None, "environment"))
+    let read = |name| trimmed(&credential(name)?);
+    let (id, secret) = (read("AWS_ACCESS_KEY_ID")?, read("AWS_SECRET_ACCESS_KEY")?);
+    Some(Credentials::new(id, secret, read("AWS_SESSION_TOKEN"), None, "environment"))
+}
+
+/// All that a client reads once when it is built, and that its owner may rotate later.
+#[derive(PartialEq, Eq)]
+struct Rotatable {
+    keys: Option<Credentials>,
+    files: [Option<Vec<u8>>; 4],
+}
+
+impl Rotatable {
+    fn read(options: &Options) -> Self {
+        let profile_file = |name, default| {
+            variable(name).map(PathBuf::from).or_else(|| std::env::home_dir().map(|home| home.join(default)))
+        };
+        let paths = [
+            options.ca_file.clone(),
+            variable("SSL_CERT_FILE").map(PathBuf::from),
+            profile_file("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"),
+            profile_file("AWS_CONFIG_FILE", ".aws/config"),
+        ];
+        Self { keys: keys_from_environment(), files: paths.map(|path| std::fs::read(path?).ok()) }
+    }
+}
+
+/// A client that follows rotated keys and certificates, and a bucket that turns out to be in another region.
+pub struct CurrentClient {
+    client: Arc<Client>,
+    options: Options,
+    built_from: Rotatable,
+    checked_at: Instant,
+}
+
+impl CurrentClient {
+    pub fn new(options: &Options) -> Result<Self> {
+        let built_from = Rotatable::read(options);
+        let client = Arc::new(build(options)?);
+        Ok(Self { client, options: options.clone(), built_from, checked_at: Instant::now() })
+    }
+
+    pub fn get(&mut self) -> Arc<Client> {
+        if self.checked_at.elapsed() >= ROTATION_CHECK_INTERVAL {
+            self.follow_rotation();
+        }
+        self.client.clone()
+    }
+
+    /// Whether `used`, which was just refused, has a successor with other keys or certificates.
+    pub fn has_replaced(&mut self, used: &Arc<Client>) -> bool {
+        self.follow_rotation();
+        !Arc::ptr_eq(&self.client, used)
+    }
+
+    fn follow_rotation(&mut self) {
+        self.checked_at = Instant::now();
+        let present = Rotatable::read(&self.options);
+        if present == self.built_from {
+            return;
+        }
+        self.built_from = present;
+        // A file that is half written must not cost a client that works. It will have changed again at the next look.
+        match build(&self.options) {
+            Ok(client) => {
+                tracing::info!("the store's keys or certificates have changed, and the new ones are in use");
+                self.client = Arc::new(client);
+            }
+            Err(failure) => tracing::warn!("cannot use the store's changed keys or certificates: {failure}"),
+        }
+    }
+
+    pub fn move_to_region(&mut self, region: String) {
+        let config = self.client.config().to_builder().region(Region::new(region.clone())).build();
+        self.client = Arc::new(Client::from_conf(config));
+        self.options.region = Some(region);
+    }
 }
 
 fn http(options: &Options) -> Result<SharedHttpClient> {

@@ -18,6 +18,7 @@ const CHECKSUMS: &str = "if the store does not take checksum headers, set \
                          AWS_REQUEST_CHECKSUM_CALCULATION=when_required (storage.s3.checksums: WhenRequired)";
 const LOCKED: &str = "Object Lock needs checksum headers, so leave AWS_REQUEST_CHECKSUM_CALCULATION \
                       (storage.s3.checksums) unset";
+const RETAINED: &str = "the bucket's retention rule forbids replacing or deleting this object yet";
 const OPTIONS: &str = "check the endpoint, and that the store supports the storage class and encryption asked for";
 
 pub enum Fault {
@@ -41,6 +42,11 @@ impl Fault {
 
     pub fn is_worth_retrying(&self) -> bool {
         matches!(self, Self::Failed { retry: true, .. })
+    }
+
+    /// Whether the store or its certificate turned the request down, and would again.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Failed { retry: false, .. })
     }
 
     /// `action` reads like "write s3://bucket/key".
@@ -94,6 +100,8 @@ impl Fault {
             (404, "NotFound") => return Self::transient("the store answered HTTP 404 with no body"),
             (412, _) => return Self::KeyTaken,
             (416, _) => return Self::RangeBeyondEnd,
+            // R2 says this with a 409, which otherwise means a race.
+            (_, "ObjectLockedByBucketPolicy") => (Reason::StoreRejected, RETAINED),
             // Damage on the way, in either direction.
             (_, "RequestTimeout" | "IncompleteBody" | "BadDigest" | "InvalidDigest")
             | (_, "XAmzContentChecksumMismatch" | "XAmzContentSHA256Mismatch")

@@ -1,24 +1,28 @@
 //! An S3 bucket as a store. Each object is one PUT, so no multipart upload is ever left behind.
 
 mod client;
+mod deletion;
 mod fault;
+mod lifecycle;
+mod listing;
 
-use std::sync::RwLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use aws_sdk_s3::Client;
-use aws_sdk_s3::config::{Region, RequestChecksumCalculation};
+use aws_sdk_s3::config::RequestChecksumCalculation;
 use aws_sdk_s3::operation::head_object::HeadObjectError;
 use aws_sdk_s3::primitives::ByteStream;
 use aws_sdk_s3::types::{ServerSideEncryption, StorageClass};
 use bytes::Bytes;
-use jiff::Timestamp;
 use tiptoe_api::size::MIB;
 use tokio::sync::watch;
 
+use self::client::CurrentClient;
 pub use self::client::Options;
 use self::fault::Fault;
-use super::{Class, Location, Object, Store, missing, too_long, too_short};
+use super::{Class, ExpiryRule, Location, Objects, Scan, Store, missing, too_long, too_short};
 use crate::disk::buffer::AlignedBuf;
 use crate::error::{Result, chain};
 use crate::{random, runtime};
@@ -32,14 +36,14 @@ const BYTES_PER_TIMEOUT: u64 = 16 * MIB;
 type Attempt<T> = std::result::Result<T, Fault>;
 
 pub struct S3 {
-    /// Replaced when the bucket turns out to be in another region.
-    client: RwLock<Client>,
+    client: Mutex<CurrentClient>,
     bucket: String,
     /// Empty, or ends in a slash.
     prefix: String,
     location: Location,
     options: Options,
     abandoned: watch::Sender<bool>,
+    lacks_batch_delete: AtomicBool,
 }
 
 fn region(client: &Client) -> &str {
@@ -49,13 +53,18 @@ fn region(client: &Client) -> &str {
 impl S3 {
     pub fn connect(bucket: &str, prefix: &str, options: &Options) -> Result<Self> {
         Ok(Self {
-            client: RwLock::new(client::build(options)?),
+            client: Mutex::new(CurrentClient::new(options)?),
             bucket: bucket.to_owned(),
             prefix: if prefix.is_empty() { String::new() } else { format!("{prefix}/") },
             location: Location::S3 { bucket: bucket.to_owned(), prefix: prefix.to_owned() },
             options: options.clone(),
             abandoned: watch::Sender::new(false),
+            lacks_batch_delete: AtomicBool::new(false),
         })
+    }
+
+    fn client(&self) -> MutexGuard<'_, CurrentClient> {
+        self.client.lock().expect("no panic holds this lock")
     }
 
     fn full_key(&self, key: &str) -> String {
@@ -77,15 +86,15 @@ impl S3 {
         let limit = self.options.timeout * (1 + (body_bytes / BYTES_PER_TIMEOUT) as u32);
         let (mut made, mut backoff, mut moved) = (0, FIRST_BACKOFF, false);
         loop {
-            let client = self.client.read().expect("no panic holds this lock").clone();
+            let client = self.client().get();
             let outcome = self.unless_abandoned(async { tokio::time::timeout(limit, attempt(&client)).await })?;
             made += 1;
             match outcome.unwrap_or_else(|_| Err(silent_for(limit))) {
                 Err(Fault::Moved(region)) if !moved => {
-                    let config = client.config().to_builder().region(Region::new(region)).build();
-                    *self.client.write().expect("no panic holds this lock") = Client::from_conf(config);
+                    self.client().move_to_region(region);
                     moved = true;
                 }
+                Err(fault) if fault.is_refusal() && self.client().has_replaced(&client) => {}
                 Err(fault) if fault.is_worth_retrying() && made < self.options.attempts => {
                     tracing::info!(attempt = made, "{}; retrying", fault.into_failure("finish an S3 request"));
                     let jitter = 0.5 + f64::from(random::bytes::<1>()[0]) / 512.0;
@@ -101,7 +110,7 @@ impl S3 {
         fault.into_failure(&format!("{verb} {}/{key}", self.location))
     }
 
-    async fn put_once(&self, client: &Client, key: &str, body: &Bytes, class: Class, if_absent: bool) -> Attempt<()> {
+    async fn send_put(&self, client: &Client, key: &str, body: &Bytes, class: Class, if_absent: bool) -> Attempt<()> {
         let Options { storage_class, server_side_encryption, kms_key_id, .. } = &self.options;
         let encryption = server_side_encryption.as_deref().or(kms_key_id.as_ref().map(|_| "aws:kms"));
         let request = client
@@ -118,8 +127,26 @@ impl S3 {
             Some(RequestChecksumCalculation::WhenRequired) => request.send().await,
             _ => request.customize().disable_payload_signing().send().await,
         };
-        sent.map_err(|error| Fault::from_sdk(error, region(client)))?;
+        sent.map(drop).map_err(|error| Fault::from_sdk(error, region(client)))
+    }
 
+    /// Repeats `attempt`, which puts `body`. A store that never overwrites refuses the repeat of a put whose reply was
+    /// lost, so that counts as a success if the object holds this very body.
+    fn retry_put(&self, key: &str, body: &Bytes, attempt: impl AsyncFn(&Client) -> Attempt<()>) -> Result<()> {
+        let mut attempts = 0;
+        let outcome = self.retry(body.len() as u64, async |client| {
+            attempts += 1;
+            attempt(client).await
+        });
+        let is_stored = || self.get(key, body.len() as u64).is_ok_and(|stored| stored.as_deref() == Some(body));
+        match outcome {
+            Err(fault) if fault.is_refusal() && attempts > 1 && is_stored() => Ok(()),
+            outcome => outcome.map_err(|fault| self.failure("write", key, fault)),
+        }
+    }
+
+    async fn put_once(&self, client: &Client, key: &str, body: &Bytes, class: Class, if_absent: bool) -> Attempt<()> {
+        self.send_put(client, key, body, class, if_absent).await?;
         // Stores and proxies have been known to answer 200 for a body that they cut short or dropped.
         let head = client.head_object().bucket(&self.bucket).key(self.full_key(key)).send().await;
         match head {
@@ -157,8 +184,11 @@ impl Store for S3 {
     }
 
     fn put(&self, key: &str, body: Bytes, class: Class) -> Result<()> {
-        self.retry(body.len() as u64, async |client| self.put_once(client, key, &body, class, false).await)
-            .map_err(|fault| self.failure("write", key, fault))
+        self.retry_put(key, &body, async |client| self.put_once(client, key, &body, class, false).await)
+    }
+
+    fn put_unconfirmed(&self, key: &str, body: Bytes) -> Result<()> {
+        self.retry_put(key, &body, async |client| self.send_put(client, key, &body, Class::Metadata, false).await)
     }
 
     fn put_if_absent(&self, key: &str, body: Bytes) -> Result<bool> {
@@ -215,37 +245,16 @@ impl Store for S3 {
         }
     }
 
-    fn list(&self, prefix: &str) -> Result<Vec<Object>> {
-        let (mut objects, mut token) = (Vec::new(), None);
-        loop {
-            let page = self.retry(0, async |client| {
-                let request = client.list_objects_v2().bucket(&self.bucket).prefix(self.full_key(prefix));
-                let page = request.set_continuation_token(token.clone()).send().await;
-                let page = page.map_err(|error| Fault::from_sdk(error, region(client)))?;
-                // A part taken for the whole would hide backups from a restore, and their needs from a prune.
-                let goes_on = page.next_continuation_token().is_some_and(|token| !token.is_empty());
-                match page.is_truncated() {
-                    Some(is_truncated) if goes_on || !is_truncated => Ok(page),
-                    _ => Err(Fault::transient("the listing is cut short, or is not one of ListObjectsV2")),
-                }
-            });
-            let page = page.map_err(|fault| self.failure("list", prefix, fault))?;
-            objects.extend(page.contents().iter().filter_map(|object| {
-                let key = object.key()?.strip_prefix(&self.prefix)?.to_owned();
-                let modified = object.last_modified().and_then(|time| Timestamp::from_second(time.secs()).ok());
-                // With no time, a lease would look expired.
-                Some(Object {
-                    key,
-                    bytes: object.size().unwrap_or(0) as u64,
-                    modified: modified.unwrap_or_else(Timestamp::now),
-                })
-            }));
-            token = page.next_continuation_token.filter(|token| !token.is_empty());
-            if token.is_none() {
-                objects.sort();
-                return Ok(objects);
-            }
-        }
+    fn scan(&self, scan: Scan) -> Objects<'_> {
+        Box::new(listing::Pages::new(self, scan))
+    }
+
+    fn delete_all(&self, keys: &[String]) -> Result<()> {
+        self.delete_in_one_request_if_possible(keys)
+    }
+
+    fn expiry_rules(&self) -> Result<Vec<ExpiryRule>> {
+        self.read_expiry_rules()
     }
 
     fn set_abandoned(&self, abandoned: bool) {

@@ -1,29 +1,39 @@
 //! Shipping WAL from `pg_wal` to the archive, beside a running server.
 //!
-//! The keeper talks to the server and never waits on the store, so the database's disk is guarded whatever the
-//! store does. The carrier reads and uploads. The surveyor says what can be restored. They meet in [`Shared`].
+//! Each job has a thread, and they meet in [`Shipper`]. The slot holder talks to the server and never waits on the
+//! store, so the database's disk is guarded whatever the store does. The upload loop waits for nothing but its own
+//! pieces, so heartbeats, merging and reports never hold up WAL.
 
-mod carrier;
-mod guard;
-mod keeper;
+mod backlog;
+mod heartbeats;
+mod key_follower;
+mod merger;
 mod segments;
-mod surveyor;
+mod slot_holder;
+mod status;
+mod upload_loop;
+pub mod uploader;
+pub mod window_reporter;
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use tiptoe_api::wal::{Shipping, Survey};
+use tiptoe_api::wal::Survey;
 
-pub use self::guard::Limits;
+use self::backlog::Backlog;
 use self::segments::Segments;
 use crate::backup::source::Address;
 use crate::error::{Failure, Result};
 use crate::postgres::history::History;
 use crate::postgres::lsn::Lsn;
+use crate::postgres::wal_guard::Limits;
 use crate::repository::Repository;
+use crate::repository::archive::writer::Mergeable;
 use crate::repository::codec::Codec;
 use crate::repository::names::ClusterId;
+use crate::repository::user_key::UserKeys;
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -36,9 +46,15 @@ pub struct Settings {
     pub persistent_slot: Option<String>,
 }
 
-/// What the keeper last learned from the server.
+/// The way to the repository. Both calls read the user's settings as they are at that moment.
+pub trait RepositoryAccess: Send + Sync + 'static {
+    fn open(&self) -> Result<Repository>;
+    fn keys(&self) -> Result<UserKeys>;
+}
+
+/// What the slot holder last learned from the server.
 #[derive(Clone)]
-struct Sight {
+struct ServerPosition {
     /// Another for each connection, since anything may have happened to the directory in between.
     segments: Arc<Segments>,
     history: Arc<History>,
@@ -48,74 +64,109 @@ struct Sight {
     taken_at: Instant,
 }
 
+/// The end of what this shipper has stored, or found stored.
+#[derive(Clone, PartialEq)]
+struct Shipped {
+    cluster: ClusterId,
+    history: Arc<History>,
+    segment_bytes: u64,
+    position: Lsn,
+    /// By a primary's clock: all that was committed by then lies before `position`.
+    complete_until: Option<Timestamp>,
+}
+
 #[derive(Default)]
 struct State {
-    sight: Option<Sight>,
+    server: Option<ServerPosition>,
     holds_wal: bool,
-    database_problem: Option<Failure>,
-    /// The server has stopped, and `sight` says where its WAL ends as far as that is known.
+    is_cut_off: bool,
+    /// The server has stopped, and `server` says where its WAL ends as far as that is known.
     is_stopped: bool,
+    backlog: Backlog,
+
     /// All before it is in the archive, or lost.
     stored: Option<Lsn>,
-    /// Stands in for `stored` when files are held open.
-    guessed_start: Option<Lsn>,
-    /// What the backlog is measured from.
-    held_from: Lsn,
-    /// When the oldest WAL that is not stored was first seen.
-    pending_since: Option<Instant>,
-    store_problem: Option<Failure>,
+    shipped: Option<Shipped>,
+    /// The latest moment that the archive itself is known to prove complete.
+    stored_until: Option<Timestamp>,
+    /// How often pieces have been stored.
+    uploads: u64,
+    last_store_answer: Option<Instant>,
     gaps: u64,
+    /// WAL that the archive lacks and this server still has. It is set until shipping has caught up from there.
+    hole_to_fill: Option<Lsn>,
     survey: Option<Survey>,
-    /// What the carrier last stored: it tells the surveyor where to look.
-    shipped: Option<(ClusterId, Arc<History>)>,
+
+    mergeable: VecDeque<Mergeable>,
+    is_deleting_refused: bool,
+
+    database_problem: Option<Failure>,
+    upload_problem: Option<Failure>,
+    heartbeat_problem: Option<Failure>,
+    key_problem: Option<Failure>,
+    survey_problem: Option<Failure>,
+
     finishing_since: Option<Instant>,
     outcome: Option<Result<()>>,
 }
 
-pub struct Shared {
+pub struct Shipper {
     settings: Settings,
+    started_at: Instant,
     state: Mutex<State>,
 }
 
 /// Its threads end with the process.
-pub fn start(settings: Settings, open: impl Fn() -> Result<Repository> + Send + 'static) -> Arc<Shared> {
-    let shared = Arc::new(Shared { settings, state: Mutex::default() });
-    let (for_keeper, for_carrier) = (shared.clone(), shared.clone());
-    std::thread::spawn(move || for_keeper.end(keeper::run(&for_keeper)));
+pub fn start(settings: Settings, access: impl RepositoryAccess) -> Arc<Shipper> {
+    let shipper = Arc::new(Shipper { settings, started_at: Instant::now(), state: Mutex::default() });
+    let (for_server, for_store) = (shipper.clone(), shipper.clone());
+    std::thread::spawn(move || for_server.end(Err(slot_holder::run(&for_server))));
     std::thread::spawn(move || {
-        let shared = for_carrier;
+        let shipper = &*for_store;
         // A mistake in the settings shows at once. Later ones may be mended while it runs.
-        let opened = shared.retry(|failure| failure.reason.is_transient(), &open).map(Arc::new);
-        let outcome = opened.and_then(|repository| {
-            let (for_surveyor, its_repository) = (shared.clone(), repository.clone());
-            std::thread::spawn(move || surveyor::run(&for_surveyor, &its_repository));
-            carrier::run(&shared, &repository)
+        let repository = match shipper.retry_upload(|failure| failure.reason.is_transient(), || access.open()) {
+            Ok(repository) => repository,
+            Err(failure) => return shipper.end(Err(failure)),
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| heartbeats::run(shipper, &repository));
+            scope.spawn(|| key_follower::run(shipper, &repository, &access));
+            scope.spawn(|| merger::run(shipper, &repository));
+            scope.spawn(|| window_reporter::run(shipper, &repository));
+            shipper.end(upload_loop::run(shipper, &repository));
         });
-        shared.end(outcome);
     });
-    shared
+    shipper
 }
 
-impl Shared {
+impl Shipper {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("no panic holds this lock")
     }
 
-    fn sight(&self) -> Option<Sight> {
-        self.state().sight.clone()
+    fn server(&self) -> Option<ServerPosition> {
+        self.state().server.clone()
+    }
+
+    fn shipped(&self) -> Option<Shipped> {
+        self.state().shipped.clone()
     }
 
     fn end(&self, outcome: Result<()>) {
         self.state().outcome.get_or_insert(outcome);
     }
 
-    fn retry<T>(&self, is_worth_it: impl Fn(&Failure) -> bool, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    /// Shows each failure in the status while it tries again.
+    fn retry_upload<T>(
+        &self,
+        is_worth_it: impl Fn(&Failure) -> bool,
+        mut attempt: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
         let mut pause = Duration::from_millis(250);
         loop {
-            let outcome = attempt();
-            self.state().store_problem = outcome.as_ref().err().cloned();
-            if !outcome.as_ref().is_err_and(&is_worth_it) {
-                return outcome;
+            match attempt() {
+                Err(failure) if is_worth_it(&failure) => self.state().upload_problem = Some(failure),
+                outcome => return outcome,
             }
             std::thread::sleep(pause);
             pause = (2 * pause).min(Duration::from_secs(5));
@@ -129,23 +180,10 @@ impl Shared {
 
     pub fn has_server_stopped(&self) -> bool {
         let state = self.state();
-        state.is_stopped || state.sight.is_none()
+        state.is_stopped || state.server.is_none()
     }
 
     pub fn outcome(&self) -> Option<Result<()>> {
         self.state().outcome.clone()
-    }
-
-    pub fn status(&self) -> Shipping {
-        let state = self.state();
-        Shipping {
-            problem: state.store_problem.clone().or_else(|| state.database_problem.clone()),
-            holds_wal: state.holds_wal,
-            stored_lsn: state.stored.map(|lsn| lsn.to_string()),
-            lag_bytes: state.sight.as_ref().zip(state.stored).map_or(0, |(sight, stored)| sight.position.since(stored)),
-            lag_millis: state.pending_since.map_or(0, |since| since.elapsed().as_millis() as u64),
-            gaps: state.gaps,
-            survey: state.survey.clone(),
-        }
     }
 }

@@ -6,33 +6,33 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use super::uploader::{WalFiles, unavailable};
 use crate::backup::source::Source;
 use crate::disk::buffer::AlignedBuf;
 use crate::disk::dir::Dir;
 use crate::disk::reader::{FileReader, ReadMethod};
-use crate::error::{Failure, Reason, Result, unreadable};
+use crate::error::{Result, unreadable};
 use crate::postgres::control::Control;
 use crate::postgres::history::{self, History, history_of};
 use crate::postgres::lsn::{Lsn, Timeline};
 use crate::postgres::wal::Geometry;
+use crate::postgres::wal_patch::WalPatches;
 
 pub struct Segments {
     pub source: Source,
     pub dir: Dir,
     pub geometry: Geometry,
+    patches: WalPatches,
     held: Arc<Mutex<BTreeMap<String, Arc<FileReader>>>>,
 }
 
-pub fn unavailable(cause: impl std::fmt::Display) -> Failure {
-    Failure::new(Reason::WalUnavailable, format!("cannot ship WAL: {cause}"), "take a backup if a gap follows")
-}
-
 impl Segments {
-    /// Shares the open files with `before`, which a carrier that waits for the store may still go by.
+    /// Shares the open files with `before`, which an uploader that waits for the store may still go by.
     pub fn open(source: Source, before: Option<&Self>) -> Result<Self> {
         let geometry = Control::read(&source.dir)?.geometry();
         let held = before.filter(|it| it.geometry == geometry).map(|it| it.held.clone()).unwrap_or_default();
-        Ok(Self { dir: source.wal_dir()?, source, geometry, held })
+        let dir = source.wal_dir()?;
+        Ok(Self { patches: WalPatches::read(&dir)?, dir, source, geometry, held })
     }
 
     fn held(&self) -> MutexGuard<'_, BTreeMap<String, Arc<FileReader>>> {
@@ -63,25 +63,6 @@ impl Segments {
         *self.held() = wanted;
     }
 
-    /// The range lies within one segment.
-    pub fn read(&self, history: &History, start: Lsn, len: usize) -> Result<AlignedBuf> {
-        let (name, mut buffer) = (self.name(history, start), AlignedBuf::new(len));
-        let read =
-            self.file(&name).and_then(|file| file.read_at(&mut buffer, start.0 % self.geometry.segment_bytes, len));
-        match read {
-            Ok(count) if count == len => Ok(buffer),
-            Ok(_) => Err(unavailable(format_args!("{name} is too short"))),
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                Err(unavailable(format_args!("the server has removed {name}")))
-            }
-            Err(error) => Err(unreadable(&self.dir.path().join(name), error)),
-        }
-    }
-
-    pub fn has(&self, history: &History, segment: Lsn) -> bool {
-        self.read(history, segment, 64).is_ok_and(|head| Geometry::of_segment(&head) == Some((self.geometry, segment)))
-    }
-
     /// The timeline that a standby replays `position` on. It fetches every history file, but only its own WAL.
     pub fn follow(&self, known: &History, position: Lsn) -> Result<Option<History>> {
         let later = (known.timeline.0.saturating_add(1)..)
@@ -103,15 +84,40 @@ impl Segments {
 
     /// Where WAL ends, if the server has shut down cleanly as a primary, and on which timeline.
     pub fn end_after_shutdown(&self) -> Option<(History, Lsn)> {
-        let control = Control::read(&self.source.dir).ok()?;
+        let control = Control::read(&self.source.dir).ok().filter(|control| control.geometry() == self.geometry)?;
         let (checkpoint, history) = (control.shutdown_checkpoint?, history_of(&self.dir, control.timeline).ok()?);
         let record_bytes = u32::from_ne_bytes(*self.read(&history, checkpoint, 8).ok()?.first_chunk()?);
         Some((history, self.geometry.short_record_end(checkpoint, record_bytes)))
     }
+}
 
-    /// What `postmaster.pid` says, such as `ready` or `stopping`. `None` once the server is gone.
-    pub fn server_status(&self) -> Option<String> {
-        let file = self.source.dir.read_small("postmaster.pid").ok()?;
-        Some(String::from_utf8_lossy(&file).lines().nth(7).unwrap_or_default().trim().to_owned())
+impl WalFiles for Segments {
+    fn geometry(&self) -> Geometry {
+        self.geometry
+    }
+
+    fn read(&self, history: &History, start: Lsn, len: usize) -> Result<AlignedBuf> {
+        let (name, mut buffer) = (self.name(history, start), AlignedBuf::new(len));
+        let read =
+            self.file(&name).and_then(|file| file.read_at(&mut buffer, start.0 % self.geometry.segment_bytes, len));
+        match read {
+            Ok(count) if count == len => {
+                self.patches.undo(start, &mut buffer[..len]);
+                Ok(buffer)
+            }
+            Ok(_) => Err(unavailable(format_args!("{name} is too short"))),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                Err(unavailable(format_args!("the server has removed {name}")))
+            }
+            Err(error) => Err(unreadable(&self.dir.path().join(name), error)),
+        }
+    }
+
+    fn redo(&self) -> Result<Lsn> {
+        Ok(Control::read(&self.source.dir)?.redo)
+    }
+
+    fn history_file(&self, history: &History) -> Option<Vec<u8>> {
+        self.dir.read_small(history::file_name(history.timeline)).ok()
     }
 }
