@@ -5,6 +5,11 @@ if status.observedGeneration == obj.metadata.generation then
   for _, condition in ipairs(status.conditions or {}) do
     if condition.type == "Stalled" and condition.status == "True" then
       return { status = "Degraded", message = condition.message }
+    elseif condition.type == "WalShipping" and condition.status == "False" then
+      -- These two pass by themselves.
+      if condition.reason ~= "Starting" and condition.reason ~= "NeedsBackup" then
+        return { status = "Degraded", message = condition.message }
+      end
     elseif condition.type == "Ready" then
       health.message = condition.message
       if condition.status == "True" then

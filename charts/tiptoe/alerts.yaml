@@ -9,13 +9,23 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A backup of {{ $labels.namespace }}/{{ $labels.policy }} is overdue.
+      - alert: TiptoeWalNotShipping
+        # The condition turns false within a minute of any fault, and briefly when a shipper or a database restarts.
+        expr: max by (namespace, policy) (tiptoe_wal_shipping) == 0
+        labels: {severity: warning}
+        annotations:
+          summary: WAL shipping of {{ $labels.namespace }}/{{ $labels.policy }} is interrupted.
       - alert: TiptoeWalLagging
-        # The condition turns false a minute past the policy's own delay, and when a shipper cannot work at all.
         expr: max by (namespace, policy) (tiptoe_wal_shipping) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: The WAL of {{ $labels.namespace }}/{{ $labels.policy }} is not reaching the store.
+      - alert: TiptoeRetentionAtRisk
+        expr: max by (namespace, policy) (tiptoe_retention_at_risk) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The backups of {{ $labels.namespace }}/{{ $labels.policy }} are not kept as its retention says.
       - alert: TiptoeDrillFailed
         expr: max by (namespace, policy) (tiptoe_drill_passed) == 0
         labels: {severity: critical}

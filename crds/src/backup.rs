@@ -90,6 +90,10 @@ pub struct BackupStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub system_id: Option<String>,
 
+    /// Those of the clusters whose place this one has taken, as by pg_upgrade.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced_system_ids: Vec<String>,
+
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
 

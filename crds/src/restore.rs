@@ -43,7 +43,7 @@ pub struct RestoreSpec {
     #[schemars(pattern("^[A-Za-z0-9][-_.A-Za-z0-9]{0,239}$"))]
     pub backup_id: Option<String>,
 
-    /// In quotes, where the repository holds several clusters. Default: the only one.
+    /// In quotes, where the repository holds several clusters. Default: the only one, or the one that replaced the others.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^[0-9]{1,20}$"))]
     pub system_id: Option<String>,
@@ -62,6 +62,11 @@ pub struct RestoreSpec {
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub standby: Option<Standby>,
+
+    /// keep leaves archive_mode as the source had it, and off turns it off. Default: keep for a standby, else off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["keep", "off"]))]
+    pub archive_mode: Option<String>,
 
     /// The UID that writes and owns the files. Default: root gives them their original owner, or under the
     /// restricted Pod Security level, 999.

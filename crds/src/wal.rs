@@ -47,7 +47,7 @@ pub struct Window {
     pub timeline: i64,
     pub from: Time,
 
-    /// Absent while shipping extends the window.
+    /// The last moment that is known to be stored. Absent while every shipper is sound and extends the window.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Time>,
 }

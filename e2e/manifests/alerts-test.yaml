@@ -11,6 +11,7 @@ tests:
       - {series: 'tiptoe_backup_duration_seconds{namespace="db",policy="slow"}', values: 3600x200}
       - {series: 'tiptoe_wal_shipping{namespace="db",policy="slow"}', values: 1x10 0x3 1x10 0x100}
       - {series: 'tiptoe_drill_passed{namespace="db",policy="slow"}', values: 1x10 0x100}
+      - {series: 'tiptoe_retention_at_risk{namespace="db",policy="slow"}', values: 0x10 1x100}
       - {series: tiptoe_leader, values: 1x100 0x100}
     alert_rule_test:
       - {alertname: TiptoeBackupOverdue, eval_time: 59m}
@@ -19,6 +20,18 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: db, policy: never}
             exp_annotations: {summary: A backup of db/never is overdue.}
+      - {alertname: TiptoeWalNotShipping, eval_time: 10m}
+      - alertname: TiptoeWalNotShipping
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: db, policy: slow}
+            exp_annotations: {summary: WAL shipping of db/slow is interrupted.}
+      - {alertname: TiptoeRetentionAtRisk, eval_time: 10m}
+      - alertname: TiptoeRetentionAtRisk
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: db, policy: slow}
+            exp_annotations: {summary: The backups of db/slow are not kept as its retention says.}
       - {alertname: TiptoeWalLagging, eval_time: 14m}
       - alertname: TiptoeWalLagging
         eval_time: 35m

@@ -12,4 +12,15 @@ assert(health(1, { "Ready", "True" }) == "Progressing")
 assert(health(2, { "Ready", "False" }, { "Reconciling", "True" }) == "Progressing")
 assert(health(2, { "Ready", "False" }, { "Stalled", "True" }) == "Degraded")
 assert(health(2, { "Ready", "True", "Suspended" }) == "Suspended")
-assert(health(2, { "Ready", "True" }, { "WalShipping", "False" }) == "Healthy")
+assert(health(2, { "Ready", "True" }, { "WalShipping", "True" }) == "Healthy")
+for reason, expected in pairs({
+  Starting = "Progressing",
+  NeedsBackup = "Progressing",
+  Lagging = "Degraded",
+  BacklogLimit = "Degraded",
+  BucketUnreachable = "Degraded",
+  AnyLaterReason = "Degraded",
+}) do
+  local ready, reconciling = { "Ready", "False", reason }, { "Reconciling", "True", reason }
+  assert(health(2, ready, reconciling, { "WalShipping", "False", reason }) == expected, reason)
+end

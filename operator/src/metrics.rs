@@ -1,8 +1,10 @@
 //! Prometheus metrics. All but the WAL lag come from policies' status, so a restart loses nothing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
@@ -12,12 +14,32 @@ use tiptoe_crds::impact::Impact;
 use tiptoe_crds::policy::{BackupPolicy, PolicyStatus};
 
 use crate::clock;
+use crate::policy::retention;
 use crate::policy::schedule::Schedule;
 
-#[derive(Clone, Copy, Default)]
-pub struct Lag {
-    pub seconds: f64,
-    pub bytes: f64,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lag {
+    Reported(Duration),
+    /// Something is wrong, so nothing after this moment is known to be stored.
+    GrowingSince(Timestamp),
+}
+
+impl Lag {
+    pub fn seconds(self, now: Timestamp) -> f64 {
+        match self {
+            Self::Reported(lag) => lag.as_secs_f64(),
+            Self::GrowingSince(moment) => now.duration_since(moment).as_secs_f64().max(0.0),
+        }
+    }
+}
+
+/// What changes too often to be written to a policy's status.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WalFigures {
+    pub lag: Lag,
+    pub lag_bytes: Option<u64>,
+    /// By system identifier, where the last window ended when a shipper last said.
+    pub window_ends: BTreeMap<String, Timestamp>,
 }
 
 #[derive(Default)]
@@ -27,13 +49,13 @@ pub struct Metrics(Mutex<Sources>);
 struct Sources {
     policies: Vec<Store<DeserializeGuard<BackupPolicy>>>,
     /// By the policy's UID.
-    lags: HashMap<String, Lag>,
+    wal: HashMap<String, WalFigures>,
 }
 
 struct Facts<'a> {
     policy: &'a BackupPolicy,
     status: &'a PolicyStatus,
-    lag: Option<Lag>,
+    wal: Option<WalFigures>,
 }
 
 fn seconds(time: &Time) -> f64 {
@@ -86,8 +108,22 @@ const METRICS: &[(&str, &str, Read)] = &[
         Some(it.impact()?.probe_during.as_ref()?.p99_micros as f64 / 1e6)
     }),
     ("wal_shipping", "Whether the WalShipping condition is true.", |it| it.condition("WalShipping")),
-    ("wal_lag_seconds", "The age of the oldest WAL that a shipper has not stored.", |it| it.lag.map(|lag| lag.seconds)),
-    ("wal_lag_bytes", "The most WAL that a shipper has not stored.", |it| it.lag.map(|lag| lag.bytes)),
+    ("wal_lag_seconds", "The age of the oldest WAL that is not known to be stored.", |it| {
+        Some(it.wal.as_ref()?.lag.seconds(Timestamp::now()))
+    }),
+    ("wal_lag_bytes", "The most WAL that a shipper has not stored.", |it| Some(it.wal.as_ref()?.lag_bytes? as f64)),
+    ("retention_at_risk", "Whether the RetentionAtRisk condition is true.", |it| {
+        it.status.last_success.as_ref().map(|_| it.condition(retention::AT_RISK).unwrap_or(0.0))
+    }),
+    ("recoverable_until_timestamp_seconds", "The last moment that every cluster can be restored to.", |it| {
+        let reported = &it.wal.as_ref()?.window_ends;
+        let mut ends = BTreeMap::new();
+        for window in &it.status.wal.as_ref()?.windows {
+            let end = window.until.as_ref().map(clock::from_api).or(reported.get(&window.system_id).copied())?;
+            ends.insert(&window.system_id, end);
+        }
+        ends.into_values().min().map(|end| end.as_second() as f64)
+    }),
     ("recoverable_since_timestamp_seconds", "Every moment from then until now can be restored to.", |it| {
         it.status
             .wal
@@ -116,10 +152,14 @@ impl Metrics {
         self.sources().policies.push(policies);
     }
 
-    pub fn set_lag(&self, policy: &BackupPolicy, lag: Option<Lag>) {
-        let (lags, uid) = (&mut self.sources().lags, policy.uid().unwrap_or_default());
-        lags.remove(&uid);
-        lags.extend(lag.map(|lag| (uid, lag)));
+    pub fn wal_figures(&self, policy: &BackupPolicy) -> Option<WalFigures> {
+        self.sources().wal.get(&policy.uid()?).cloned()
+    }
+
+    pub fn set_wal_figures(&self, policy: &BackupPolicy, figures: Option<WalFigures>) {
+        let (by_policy, uid) = (&mut self.sources().wal, policy.uid().unwrap_or_default());
+        by_policy.remove(&uid);
+        by_policy.extend(figures.map(|figures| (uid, figures)));
     }
 
     /// A replica that is not leading watches nothing, and so says only that.
@@ -127,7 +167,8 @@ impl Metrics {
         let mut sources = self.sources();
         let (guarded, is_leading): (Vec<_>, _) =
             (sources.policies.iter().flat_map(Store::state).collect(), !sources.policies.is_empty());
-        let (mut lags, mut all) = (std::mem::take(&mut sources.lags), Vec::new());
+        // Only the figures of policies that still exist are put back.
+        let (mut by_policy, mut all) = (std::mem::take(&mut sources.wal), Vec::new());
         for policy in guarded.iter().filter_map(|it| it.0.as_ref().ok()) {
             // Names and namespaces hold nothing that would need escaping.
             let labels = format!(
@@ -135,14 +176,10 @@ impl Metrics {
                 policy.namespace().unwrap_or_default(),
                 policy.name_any()
             );
-            let lag = lags.remove_entry(&policy.uid().unwrap_or_default());
-            all.extend(
-                policy
-                    .status
-                    .as_ref()
-                    .map(|status| (labels, Facts { policy, status, lag: lag.as_ref().map(|it| it.1) })),
-            );
-            sources.lags.extend(lag);
+            let entry = by_policy.remove_entry(&policy.uid().unwrap_or_default());
+            let wal = entry.as_ref().map(|(_, figures)| figures.clone());
+            all.extend(policy.status.as_ref().map(|status| (labels, Facts { policy, status, wal })));
+            sources.wal.extend(entry);
         }
         drop(sources);
         let one = |(name, help, read): &(&str, &str, Read)| {

@@ -22,7 +22,7 @@ spec:
     matchLabels: {{- include "tiptoe.selector" . | nindent 6 }}
   endpoints:
     # So that `namespace` stays the policy's.
-    - {port: metrics, honorLabels: true}
+    - {port: metrics, honorLabels: true, interval: 15s}
 {{- end }}
 {{- if .Values.monitoring.alerts }}
 ---

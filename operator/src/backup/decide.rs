@@ -1,14 +1,19 @@
 //! A Backup's next status, and what to create for it. Nothing here talks to the cluster.
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::ContainerStateTerminated;
 use kube::ResourceExt;
 use tiptoe_api::event::{BackupSummary, Event};
+use tiptoe_api::failure::exit_code;
 use tiptoe_api::size;
-use tiptoe_crds::backup::{Backup, BackupSpec, BackupStatus, Member, Phase};
+use tiptoe_crds::backup::{Backup, BackupSpec, BackupStatus, Member, Phase, Warning};
 use tiptoe_crds::policy::{BackupPolicy, KnownCluster};
 
 use crate::config::Config;
+use crate::policy::retention;
 use crate::problem::Problem;
 use crate::run::attempt::{Attempt, Verdict, gave_up_waiting};
 use crate::status::{self, Health};
@@ -57,6 +62,15 @@ pub(super) fn expected_clusters<'a>(known: &'a [KnownCluster], target: Option<&S
     ids.sort();
     ids.dedup();
     ids
+}
+
+/// The clusters of the policy's other targets, which live on whatever is found at `own_target`.
+fn neighbouring_clusters<'a>(known: &'a [KnownCluster], targets: &Targets, own_target: &str) -> Vec<&'a String> {
+    let others: Vec<_> =
+        targets.chosen().into_iter().filter(|target| target.name != own_target && !targets.one_cluster).collect();
+    let is_anothers = |cluster: &&KnownCluster| others.iter().any(|other| cluster.target.as_ref() == Some(&other.name));
+    let ids: BTreeSet<_> = known.iter().filter(is_anothers).map(|cluster| &cluster.system_id).collect();
+    ids.into_iter().collect()
 }
 
 impl Case<'_> {
@@ -138,9 +152,20 @@ impl Case<'_> {
         let (backup, spec, settings) = (self.backup, &policy.spec, &targets.settings);
         let known = policy.status.as_ref().map_or(&[][..], |status| &status.clusters);
         let known_system_ids = &expected_clusters(known, backup.spec.target.as_ref());
+        let neighbour_system_ids = &neighbouring_clusters(known, &targets, &chosen[0].name);
         let job = job::build(
             name.clone(),
-            &Recipe { backup, backup_id: &backup_id, known_system_ids, spec, settings, placement, layout, config },
+            &Recipe {
+                backup,
+                backup_id: &backup_id,
+                known_system_ids,
+                neighbour_system_ids,
+                spec,
+                settings,
+                placement,
+                layout,
+                config,
+            },
         );
         status.start_time.get_or_insert(clock::to_api(self.now));
         (status.job_name, status.backup_id, status.node) = (Some(name), Some(backup_id), Some(placement.node.clone()));
@@ -194,6 +219,8 @@ impl Case<'_> {
         };
         (status.read_bytes, status.stored_bytes) = (total(|s| s.read_bytes), total(|s| s.stored_bytes));
         status.corrupt_pages = total(|s| s.corrupt_pages).filter(|pages| *pages > 0);
+        let statuses = || found.iter().filter_map(|backup| backup.status.as_ref());
+        status.warnings = statuses().find_map(retention::risk).cloned().into_iter().collect();
         let done = Health::Ready("Succeeded", format!("backed up {} databases", status.members.len()));
         match first_failure {
             Some(problem) => self.fail(status, problem),
@@ -221,7 +248,16 @@ impl Case<'_> {
                 );
                 self.conclude(status, Phase::Running, health)
             }
-            Verdict::Succeeded(Event::Backup(summary)) => self.succeed(status, *summary),
+            Verdict::Succeeded(Event::Backup(summary)) => {
+                // The sidecar reports a stored backup before it prunes.
+                let is_killed = |end: &&ContainerStateTerminated| end.exit_code > i32::from(exit_code::CORRUPT_PAGES);
+                if let Some(end) = attempt.end().filter(is_killed) {
+                    let cause = end.reason.as_deref().unwrap_or("Error");
+                    let message = format!("the backup is stored, but the sidecar died while it pruned: {cause}");
+                    status.warnings.push(Warning { reason: "PruneFailed".into(), message });
+                }
+                self.succeed(status, *summary)
+            }
             Verdict::Succeeded(_) => self
                 .fail(status, Problem::stalled("SidecarCrashed", "it reported no backup", "check the chart's image")),
             Verdict::Failed(problem) => match run::retry(&problem, status.attempts, self.now) {
@@ -246,6 +282,7 @@ impl Case<'_> {
         (status.backup_type, status.type_reason) =
             (Some(summary.backup_type.as_str().into()), Some(summary.type_reason));
         status.corrupt_pages = Some(summary.corrupt_pages as i64).filter(|pages| *pages > 0);
+        status.replaced_system_ids = summary.replaces;
         status.impact = status::convert(&summary.impact);
         (status.backup_id, status.system_id) = (Some(summary.id), Some(summary.cluster));
         self.conclude(status, Phase::Succeeded, health)

@@ -3,9 +3,10 @@
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use tiptoe_crds::NameRef;
-use tiptoe_crds::backup::{Backup, BackupSpec, BackupStatus, Phase};
+use tiptoe_crds::backup::{Backup, BackupSpec, BackupStatus, Phase, Warning};
 use tiptoe_crds::policy::{BackupPolicy, Figures, KnownCluster, PolicyStatus, TargetStatus};
 
+use super::retention;
 use super::schedule::Schedule;
 use crate::problem::Problem;
 use crate::status::{self, Health};
@@ -32,6 +33,8 @@ pub struct Moment<'a> {
     pub spread: SignedDuration,
     /// The gaps in WAL that no backup follows, each with when that was last checked.
     pub gaps: &'a [(String, Timestamp)],
+    /// What is wrong with WAL shipping, if it is on.
+    pub shipping_problem: Option<&'a Problem>,
 }
 
 /// `backups` are those that refer to the policy, members of another Backup aside.
@@ -39,7 +42,7 @@ pub fn decide(
     policy: &BackupPolicy,
     targets: &Result<Targets, Problem>,
     backups: &[&Backup],
-    Moment { now, spread, gaps }: Moment,
+    Moment { now, spread, gaps, shipping_problem }: Moment,
 ) -> Decision {
     let mut status = policy.status.clone().unwrap_or_default();
     status.observed_generation = policy.metadata.generation;
@@ -50,12 +53,22 @@ pub fn decide(
         .filter_map(|backup| Some((*backup, backup.status.as_ref().filter(|s| s.phase.is_final())?)))
         .collect();
     finished.sort_by_key(|(backup, status)| (status.completion_time.clone(), clock::created(*backup)));
+    let mut retention_risk = status.conditions.iter().find(|condition| condition.type_ == retention::AT_RISK).cloned();
     if let Some((_, success)) = finished.iter().rfind(|(_, status)| status.phase == Phase::Succeeded)
         && success.completion_time >= status.last_success_time
     {
         (status.last_success_time, status.last_backup_id) =
             (success.completion_time.clone(), success.backup_id.clone());
         status.last_success = Some(figures(success));
+        retention_risk = retention::risk(success).map(|Warning { reason, message }| {
+            status::condition(
+                &status.conditions,
+                (retention::AT_RISK, true),
+                (reason, message),
+                status.observed_generation,
+                now,
+            )
+        });
     }
     count_failures(&mut status, &finished);
 
@@ -86,12 +99,14 @@ pub fn decide(
     let of_targets =
         chosen.iter().filter_map(|target| target.layout.clone().err()).min_by_key(|problem| problem.transient);
     let problem = next.err().or(targets.clone().err()).or(of_targets);
-    let health = match problem.or_else(|| finished.last().and_then(|(backup, status)| trouble_with(backup, status))) {
+    let problem = problem.or_else(|| finished.last().and_then(|(backup, status)| trouble_with(backup, status)));
+    let health = match problem.or_else(|| shipping_problem.cloned()) {
         Some(problem) => Health::Troubled(problem),
         None if policy.spec.suspend => Health::Ready("Suspended", "scheduled backups are suspended".into()),
         None => Health::Ready("Scheduled", format!("backing up on the schedule {}", policy.spec.schedule)),
     };
     status.conditions = health.conditions(&status.conditions, status.observed_generation, now);
+    status.conditions.extend(retention_risk);
 
     let beyond_history = |phase| {
         let own =
@@ -179,6 +194,10 @@ fn remember_clusters(status: &mut PolicyStatus, backup: &Backup, outcome: &Backu
             status.clusters.retain(|known| known.target != target);
             status.clusters.push(KnownCluster { target, system_id });
         }
+    }
+    let replaced = status.clusters.iter_mut().filter(|known| outcome.replaced_system_ids.contains(&known.system_id));
+    for (known, successor) in replaced.zip(outcome.system_id.iter().cycle()) {
+        known.system_id.clone_from(successor);
     }
     status.clusters.sort_by(|a, b| a.target.cmp(&b.target));
 }

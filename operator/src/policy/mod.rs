@@ -2,10 +2,14 @@
 
 mod decide;
 mod drill;
+pub mod retention;
 pub mod schedule;
 mod shipping;
 #[cfg(test)]
+mod shipping_tests;
+#[cfg(test)]
 mod tests;
+mod windows;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,7 +39,7 @@ const UNWATCHED: [&str; 3] = ["PodSecurityRefused", "ServiceAccountNotAllowed", 
 const RECHECK_SOON: Duration = Duration::from_secs(15);
 const RECHECK: Duration = Duration::from_secs(300);
 /// What shippers say cannot be watched either.
-const POLL_SHIPPERS: Duration = Duration::from_secs(30);
+const POLL_SHIPPERS: Duration = Duration::from_secs(15);
 const POLL_TROUBLED_SHIPPERS: Duration = Duration::from_secs(5);
 
 type Guarded = DeserializeGuard<BackupPolicy>;
@@ -115,7 +119,8 @@ async fn reconcile(guarded: Arc<Guarded>, context: Arc<Context>, backups: Backup
     let own: Vec<&Backup> =
         all.iter().filter_map(|backup| backup.0.as_ref().ok()).filter(|b| belongs_to(b, policy)).collect();
     let (now, spread) = (Timestamp::now(), SignedDuration::from_secs(context.config.start_spread.into()));
-    let mut decision = decide::decide(&next, &targets, &own, Moment { now, spread, gaps: &shipping.gaps });
+    let moment = Moment { now, spread, gaps: &shipping.gaps, shipping_problem: shipping.problem.as_ref() };
+    let mut decision = decide::decide(&next, &targets, &own, moment);
     let drill = drill::reconcile(&context, policy, &decision.status, &targets).await?;
     let previous = policy.status.as_ref().map_or(&[][..], |status| &status.conditions);
     decision.status.drill = drill.status.clone();
@@ -134,10 +139,15 @@ async fn reconcile(guarded: Arc<Guarded>, context: Arc<Context>, backups: Backup
         let is_news = |it: &&Condition| {
             !previous.iter().any(|old| (&old.type_, &old.reason, &old.message) == (&it.type_, &it.reason, &it.message))
         };
-        for it in decision.status.conditions.iter().filter(|it| [SHIPPING, DRILL].contains(&&*it.type_)).filter(is_news)
+        for it in decision
+            .status
+            .conditions
+            .iter()
+            .filter(|it| [SHIPPING, DRILL, retention::AT_RISK].contains(&&*it.type_))
+            .filter(is_news)
         {
-            let type_ =
-                if it.status == "True" || it.reason == "Starting" { EventType::Normal } else { EventType::Warning };
+            let is_well = it.status == "True" && it.type_ != retention::AT_RISK;
+            let type_ = if is_well || it.reason == "Starting" { EventType::Normal } else { EventType::Warning };
             context.publish(policy, type_, &it.reason, &it.message).await;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
@@ -10,11 +10,12 @@ use tiptoe_api::duration;
 use tiptoe_api::event::Event;
 use tiptoe_api::wal::Shipping;
 use tiptoe_crds::policy::BackupPolicy;
-use tiptoe_crds::wal::{WalStatus, Window};
+use tiptoe_crds::wal::WalStatus;
 
+use super::{SHIPPING, windows};
 use crate::config::Config;
 use crate::context::{Context, tolerating};
-use crate::metrics::Lag;
+use crate::metrics::{Lag, WalFigures};
 use crate::names::SHIPPER_LABEL;
 use crate::problem::Problem;
 use crate::run::attempt::Attempt;
@@ -24,11 +25,13 @@ use crate::workload::shipper::{self, INSTANCE_ANNOTATION, TARGET_ANNOTATION};
 use crate::{clock, names};
 
 /// Beyond the policy's delay by this much, lag shows in the condition and not only in the metric.
-const LAG_THRESHOLD: Duration = Duration::from_secs(60);
+const LAG_THRESHOLD: Duration = Duration::from_secs(20);
 
 const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(10);
-/// A shipper prints its state every 30 s, so older words are those of one that hangs.
-const SILENCE_SECONDS: i64 = 120;
+/// A shipper prints its state every 10 s, so older words are those of one that hangs.
+const SILENCE_SECONDS: i64 = 40;
+/// A shipper that is being deleted keeps its name for up to two minutes, so its replacement takes another.
+const NAME_SUFFIXES: [&str; 3] = ["", "-2", "-3"];
 
 pub struct Shipper {
     pub pod: Pod,
@@ -44,7 +47,16 @@ pub struct Decision {
     pub status: Option<WalStatus>,
     pub problem: Option<Problem>,
     pub gaps: Vec<(String, Timestamp)>,
-    pub lag: Option<Lag>,
+    pub figures: Option<WalFigures>,
+}
+
+pub struct Case<'a> {
+    pub policy: &'a BackupPolicy,
+    pub targets: &'a Result<Targets, Problem>,
+    pub shippers: &'a [Shipper],
+    /// From the last decision, unless the operator has been restarted since.
+    pub earlier_figures: Option<WalFigures>,
+    pub now: Timestamp,
 }
 
 fn is_running(pod: &Pod) -> bool {
@@ -68,7 +80,7 @@ pub async fn reconcile(
         let log = observe::log(
             &pods,
             &pod.name_any(),
-            LogParams { tail_lines: Some(20), since_seconds, ..LogParams::default() },
+            LogParams { tail_lines: Some(200), since_seconds, ..LogParams::default() },
         )
         .await;
         let said = log.into_iter().rev().find_map(|event| match event {
@@ -78,23 +90,37 @@ pub async fn reconcile(
         });
         shippers.push(Shipper { pod, said });
     }
-    let mut decision = decide(policy, targets, &shippers, &context.config);
+    let earlier_figures = context.metrics.wal_figures(policy);
+    let case = Case { policy, targets, shippers: &shippers, earlier_figures, now: Timestamp::now() };
+    let mut decision = decide(case, &context.config);
     for pod in &decision.create {
         decision.problem = run::refusal("Pod", pods.create(&PostParams::default(), pod).await)?.or(decision.problem);
     }
     for name in &decision.delete {
         tolerating(404, pods.delete(name, &DeleteParams::default()).await)?;
     }
-    context.metrics.set_lag(policy, decision.lag);
+    context.metrics.set_wal_figures(policy, decision.figures.clone());
     Ok(decision)
 }
 
-pub fn decide(
-    policy: &BackupPolicy,
-    targets: &Result<Targets, Problem>,
-    shippers: &[Shipper],
-    config: &Config,
-) -> Decision {
+/// Whether `pod` was made from `wanted`, under whichever of its names.
+fn is_made_from(pod: &Pod, wanted: &Pod) -> bool {
+    pod.name_any().starts_with(&wanted.name_any())
+}
+
+/// `None` if a pod like it is there and is staying, or if every name is taken.
+fn under_a_free_name(wanted: &Pod, shippers: &[Shipper]) -> Option<Pod> {
+    let own = || shippers.iter().map(|shipper| &shipper.pod).filter(|pod| is_made_from(pod, wanted));
+    if own().any(|pod| pod.metadata.deletion_timestamp.is_none()) {
+        return None;
+    }
+    let mut names = NAME_SUFFIXES.iter().map(|suffix| wanted.name_any() + suffix);
+    let mut pod = wanted.clone();
+    pod.metadata.name = Some(names.find(|name| own().all(|pod| pod.name_any() != *name))?);
+    Some(pod)
+}
+
+pub fn decide(Case { policy, targets, shippers, earlier_figures, now }: Case, config: &Config) -> Decision {
     let live = || shippers.iter().filter(|it| it.pod.metadata.deletion_timestamp.is_none());
     if policy.spec.wal.as_ref().is_none_or(|wal| !wal.enabled) {
         return Decision { delete: live().map(|it| it.pod.name_any()).collect(), ..Decision::default() };
@@ -111,11 +137,10 @@ pub fn decide(
         let is_orphan = all.iter().all(|it| it.instance != instance)
             && targets.as_ref().err().is_none_or(|it| it.reason == "NoMatch");
         // The old one goes only once the new one holds the WAL.
-        let successor = wanted
-            .iter()
-            .find(|it| annotation(it, INSTANCE_ANNOTATION) == instance && it.metadata.name != pod.metadata.name);
+        let successor =
+            wanted.iter().find(|it| annotation(it, INSTANCE_ANNOTATION) == instance && !is_made_from(pod, it));
         let has_taken_over = |it: &Shipper| {
-            Some(&it.pod.metadata.name) == successor.map(|it| &it.metadata.name)
+            successor.is_some_and(|successor| is_made_from(&it.pod, successor))
                 && (!is_running(pod)
                     || matches!(
                         it.said,
@@ -138,38 +163,54 @@ pub fn decide(
         (None, Ok(_)) => Some(starting()),
     });
     // A successor that cannot start must not hide behind the shipper that still writes to the old store.
-    let successors = live().filter(|it| wanted.iter().any(|pod| pod.metadata.name == it.pod.metadata.name));
+    let successors = live().filter(|it| wanted.iter().any(|pod| is_made_from(&it.pod, pod)));
     let held_up = successors.filter_map(|it| trouble(it, delay)).filter(|it| it.reason != "Starting");
     let problem = targets.clone().err().or(problems.chain(held_up).min_by_key(|it| it.reason == "Starting"));
     let reports: Vec<_> = all.iter().filter_map(|target| of_target(target)?.said.as_ref()?.as_ref().ok()).collect();
-    let surveys = || reports.iter().filter_map(|it| it.survey.as_ref());
-    let mut status = policy.status.as_ref().and_then(|status| status.wal.clone()).unwrap_or_default();
-    for survey in surveys().filter(|survey| !survey.windows.is_empty()) {
-        let window = |(it, n): (&tiptoe_api::wal::Window, usize)| Window {
-            system_id: it.cluster.clone(),
-            timeline: it.timeline.into(),
-            from: clock::to_api(it.from.checked_add(SignedDuration::from_secs(1)).unwrap_or(it.from)),
-            until: (n < survey.windows.len() || survey.needs_backup.is_some()).then(|| clock::to_api(it.until)),
-        };
-        status.windows.retain(|it| it.system_id != survey.windows[0].cluster);
-        status.windows.extend(survey.windows.iter().zip(1..).map(window));
+    let problem = problem.or_else(|| cut_off(&reports));
+
+    let previous = policy.status.clone().unwrap_or_default();
+    let mut status = previous.wal.unwrap_or_default();
+    let mut window_ends = earlier_figures.map(|figures| figures.window_ends).unwrap_or_default();
+    windows::update(&mut status.windows, &mut window_ends, &reports, &previous.clusters, problem.is_none());
+    if problem.is_none() {
+        // The same gap's name comes up again if the backup that answered it is lost.
+        status.gaps_answered.clear();
     }
-    status.windows.sort_by(|a, b| (&a.system_id, &a.from).cmp(&(&b.system_id, &b.from)));
-    let worst = |of: fn(&Shipping) -> u64| reports.iter().map(|it| of(it) as f64).reduce(f64::max);
+
+    let reported_lag = reports.iter().map(|report| Duration::from_millis(report.lag_millis)).max().unwrap_or_default();
+    let is_anyone_silent = all.is_empty() || reports.len() < all.len();
+    let lag = if problem.is_some() {
+        let condition = previous.conditions.iter().find(|it| it.type_ == SHIPPING && it.status == "False");
+        let last_stored = status.windows.iter().filter_map(|window| window.until.as_ref()).max();
+        let known =
+            condition.map(|it| &it.last_transition_time).into_iter().chain(last_stored.filter(|_| is_anyone_silent));
+        Lag::GrowingSince(known.map(clock::from_api).fold(now.checked_sub(reported_lag).unwrap_or(now), Timestamp::min))
+    } else {
+        Lag::Reported(reported_lag)
+    };
+    let are_bytes_known = !is_anyone_silent && reports.iter().all(|report| !report.is_lag_bytes_unknown);
+    let lag_bytes = reports.iter().map(|report| report.lag_bytes).max().filter(|_| are_bytes_known);
+    let surveys = reports.iter().filter_map(|report| report.survey.as_ref());
     Decision {
-        create: wanted
-            .iter()
-            .filter(|pod| shippers.iter().all(|it| it.pod.metadata.name != pod.metadata.name))
-            .cloned()
-            .collect(),
+        create: wanted.iter().filter_map(|pod| under_a_free_name(pod, shippers)).collect(),
         delete,
         status: Some(status),
         problem,
-        gaps: surveys().filter_map(|it| Some((it.needs_backup.clone()?, it.time))).collect(),
-        lag: worst(|it| it.lag_millis)
-            .zip(worst(|it| it.lag_bytes))
-            .map(|(millis, bytes)| Lag { seconds: millis / 1e3, bytes }),
+        gaps: surveys.filter_map(|survey| Some((survey.needs_backup.clone()?, survey.time))).collect(),
+        figures: Some(WalFigures { lag, lag_bytes, window_ends }),
     }
+}
+
+/// A standby that has lost its primary has no lag of its own, and says nothing of the primary's commits.
+fn cut_off(reports: &[&Shipping]) -> Option<Problem> {
+    let cluster_of = |report: &Shipping| report.survey.as_ref().map(|survey| survey.cluster.clone());
+    let is_served =
+        |cut_off: &&Shipping| reports.iter().any(|it| !it.is_cut_off && cluster_of(it) == cluster_of(cut_off));
+    (!reports.iter().all(is_served)).then(|| {
+        let cause = "only standbys are shipped, and none is streaming from a primary";
+        Problem::transient("StandbyCutOff", cause, "mend replication, or let the policy match the primary too")
+    })
 }
 
 fn starting() -> Problem {

@@ -16,7 +16,7 @@ fn decided(patch: Value, backups: &[Backup], now: &str) -> Decision {
         &policy,
         &targets,
         &backups.iter().collect::<Vec<_>>(),
-        Moment { now: time(now), spread: SignedDuration::ZERO, gaps: &[] },
+        Moment { now: time(now), spread: SignedDuration::ZERO, gaps: &[], shipping_problem: None },
     )
 }
 
@@ -117,4 +117,29 @@ fn each_failure_counts_once_and_a_first_backup_that_never_began_is_tried_again()
     failed[1].status.as_mut().unwrap().progress = None;
     assert!(decided(ran.clone(), &failed, "2026-03-02T03:14:00Z").create.is_none());
     assert!(decided(ran, &failed, "2026-03-02T03:15:00Z").create.is_some());
+}
+
+#[test]
+fn a_rule_that_expires_backups_shows_until_a_backup_no_longer_warns_of_it() {
+    let risk =
+        |decision: &Decision| decision.status.conditions.iter().find(|it| it.type_ == "RetentionAtRisk").cloned();
+    let mut warned = finished("warned", "Succeeded", 2);
+    let warning = json!({"reason": "BucketExpiresBackups", "message": "after 3 days"});
+    warned.status.as_mut().unwrap().warnings = vec![serde_json::from_value(warning).unwrap()];
+    let first = decided(json!({}), &[warned], "2026-03-02T04:00:00Z");
+    assert_eq!(risk(&first).unwrap().reason, "BucketExpiresBackups");
+
+    let later = |backups: &[Backup]| decided(json!({"status": first.status}), backups, "2026-03-03T04:00:00Z");
+    assert_eq!((risk(&later(&[])), risk(&later(&[finished("sound", "Succeeded", 3)]))), (risk(&first), None));
+}
+
+#[test]
+fn a_replaced_cluster_is_forgotten_at_every_target_so_that_no_drill_takes_it() {
+    let mut upgraded = finished("upgraded", "Succeeded", 2);
+    let outcome = upgraded.status.as_mut().unwrap();
+    (outcome.system_id, outcome.replaced_system_ids) = (Some("18".into()), vec!["17".into()]);
+    let clusters =
+        json!([{"systemId": "17"}, {"target": "db", "systemId": "17"}, {"target": "other", "systemId": "5"}]);
+    let status = decided(json!({"status": {"clusters": clusters}}), &[upgraded], "2026-03-02T04:00:00Z").status;
+    assert_eq!(status.clusters.iter().map(|known| &known.system_id).collect::<Vec<_>>(), ["18", "18", "5"]);
 }

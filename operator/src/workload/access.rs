@@ -15,6 +15,19 @@ use crate::target::layout::Layout;
 const SOURCE_ROOT: &str = "/source";
 const CA_KEY: &str = "ca.crt";
 
+/// One entry of a Secret, and the variable that the sidecar knows it by.
+struct Credential<'a> {
+    variable: &'static str,
+    key: &'a str,
+    is_optional: bool,
+}
+
+impl<'a> Credential<'a> {
+    fn new(variable: &'static str, key: &'a Option<String>, default_key: &'static str) -> Self {
+        Self { variable, key: key.as_deref().unwrap_or(default_key), is_optional: false }
+    }
+}
+
 impl Sidecar<'_> {
     /// Mounts one entry of a Secret, or all of them, and returns the directory.
     fn mount_secret(&mut self, name: &str, secret: Option<&NameRef>, entry: Option<&str>) -> Option<String> {
@@ -23,6 +36,27 @@ impl Sidecar<'_> {
         let (volume, path) = (Volume { secret, ..Volume::default() }, format!("/etc/tiptoe/{name}"));
         self.attachments.push(Attachment { volume, path: path.clone(), sub_path: None, is_writable: false });
         Some(path)
+    }
+
+    /// Gives each credential both as a variable and as a file. The variable makes a missing Secret show at once. The
+    /// kubelet keeps the file current, so a running sidecar follows a rotation.
+    fn give_credentials(&mut self, name: &str, secret_name: &str, credentials: &[Credential]) {
+        let dir = format!("/etc/tiptoe/{name}");
+        let item = |it: &Credential| KeyToPath { key: it.key.into(), path: it.variable.into(), mode: None };
+        let source = SecretVolumeSource {
+            secret_name: Some(secret_name.into()),
+            items: Some(credentials.iter().map(item).collect()),
+            optional: Some(true),
+            default_mode: None,
+        };
+        for Credential { variable, key, is_optional } in credentials {
+            self.variables([
+                secret(variable, secret_name, key, *is_optional),
+                plain(&format!("{variable}_FILE"), Some(format!("{dir}/{variable}"))),
+            ]);
+        }
+        let volume = Volume { secret: Some(source), ..Volume::default() };
+        self.attachments.push(Attachment { volume, path: dir, sub_path: None, is_writable: false });
     }
 
     pub(super) fn reach_store(&mut self, Storage { s3, encryption, .. }: &Storage) {
@@ -42,14 +76,12 @@ impl Sidecar<'_> {
             flag("previous-key-file", keys.map(|dir| format!("{dir}/previousKey"))),
         ]);
         if let Some(keys) = &s3.secret_ref {
-            let entry = |name, key: &Option<String>, optional| {
-                secret(name, &keys.name, key.as_deref().unwrap_or(name), optional)
-            };
-            self.variables([
-                entry("AWS_ACCESS_KEY_ID", &keys.access_key_id_key, false),
-                entry("AWS_SECRET_ACCESS_KEY", &keys.secret_access_key_key, false),
-                entry("AWS_SESSION_TOKEN", &None, true),
-            ]);
+            let credentials = [
+                Credential::new("AWS_ACCESS_KEY_ID", &keys.access_key_id_key, "AWS_ACCESS_KEY_ID"),
+                Credential::new("AWS_SECRET_ACCESS_KEY", &keys.secret_access_key_key, "AWS_SECRET_ACCESS_KEY"),
+                Credential { variable: "AWS_SESSION_TOKEN", key: "AWS_SESSION_TOKEN", is_optional: true },
+            ];
+            self.give_credentials("s3-keys", &keys.name, &credentials);
         }
         let when_required = (s3.checksums.as_deref() == Some("WhenRequired")).then_some("when_required");
         self.variables([
@@ -82,8 +114,11 @@ impl Sidecar<'_> {
             plain("PGDATABASE", postgres.database.as_ref()),
             plain("PGSSLMODE", postgres.ssl_mode.as_ref()),
             plain("PGSSLROOTCERT", authority.map(|dir| format!("{dir}/{CA_KEY}"))),
-            secret("PGUSER", &login.name, login.username_key.as_deref().unwrap_or("username"), false),
-            secret("PGPASSWORD", &login.name, login.password_key.as_deref().unwrap_or("password"), false),
         ]);
+        let credentials = [
+            Credential::new("PGUSER", &login.username_key, "username"),
+            Credential::new("PGPASSWORD", &login.password_key, "password"),
+        ];
+        self.give_credentials("login", &login.name, &credentials);
     }
 }

@@ -16,6 +16,8 @@ pub struct Recipe<'a> {
     pub backup_id: &'a str,
     /// The cluster that the policy last found here.
     pub known_system_ids: &'a [&'a String],
+    /// Those that the policy last found at its other targets.
+    pub neighbour_system_ids: &'a [&'a String],
     pub spec: &'a PolicySpec,
     pub settings: &'a Settings,
     pub placement: &'a Placement,
@@ -24,7 +26,7 @@ pub struct Recipe<'a> {
 }
 
 pub fn build(name: String, recipe: &Recipe) -> Job {
-    let Recipe { backup, backup_id, known_system_ids, spec, settings, placement, layout, config } = *recipe;
+    let Recipe { backup, backup_id, known_system_ids, spec, settings, placement, layout, config, .. } = *recipe;
     let (plan, retention) = (&settings.plan, spec.retention.clone().unwrap_or_default());
     let mut sidecar = Sidecar::new(
         config,
@@ -68,6 +70,7 @@ pub fn build(name: String, recipe: &Recipe) -> Job {
         .copied()
         .chain(spec.source.accept_system_ids.iter().filter(|_| !known_system_ids.is_empty()));
     sidecar.flags(accepted.map(|id| flag("expect-cluster", Some(id))));
+    sidecar.flags(recipe.neighbour_system_ids.iter().map(|id| flag("beside-cluster", Some(id))));
     sidecar.flags(layout.unmounted.iter().map(|path| flag("unmounted", Some(path))));
     let identity = if placement.privileged { Identity::Privileged } else { Identity::of_database(layout) };
     let pod = sidecar.into_pod_spec(&identity, placement.plan.memory_bytes);

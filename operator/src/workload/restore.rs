@@ -67,6 +67,7 @@ pub fn build(
         flag("target-xid", target.xid),
         switch("exclusive", target.exclusive && time.is_none()),
         switch("delta", spec.overwrite),
+        flag("archive-mode", spec.archive_mode.as_ref()),
         switch("standby", spec.standby.is_some()),
         flag("primary-conninfo", spec.standby.as_ref().and_then(|it| it.primary_conninfo.as_ref())),
     ]);

@@ -11,6 +11,7 @@ fn pod_spec(policy_patch: Value, observed: &Observed) -> Value {
         backup: &backup("now", json!({})),
         backup_id: "id",
         known_system_ids: &[],
+        neighbour_system_ids: &[],
         spec: &policy.spec,
         settings: &targets.settings,
         placement: targets.all[0].placement.as_ref().unwrap(),

@@ -91,6 +91,9 @@ pub struct BackupSummary {
     pub method: Option<Method>,
     /// PostgreSQL's system identifier, or `files` for a directory that is not PostgreSQL.
     pub cluster: String,
+    /// The clusters whose place this one has taken, as by `pg_upgrade`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<String>,
     pub started_at: Timestamp,
     pub finished_at: Timestamp,
     pub files: u64,

@@ -59,6 +59,42 @@ pub enum Reason {
 }
 
 impl Reason {
+    pub const ALL: [Self; 33] = [
+        Self::InvalidSettings,
+        Self::LoginFailed,
+        Self::MissingPrivilege,
+        Self::DatabaseUnreachable,
+        Self::DatabaseUnsupported,
+        Self::BackupInterrupted,
+        Self::WrongDataDirectory,
+        Self::SystemIdChanged,
+        Self::SourceUnreadable,
+        Self::WalUnavailable,
+        Self::WalConflict,
+        Self::WalGap,
+        Self::TargetUnreachable,
+        Self::BucketNotFound,
+        Self::BucketUnreachable,
+        Self::StoreAccessDenied,
+        Self::StoreRejected,
+        Self::ObjectMissing,
+        Self::RepositoryUnsupported,
+        Self::RepositoryDamaged,
+        Self::RepositoryNotEncrypted,
+        Self::KeyMissing,
+        Self::KeyWrong,
+        Self::LeaseLost,
+        Self::BackupNotFound,
+        Self::BackupInUse,
+        Self::BackupPinned,
+        Self::TargetNotEmpty,
+        Self::NotEnoughSpace,
+        Self::WriteFailed,
+        Self::Terminated,
+        Self::KeyLost,
+        Self::Unknown,
+    ];
+
     pub fn is_transient(self) -> bool {
         use Reason::*;
         matches!(
@@ -102,5 +138,15 @@ pub struct Failure {
 impl Failure {
     pub fn new(reason: Reason, message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self { reason, message: message.into(), hint: hint.into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_list_of_reasons_is_whole() {
+        assert!(Reason::ALL.iter().map(|reason| *reason as usize).eq(0..=Reason::Unknown as usize));
     }
 }

@@ -61,6 +61,9 @@ pub struct Shipping {
 #[serde(rename_all = "camelCase")]
 pub struct Survey {
     pub time: Timestamp,
+    /// Empty from a release that did not say.
+    #[serde(default)]
+    pub cluster: String,
     /// Of its own timeline.
     pub windows: Vec<Window>,
     /// If no backup leads to the WAL that is being shipped: a name for the gap, the same until there is another.

@@ -193,6 +193,7 @@ impl Manifest {
             parent: self.parent.as_ref().map(|parent| parent.id.to_string()),
             method: self.parent.as_ref().map(|parent| parent.method),
             cluster: self.cluster.to_string(),
+            replaces: self.replaces.iter().map(|replaced| replaced.cluster.to_string()).collect(),
             started_at: self.started_at,
             finished_at: self.finished_at,
             files: self.data.totals().files,

@@ -122,6 +122,7 @@ impl Backup {
             wal_stored_bytes: 0,
             resumed_bytes: 0,
             corrupt_pages: 0,
+            replaces: Vec::new(),
             pinned: self.metadata.is_permanent,
             damaged: false,
             recoverable: None,

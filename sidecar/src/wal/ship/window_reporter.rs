@@ -170,6 +170,7 @@ pub fn survey(
     let name = format!("{}/{}", history.id(), shipped_span.map(|span| span.range.start).unwrap_or_default());
     Ok(Survey {
         time: repository.now(),
+        cluster: listing.cluster.to_string(),
         windows: window::of_route(repository, &route, manifests)?,
         needs_backup: (furthest < Some(stored)).then_some(name),
     })
