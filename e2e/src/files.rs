@@ -87,3 +87,30 @@ pub fn evict(files: &[PathBuf]) {
         rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).expect("a local file");
     }
 }
+
+/// As the kubelet replaces the files of a Secret: in one step.
+pub fn replace(file: &Path, contents: &str) {
+    let staged = file.with_extension("staged");
+    fs::write(&staged, contents).and_then(|()| fs::rename(&staged, file)).expect("our own file");
+}
+
+/// A small file system of its own. It takes root.
+pub struct SmallVolume(PathBuf);
+
+impl SmallVolume {
+    pub fn mount(dir: &Path, mebibytes: u64) -> Self {
+        let size = format!("size={mebibytes}m");
+        Command::new("mount").args(["--mkdir", "-t", "tmpfs", "-o", &size, "tiptoe"]).arg(dir).text();
+        Self(dir.to_owned())
+    }
+
+    pub fn enlarge(&self) {
+        Command::new("mount").args(["-o", "remount,size=1g"]).arg(&self.0).text();
+    }
+}
+
+impl Drop for SmallVolume {
+    fn drop(&mut self) {
+        Command::new("umount").arg("--lazy").arg(&self.0).outcome();
+    }
+}

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
+const LOOPBACK: &str = "127.0.0.1";
+
 #[derive(Clone)]
 pub struct Request {
     /// The request line and the headers, without the blank line.
@@ -27,16 +29,29 @@ impl Request {
 
     /// The whole answer of the server at `port`. The signature holds, since `Host` is passed on unchanged.
     pub fn forward(&self, port: u16) -> Vec<u8> {
-        self.exchange(port, false).unwrap_or_default()
+        self.forward_to(LOOPBACK, port)
+    }
+
+    pub fn forward_to(&self, host: &str, port: u16) -> Vec<u8> {
+        self.exchange(host, port, false).unwrap_or_default()
+    }
+
+    /// Without the query.
+    pub fn path(&self) -> &str {
+        self.head.split([' ', '?']).nth(1).unwrap_or_default()
+    }
+
+    pub fn is_signed_by(&self, access_key: &str) -> bool {
+        self.header("authorization").is_some_and(|value| value.contains(&format!("Credential={access_key}/")))
     }
 
     /// For a body that is shorter than its header says.
     pub fn forward_and_hang_up(&self, port: u16) -> Vec<u8> {
-        self.exchange(port, true).unwrap_or_default()
+        self.exchange(LOOPBACK, port, true).unwrap_or_default()
     }
 
-    fn exchange(&self, port: u16, hangs_up: bool) -> io::Result<Vec<u8>> {
-        let mut upstream = TcpStream::connect(("127.0.0.1", port))?;
+    fn exchange(&self, host: &str, port: u16, hangs_up: bool) -> io::Result<Vec<u8>> {
+        let mut upstream = TcpStream::connect((host, port))?;
         upstream.write_all(&[self.head.as_bytes(), b"Connection: close\r\n\r\n", &self.body].concat())?;
         if hangs_up {
             upstream.shutdown(Shutdown::Write)?;
@@ -74,7 +89,12 @@ impl Reply {
 
 /// Serves until the test program ends, and returns its URL.
 pub fn serve(handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").expect("loopback");
+    serve_on(LOOPBACK, handler)
+}
+
+/// `host` is an address of this network namespace.
+pub fn serve_on(host: &str, handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> String {
+    let listener = TcpListener::bind((host, 0)).expect("a local address");
     let (url, handler) = (format!("http://{}", listener.local_addr().expect("bound")), Arc::new(handler));
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {

@@ -11,6 +11,8 @@ use crate::postgres::{self, PASSWORD, Server};
 use crate::tiptoe::Tiptoe;
 use crate::{project, wait};
 
+pub const HUB_ADDRESS: &str = "10.200.0.1";
+pub const S3_PORT: u16 = 9000;
 pub const S3_ENDPOINT: &str = "http://10.200.0.1:9000";
 
 /// Runs `e2e/lab/cluster`.
@@ -111,6 +113,25 @@ impl Namespace {
 
     pub fn list(&self, kind: &str) -> Vec<Value> {
         self.get(kind)["items"].as_array().cloned().unwrap_or_default()
+    }
+
+    pub fn shippers(&self) -> Vec<Value> {
+        let is_shipper = |pod: &Value| pod["metadata"]["labels"]["app.kubernetes.io/component"] == "shipper";
+        self.list("pods").into_iter().filter(is_shipper).collect()
+    }
+
+    /// Changes these entries of a Secret, and leaves the others.
+    pub fn set_secret(&self, name: &str, entries: &[(&str, &str)]) {
+        let patch = json!({"stringData": Value::from_iter(entries.iter().copied())});
+        self.kubectl(&["patch", "secret", name, "--type=merge", "--patch-file=/dev/stdin"])
+            .with_input(&patch.to_string())
+            .ok();
+    }
+
+    /// The operator's sample for the policy `orders`.
+    pub fn metric(&self, name: &str) -> Option<f64> {
+        let start = format!(r#"{name}{{namespace="{}",policy="orders"}} "#, self.name);
+        metrics().lines().find_map(|line| line.strip_prefix(&start)?.parse().ok())
     }
 
     #[track_caller]

@@ -5,6 +5,7 @@ pub mod certificates;
 pub mod cgroup;
 pub mod command;
 pub mod files;
+pub mod hop;
 pub mod http;
 pub mod kube;
 pub mod manual;

@@ -23,8 +23,13 @@ pub fn lsn(text: &str) -> u64 {
 impl Shipper {
     /// Returns once it holds the server's WAL. The delay is 1 s unless `arguments` say otherwise.
     pub fn start(tiptoe: &Tiptoe, server: &Server, arguments: &[&str]) -> Self {
+        Self::start_logged_in(&tiptoe.login(server), server, arguments)
+    }
+
+    /// With the login that `tiptoe` has.
+    pub fn start_logged_in(tiptoe: &Tiptoe, server: &Server, arguments: &[&str]) -> Self {
         let port = free_port();
-        let mut command = tiptoe.login(server).command(&["wal", "ship", &format!("--listen=127.0.0.1:{port}")]);
+        let mut command = tiptoe.command(&["wal", "ship", &format!("--listen=127.0.0.1:{port}")]);
         command.args(arguments.iter().all(|it| !it.starts_with("--max-delay")).then_some("--max-delay=1s"));
         let mut shipper = Self { process: command.args(arguments).arg(&server.dir).start(), port };
         shipper.wait_for("a slot", |status| status["holdsWal"] == true);

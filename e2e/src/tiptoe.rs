@@ -52,6 +52,11 @@ impl Tiptoe {
         Self { is_owner: true, ..self.clone() }
     }
 
+    /// The binary of the first release, which the suite `compatibility` builds.
+    pub fn as_first_release(&self) -> Self {
+        Self { program: vec![crate::setting("TIPTOE_BIN").join("tiptoe-first-release").into()], ..self.clone() }
+    }
+
     pub fn on_arm64(&self) -> Self {
         let program = vec!["/usr/bin/qemu-aarch64".into(), crate::setting("TIPTOE_BIN").join("tiptoe-arm64").into()];
         Self { program, ..self.clone() }

@@ -1014,7 +1014,9 @@ spec:
                           format: int64
                           type: integer
                         until:
-                          description: Absent while shipping extends the window.
+                          description: >-
+                            The last moment that is known to be stored. Absent while every shipper is sound
+                            and extends the window.
                           format: date-time
                           nullable: true
                           type: string

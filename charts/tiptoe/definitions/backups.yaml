@@ -352,6 +352,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              replacedSystemIds:
+                description: Those of the clusters whose place this one has taken, as by pg_upgrade.
+                items:
+                  type: string
+                type: array
               resumedBytes:
                 description: Taken over from attempts that died, and so not uploaded again.
                 format: int64

@@ -39,6 +39,13 @@ spec:
           spec:
             description: What to restore, and where to. It cannot be changed.
             properties:
+              archiveMode:
+                description: "keep leaves archive_mode as the source had it, and off turns it off. Default: keep for a standby, else off."
+                enum:
+                - keep
+                - "off"
+                nullable: true
+                type: string
               backupId:
                 description: "The backup to start from. With no target, recovery stops at its end. Default: the best for the target."
                 nullable: true
@@ -318,7 +325,7 @@ spec:
                 - s3
                 type: object
               systemId:
-                description: "In quotes, where the repository holds several clusters. Default: the only one."
+                description: "In quotes, where the repository holds several clusters. Default: the only one, or the one that replaced the others."
                 nullable: true
                 pattern: ^[0-9]{1,20}$
                 type: string

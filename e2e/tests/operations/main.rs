@@ -9,4 +9,4 @@ mod restores;
 mod scheduling;
 mod sources;
 mod tenancy;
-mod wal_volume;
+mod unattended;

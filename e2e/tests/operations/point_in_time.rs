@@ -1,17 +1,9 @@
 //! One setting ships WAL beside every member, through a failover and through a gap.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::kube::{Namespace, metrics};
 use tiptoe_e2e::wait;
-
-fn shippers(namespace: &Namespace) -> Vec<Value> {
-    namespace
-        .list("pods")
-        .into_iter()
-        .filter(|pod| pod["metadata"]["labels"]["app.kubernetes.io/component"] == "shipper")
-        .collect()
-}
 
 #[test]
 fn to_just_before_a_drop_and_to_a_point_after_a_failover() {
@@ -29,7 +21,7 @@ fn to_just_before_a_drop_and_to_a_point_after_a_failover() {
         namespace.get("backuppolicy/orders")["status"]["wal"]["windows"].get(0).cloned()
     });
     assert!(window["from"].is_string() && window["until"].is_null(), "{window}");
-    assert_eq!(shippers(&namespace)[0]["spec"]["containers"][0]["securityContext"]["runAsUser"], 999);
+    assert_eq!(namespace.shippers()[0]["spec"]["containers"][0]["securityContext"]["runAsUser"], 999);
     wait::until("the lag to be a metric", || metrics().contains(r#"tiptoe_wal_lag_seconds{namespace="failover""#));
 
     let conninfo = format!("host={} user=postgres", namespace.get("pod/old")["status"]["podIP"].as_str().unwrap());
@@ -48,7 +40,7 @@ fn to_just_before_a_drop_and_to_a_point_after_a_failover() {
     let time = namespace.sql("new", "SELECT now()");
     namespace.sql("new", "INSERT INTO u VALUES ('too late')");
     namespace.wait_until_recoverable(&time);
-    wait::until("the old primary's shipper to go", || shippers(&namespace).len() == 1);
+    wait::until("the old primary's shipper to go", || namespace.shippers().len() == 1);
 
     namespace.restore_and_start("before-drop", json!({"target": {"xid": xid, "exclusive": true}}));
     assert_eq!(namespace.sql("before-drop", "TABLE t"), "first\nsecond");
@@ -65,7 +57,7 @@ fn a_gap_starts_a_backup_and_shows_between_two_windows() {
     namespace.wait_for_reason("WalShipping", "Shipping");
     namespace.policy("orders", json!({})).ok();
     let shipper = wait::for_value("the shipper to be told to go", || {
-        shippers(&namespace).pop().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string())
+        namespace.shippers().pop().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string())
     });
     namespace.kubectl(&["delete", "pod", "--grace-period=1", shipper["metadata"]["name"].as_str().unwrap()]).text();
     for _ in 0..3 {

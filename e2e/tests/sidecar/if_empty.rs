@@ -16,7 +16,12 @@ fn a_blank_disk_is_left_blank_only_when_there_is_certainly_no_backup() {
     let run = |tiptoe: &Tiptoe| tiptoe.restore(&target).arg("--if-empty").outcome();
     fs::create_dir_all(target.join("lost+found")).unwrap();
 
-    assert_eq!(run(&tiptoe).ok().last_json()["reason"], "NoBackup");
+    let skipped = run(&tiptoe).ok();
+    assert!(
+        skipped.last_json()["reason"] == "NoBackup" && skipped.stderr.contains("NO BACKUP WAS FOUND"),
+        "{skipped:?}"
+    );
+    tiptoe.restore(&target).args(["--if-empty", "--require-backup"]).outcome().fails(1, &["holds no backup"]);
     run(&unreachable).fails(75, &["cannot read"]);
     run(&tiptoe.env("TIPTOE_REPO", "s3://mistyped")).fails(1, &["bucket"]);
     run(&Tiptoe::new(scratch.path("unmounted/repo"))).fails(1, &["is mounted"]);

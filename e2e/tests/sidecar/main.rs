@@ -11,6 +11,7 @@ mod if_empty;
 mod impact;
 mod incrementals;
 mod interruptions;
+mod limits;
 mod logins;
 mod messy_input;
 mod offline;

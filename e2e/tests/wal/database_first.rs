@@ -7,6 +7,7 @@ use tiptoe_e2e::http::Gate;
 use tiptoe_e2e::minio::Minio;
 use tiptoe_e2e::shipper::Shipper;
 use tiptoe_e2e::tiptoe::Tiptoe;
+use tiptoe_e2e::wait;
 
 use crate::{Site, insert};
 
@@ -78,4 +79,32 @@ fn a_persistent_slot_needs_a_limit_and_bridges_any_pause() {
     primary.recycle_wal();
     Shipper::start(&site.tiptoe, primary, &["--slot=kept"]).catch_up(primary);
     assert_eq!(site.rows_at(&[]), "bridged");
+}
+
+#[test]
+fn slots_are_kept_from_the_idle_timeout_and_a_lost_one_is_replaced() {
+    let site = Site::new(18);
+    let primary = &site.primary;
+    primary.configure("max_slot_wal_keep_size = 1GB\nidle_replication_slot_timeout = 2s");
+    primary.restart();
+    site.back_up(primary, "base");
+    let mut shippers = [&["--slot=kept"][..], &[]].map(|arguments| Shipper::start(&site.tiptoe, primary, arguments));
+    let sessions = "SELECT array_agg(pid ORDER BY pid) FROM pg_stat_activity WHERE usename = 'tiptoe'";
+    let sessions_before = primary.sql(sessions);
+    primary.sql("SELECT FROM pg_create_physical_replication_slot('idle', true)");
+    let is_lost = |name| format!("wal_status = 'lost' FROM pg_replication_slots WHERE slot_name = '{name}'");
+    let wait_until_lost = |name| {
+        wait::until("a slot to be lost", || primary.sql(&format!("CHECKPOINT; SELECT {}", is_lost(name))) == "t")
+    };
+    wait_until_lost("idle");
+    assert_eq!(
+        (primary.sql(&format!("SELECT {}", is_lost("kept"))), primary.sql(sessions)),
+        ("f".into(), sessions_before)
+    );
+
+    shippers.iter_mut().for_each(|shipper| shipper.process.signal(Signal::KILL));
+    wait_until_lost("kept");
+    let mut shipper = Shipper::start(&site.tiptoe, primary, &["--slot=kept"]);
+    site.ship_words(&mut shipper, &["a", "b"]);
+    assert_eq!((primary.sql(&format!("SELECT {}", is_lost("kept"))), site.rows_at(&[])), ("f".into(), "a,b".into()));
 }

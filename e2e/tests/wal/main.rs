@@ -1,17 +1,28 @@
 //! Point-in-time recovery, against real PostgreSQL and a real S3 server on loopback.
 
 mod archive_command;
+mod configuration;
 mod database_first;
+mod expiry;
 mod failover;
 mod gaps;
+mod merging;
+mod neighbours;
+mod no_overwriting;
+mod restores;
 mod retention;
+mod rotation;
 mod shipping;
+mod status;
 mod targets;
+mod upgrades;
 
 use std::cell::Cell;
 
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::{Scratch, beneath};
+use tiptoe_e2e::hop::Hop;
+use tiptoe_e2e::minio::Minio;
 use tiptoe_e2e::postgres::Server;
 use tiptoe_e2e::shipper::Shipper;
 use tiptoe_e2e::tiptoe::Tiptoe;
@@ -40,6 +51,31 @@ impl Site {
         let primary = Server::create(major, &scratch.path("primary"), &["--wal-segsize=1"]);
         primary.sql("CREATE TABLE t (n serial, v text)");
         Self { primary, tiptoe: Tiptoe::new(scratch.path("repo")), restores: Cell::new(0), scratch }
+    }
+
+    /// With a bucket as the repository, behind a hop.
+    fn on_s3(major: u32) -> (Self, Hop, Minio) {
+        let (mut site, minio) = (Self::new(major), Minio::start(None));
+        let hop = Hop::to(minio.port);
+        site.tiptoe = Tiptoe::on_s3(&hop.url, "backups");
+        (site, hop, minio)
+    }
+
+    /// Returns the key's file.
+    fn encrypt(&mut self) -> std::path::PathBuf {
+        let file = self.scratch.path("key");
+        std::fs::write(&file, "1".repeat(32)).unwrap();
+        self.tiptoe = self.tiptoe.env("TIPTOE_KEY_FILE", &file);
+        file
+    }
+
+    /// Inserts each word, and waits until it is stored.
+    #[track_caller]
+    fn ship_words(&self, shipper: &mut Shipper, words: &[&str]) {
+        for word in words {
+            insert(&self.primary, word);
+            shipper.catch_up(&self.primary);
+        }
     }
 
     fn back_up(&self, server: &Server, id: &str) {

@@ -22,8 +22,11 @@ pub struct Geometry {
     pub segment_bytes: u64,
 }
 
+/// Small segments keep a simulated year quick.
+pub const MIN_SEGMENT_BYTES: u64 = if cfg!(test) { 1 << 16 } else { 1 << 20 };
+
 pub fn is_segment_size(bytes: u64) -> bool {
-    bytes.is_power_of_two() && (20..=30).contains(&bytes.ilog2())
+    bytes.is_power_of_two() && (MIN_SEGMENT_BYTES..=1 << 30).contains(&bytes)
 }
 
 impl Geometry {

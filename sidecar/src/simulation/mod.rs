@@ -3,6 +3,7 @@
 
 pub mod store;
 pub mod world;
+mod year;
 
 use std::fs;
 use std::os::unix::fs::FileExt;

@@ -19,6 +19,32 @@ const PAGE_OBJECTS: usize = 20;
 pub struct Bucket {
     pub objects: BTreeMap<String, (Bytes, Timestamp)>,
     pub ahead: Duration,
+    /// Where the clock stands, if it is not this machine's. Each write moves it on a little.
+    pub virtual_time: Option<Timestamp>,
+    pub is_down: bool,
+    pub refuses_overwriting: bool,
+    /// For planting bugs: what would overwrite, or delete, a key that holds this text does nothing.
+    pub ignores_overwriting: Option<&'static str>,
+    pub ignores_deleting: Option<&'static str>,
+}
+
+impl Bucket {
+    pub fn now(&self) -> Timestamp {
+        self.virtual_time.unwrap_or_else(Timestamp::now) + self.ahead
+    }
+
+    fn put(&mut self, key: &str, body: &[u8]) -> Result<()> {
+        let is_taken = self.objects.contains_key(key);
+        assert!(!is_taken || !key.starts_with("data/"), "{key} was written twice");
+        if is_taken && self.refuses_overwriting {
+            return Err(Failure::new(Reason::StoreRejected, "the key is taken", ""));
+        }
+        if !is_taken || self.ignores_overwriting.is_none_or(|text| !key.contains(text)) {
+            self.virtual_time = self.virtual_time.map(|time| time + Duration::from_millis(1));
+            self.objects.insert(key.into(), (Bytes::copy_from_slice(body), self.now()));
+        }
+        Ok(())
+    }
 }
 
 /// Returns whether the process lives on.
@@ -57,7 +83,11 @@ impl Connection {
 
     fn operate<T>(&self, act: impl FnOnce(MutexGuard<Bucket>) -> T) -> Result<T> {
         self.step()?;
-        let answer = act(self.bucket.lock().unwrap());
+        let bucket = self.bucket.lock().unwrap();
+        if bucket.is_down {
+            return Err(Failure::new(Reason::BucketUnreachable, "the store is down", ""));
+        }
+        let answer = act(bucket);
         self.step().map(|()| answer)
     }
 }
@@ -68,11 +98,7 @@ impl Store for Connection {
     }
 
     fn put(&self, key: &str, body: Bytes, _: Class) -> Result<()> {
-        self.operate(|mut bucket| {
-            let object = (Bytes::copy_from_slice(&body), Timestamp::now() + bucket.ahead);
-            let replaced = bucket.objects.insert(key.into(), object);
-            assert!(replaced.is_none() || !key.starts_with("data/"), "{key} was written twice");
-        })
+        self.operate(|mut bucket| bucket.put(key, &body))?
     }
 
     /// The invariants must hold on a store that ignores the condition.
@@ -114,6 +140,10 @@ impl Store for Connection {
     }
 
     fn delete(&self, key: &str) -> Result<()> {
-        self.operate(|mut bucket| drop(bucket.objects.remove(key)))
+        self.operate(|mut bucket| {
+            if bucket.ignores_deleting.is_none_or(|text| !key.contains(text)) {
+                bucket.objects.remove(key);
+            }
+        })
     }
 }

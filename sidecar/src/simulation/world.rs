@@ -58,6 +58,28 @@ pub fn files_under(dir: &Path, name: &Path) -> Files {
     fs::read_dir(path).unwrap().flat_map(|entry| files_under(dir, &name.join(entry.unwrap().file_name()))).collect()
 }
 
+pub fn backup_request(id: BackupId, cpu: &CpuShare) -> backup::Request<'_> {
+    let machine = Machine { vcpus: 2, memory_bytes: 64 << 30, ..Machine::default() };
+    // Packs are far smaller than real ones, so that a crash finds some stored and some not.
+    let plan = Plan { part_size_bytes: 256 << 10, ..plan::plan(&machine, &Settings::default()).unwrap() };
+    backup::Request {
+        id,
+        wanted: Wanted::Auto,
+        acknowledgement: Default::default(),
+        full_every: Duration::from_secs(86_400),
+        max_incrementals: None,
+        checkpoint: Checkpoint::Fast,
+        codec: Codec::Lz4,
+        io_mode: IoMode::Buffered,
+        pace: Pace::new(CpuHold::default(), None),
+        max_upload_bytes_per_second: None,
+        cpu,
+        budget: Budget { latency_percent: 20, floor_percent: 100 },
+        plan,
+        warnings: Vec::new(),
+    }
+}
+
 impl World {
     pub fn new(encrypted: bool) -> Arc<Self> {
         let keys = UserKeys { current: encrypted.then(|| UserKey::parse(&[7; 32]).unwrap()), previous: None };
@@ -83,25 +105,8 @@ impl World {
         let id: BackupId = self.backups.fetch_add(1, Relaxed).to_string().parse().unwrap();
         self.expected.lock().unwrap().insert(id.clone(), files_under(&self.source(), "".as_ref()));
         let (source, _) = Source::open(&Address { path: Some(self.source()), root: "/".into(), mode: Mode::Offline })?;
-        let machine = Machine { vcpus: 2, memory_bytes: 64 << 30, ..Machine::default() };
-        // Packs are far smaller than real ones, so that a crash finds some stored and some not.
-        let plan = Plan { part_size_bytes: 256 << 10, ..plan::plan(&machine, &Settings::default()).unwrap() };
-        let request = backup::Request {
-            id,
-            wanted,
-            acknowledgement: Default::default(),
-            full_every: Duration::from_secs(86_400),
-            max_incrementals: None,
-            checkpoint: Checkpoint::Fast,
-            codec,
-            io_mode: IoMode::Buffered,
-            pace: Pace::new(CpuHold::default(), None),
-            max_upload_bytes_per_second: None,
-            cpu: &CpuShare::default(),
-            budget: Budget { latency_percent: 20, floor_percent: 100 },
-            plan,
-            warnings: Vec::new(),
-        };
+        let cpu = CpuShare::default();
+        let request = backup::Request { wanted, codec, ..backup_request(id, &cpu) };
         backup::take(&source, None, repository, &request, &Silent)
     }
 

@@ -1,7 +1,7 @@
 //! The faults, and the means to cause those that are not the store's.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -101,26 +101,6 @@ pub fn kill_database(server: &Server, whole: bool) {
     for pid in whole.then_some(postmaster).into_iter().chain(others.lines()) {
         // A session may have ended meanwhile.
         kill_process(Pid::from_raw(pid.parse().expect("a PID")).expect("a PID"), Signal::KILL).ok();
-    }
-}
-
-/// A small file system of its own.
-pub struct SmallDisk(PathBuf);
-
-impl SmallDisk {
-    pub fn mount(dir: &Path, mebibytes: u64) -> Self {
-        Command::new("mount").args(["-t", "tmpfs", "-o", &format!("size={mebibytes}m"), "tiptoe"]).arg(dir).text();
-        Self(dir.to_owned())
-    }
-
-    pub fn enlarge(&self) {
-        Command::new("mount").args(["-o", "remount,size=1g"]).arg(&self.0).text();
-    }
-}
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        Command::new("umount").arg("--lazy").arg(&self.0).outcome();
     }
 }
 

@@ -6,10 +6,10 @@ use std::thread::sleep;
 use rustix::process::Signal;
 use tiptoe_e2e::cgroup::Cgroup;
 use tiptoe_e2e::command::{Outcome, Run, Running};
-use tiptoe_e2e::files::Scratch;
+use tiptoe_e2e::files::{Scratch, SmallVolume};
 use tiptoe_e2e::{postgres, wait};
 
-use crate::fault::{self, Fault, ReadErrors, SmallDisk, Victim};
+use crate::fault::{self, Fault, ReadErrors, Victim};
 use crate::judge::Expected;
 use crate::site::Site;
 use crate::tally::Counts;
@@ -45,7 +45,7 @@ pub fn run(site: &mut Site, fault: Fault) -> Counts {
     postgres::hand_to_owner(&target.path("disk"));
 
     // These faults are there from the start.
-    let disk = (fault == Fault::FullDisk).then(|| SmallDisk::mount(&target.path("disk"), dice.within(1..18)));
+    let disk = (fault == Fault::FullDisk).then(|| SmallVolume::mount(&target.path("disk"), dice.within(1..18)));
     let cgroup = (fault == Fault::TightMemory).then(|| Cgroup::new("memory"));
     cgroup.iter().for_each(|cgroup| cgroup.limit_memory(dice.within(24..160) << 20));
     let wrapper = cgroup.as_ref().map(Cgroup::wrapper).unwrap_or_default();
@@ -115,7 +115,7 @@ pub fn run(site: &mut Site, fault: Fault) -> Counts {
     }
     // PostgreSQL starts on whatever has `pg_control`, so that must be whole. Anything else is run again.
     if !is_restored && !restored.join("global/pg_control").exists() {
-        disk.iter().for_each(SmallDisk::enlarge);
+        disk.iter().for_each(SmallVolume::enlarge);
         site.judge.tiptoe.command(&restore_arguments).arg(&restored).text();
     }
     site.pass_judgement(Some(fault), &mut counts);
