@@ -75,7 +75,9 @@ impl Minio {
     pub fn configure_bucket(&self, name: &str, xml: &str) {
         let mut digest = Command::new("sh");
         let digest = digest.args(["-c", "openssl md5 -binary | base64"]).with_input(xml).ok().stdout;
+        let checksum = Command::new("sha256sum").with_input(xml).ok().stdout;
         let mut request = self.curl(&format!("backups?{name}="));
+        request.args(["-H", &format!("x-amz-content-sha256: {}", &checksum[..64])]);
         request.args(["-X", "PUT", "-H", &format!("Content-MD5: {}", digest.trim()), "--data-binary", xml]).text();
     }
 
@@ -102,7 +104,15 @@ impl Minio {
     }
 
     pub fn keys(&self) -> Vec<String> {
-        let listing = self.curl("backups").text();
-        listing.split("<Key>").skip(1).filter_map(|rest| Some(rest.split_once('<')?.0.to_owned())).collect()
+        self.objects().into_iter().map(|(key, _)| key).collect()
+    }
+
+    /// The first thousand, with their sizes.
+    pub fn objects(&self) -> Vec<(String, u64)> {
+        let parse = |entry: &str| {
+            let (key, rest) = entry.split_once('<')?;
+            Some((key.to_owned(), rest.split_once("<Size>")?.1.split_once('<')?.0.parse().ok()?))
+        };
+        self.curl("backups").text().split("<Key>").skip(1).map(|entry| parse(entry).expect("a listing")).collect()
     }
 }

@@ -13,7 +13,11 @@ use tiptoe_e2e::tiptoe::Tiptoe;
 fn open(name: &str, scratch: &Scratch) -> Tiptoe {
     Command::new("cp").arg("-r").args([project("e2e/fixtures/format-1").join(name), scratch.path("repo")]).text();
     let tiptoe = Tiptoe::new(scratch.path("repo"));
-    if name == "plain" { tiptoe } else { tiptoe.env("TIPTOE_KEY_FILE", project("e2e/fixtures/format-1/key")) }
+    if name.ends_with("encrypted") {
+        tiptoe.env("TIPTOE_KEY_FILE", project("e2e/fixtures/format-1/key"))
+    } else {
+        tiptoe
+    }
 }
 
 #[test]
@@ -33,9 +37,13 @@ fn plain_files_in_a_chain() {
 }
 
 #[test]
-fn an_encrypted_cluster_with_an_incremental_and_wal() {
+fn clusters_with_an_incremental_and_wal_encrypted_and_not() {
+    ["encrypted", "first-release", "first-release-encrypted"].into_iter().for_each(restore_every_row);
+}
+
+fn restore_every_row(name: &str) {
     let scratch = Scratch::default();
-    let tiptoe = open("encrypted", &scratch);
+    let tiptoe = open(name, &scratch);
     tiptoe.command(&["verify"]).text();
     for (target, rows) in [
         ("--backup=full", "1"),

@@ -14,6 +14,7 @@ const CHURN: &str = "UPDATE churn SET n = n + 1; VACUUM churn";
 
 /// With this, a spread checkpoint outlasts any test.
 fn slow_down_checkpoints(server: &Server) {
+    server.configure("max_wal_size = 1GB");
     server.configure(
         "checkpoint_timeout = 1d\ncheckpoint_completion_target = 0.9\nshared_buffers = 64MB\nlog_checkpoints = on",
     );

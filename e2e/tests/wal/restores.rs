@@ -9,9 +9,13 @@ use tiptoe_e2e::postgres::{Server, as_owner};
 
 use crate::{ROWS, Site, insert};
 
-/// Backs up a standby, promotes it within the same segment, and commits on both timelines.
+/// Backs up the primary and a standby, promotes that within one segment, and commits on both timelines.
 fn fail_over(site: &Site) -> Server {
+    let mut primarys_shipper = site.ship(&site.primary);
+    site.back_up(&site.primary, "of-the-primary");
     let standby = site.primary.standby(&site.scratch.path("standby"));
+    primarys_shipper.catch_up(&site.primary);
+    primarys_shipper.stop();
     let mut shipper = site.ship(&standby);
     site.back_up(&standby, "base");
     insert(&site.primary, "before");
@@ -26,7 +30,6 @@ fn fail_over(site: &Site) -> Server {
 fn the_target_is_reached_across_a_fork_even_without_recovery_signal() {
     for major in [14, 18] {
         let site = Site::new(major);
-        site.back_up(&site.primary, "of-the-primary");
         let _promoted = fail_over(&site);
         for base in ["base", "of-the-primary"] {
             let dir = site.new_dir();
@@ -136,7 +139,8 @@ fn settings_that_were_raised_after_the_backup_are_raised_in_the_copy() {
     let standby = Server::on(18, &site.new_dir());
     site.tiptoe.restore(&standby.dir).arg("--standby").text();
     standby.start();
-    standby.wait_for("count(*) = 1 FROM pg_prepared_xacts");
+    standby.sql("SELECT pg_promote()");
+    assert_eq!(standby.sql("SELECT gid FROM pg_prepared_xacts"), "open");
 }
 
 #[test]
@@ -164,7 +168,6 @@ fn recovery_fetches_its_own_wal_across_a_fork_or_does_not_start() {
         let mut site = Site::new(major);
         site.tiptoe = site.tiptoe.env("TIPTOE_REPO", site.scratch.path("it's 100%p $repo")).as_owner();
         site.encrypt();
-        site.back_up(&site.primary, "of-the-primary");
         let promoted = fail_over(&site);
         let mut shipper = site.ship(&promoted);
         promoted.recycle_wal();

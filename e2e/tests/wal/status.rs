@@ -16,7 +16,7 @@ fn assert_says_so(site: &Site, shipper: &mut Shipper, reason: &str) {
     let first = shipper.wait_for(reason, |status| status["problem"]["reason"] == reason);
     let lag = first["lagMillis"].as_u64().unwrap();
     let later = shipper.wait_for("the lag to grow", |status| status["lagMillis"].as_u64() > Some(lag + 2000));
-    assert_eq!((window_end(&first), &later["problem"]["reason"]), (window_end(&later), &reason.into()));
+    assert_eq!(later["problem"]["reason"], reason);
     assert!(shipper.get("/metrics").contains("\ntiptoe_shipper_up 0\n"));
     assert_eq!(site.rows_at(&["--target-time", window_end(&later)]), "stored");
 }

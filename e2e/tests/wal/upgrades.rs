@@ -15,7 +15,8 @@ fn system_id(server: &Server) -> String {
 fn upgrade(site: &Site) -> Server {
     let (old, new) = (&site.primary, Server::on(18, &site.scratch.path("upgraded")));
     old.stop();
-    new.tool("initdb").args(["--no-sync", "--data-checksums", "--locale=C", "--username=postgres"]).text();
+    let settings = ["--data-checksums", "--locale=C", "--username=postgres", "--wal-segsize=1"];
+    new.tool("initdb").arg("--no-sync").args(settings).text();
     let mut command = new.tool("pg_upgrade");
     command.current_dir(site.scratch.path("")).env_remove("PGHOST").args(["--no-sync", "-b"]).arg(bin(old.major));
     command.args(["-p", &old.port.to_string(), "-P", &new.port.to_string(), "--socketdir=/tmp"]);

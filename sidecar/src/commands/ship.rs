@@ -14,6 +14,7 @@ use super::metrics;
 use super::report::Report;
 use super::repository_args::RepositoryArgs;
 use crate::backup::source::{Address, Mode};
+use crate::disk::heap;
 use crate::error::{Failure, Reason, Result};
 use crate::postgres::wal_guard::Limits;
 use crate::repository::Repository;
@@ -106,6 +107,7 @@ fn essence(status: &Shipping) -> Shipping {
 }
 
 pub fn run(args: Args, repository: RepositoryArgs, report: &Report) -> Result<u8> {
+    heap::release_large_blocks_at_once();
     let signals = count_signals();
     let listener = args.listen.map(metrics::bind).transpose()?;
     let settings = Settings {

@@ -6,6 +6,7 @@ pub mod cgroup;
 pub mod cpu_hold;
 pub mod cpu_share;
 pub mod dir;
+pub mod heap;
 pub mod machine;
 pub mod reader;
 mod sparing;

@@ -76,6 +76,8 @@ pub struct Scanner {
     /// Where the last whole record ends, with its padding. Bytes before it are not looked at.
     whole_up_to: u64,
     last_record: Option<Lsn>,
+    /// Where the last switch record ends. The rest of its segment is padding.
+    padding_start: Option<Lsn>,
     /// Until the first page has shown whether it starts inside a record.
     is_adrift: bool,
     page_header: Vec<u8>,
@@ -109,6 +111,7 @@ impl Scanner {
             position: start.0,
             whole_up_to: start.0,
             last_record: None,
+            padding_start: None,
             is_adrift: true,
             page_header,
             open: None,
@@ -147,6 +150,18 @@ impl Scanner {
     /// Whether what was fed ends inside a record that may be a commit or a restore point.
     pub fn ends_in_notable_record(&self) -> bool {
         self.open.as_ref().is_some_and(|open| open.start.is_some()) && wal_record::may_matter(&self.head)
+    }
+
+    /// Zeroes the padding after a switch in `fed`, which are the last bytes that were fed.
+    ///
+    /// A primary writes zeros there. A standby counts the whole segment as replayed once it has the switch record, when
+    /// the rest of its file may still hold the old WAL of a recycled segment.
+    pub fn clear_padding(&self, fed: &mut [u8]) {
+        let Some(padding_start) = self.padding_start else { return };
+        let (fed_start, fed_bytes) = (Lsn(self.position - fed.len() as u64), fed.len());
+        let offset = |position: Lsn| (position.since(fed_start) as usize).min(fed_bytes);
+        let padding_end = Lsn(padding_start.0.next_multiple_of(self.geometry.segment_bytes));
+        fed[offset(padding_start)..offset(padding_end)].fill(0);
     }
 
     pub fn whole_up_to(&self) -> Lsn {
@@ -195,6 +210,7 @@ impl Scanner {
             // All that this segment holds is the end of a switch record, which was passed over.
             None if may_follow_switch && bytes.iter().all(|byte| *byte == 0) => {
                 self.whole_up_to = here.0.next_multiple_of(self.geometry.segment_bytes);
+                self.padding_start = Some(here);
                 return Ok(0);
             }
             // Records start on multiples of 8, so a record's length is never split.
@@ -233,6 +249,7 @@ impl Scanner {
         }
         if meaning == Meaning::Switch {
             self.whole_up_to = end.0.next_multiple_of(self.geometry.segment_bytes);
+            self.padding_start = Some(end);
         }
         visit(WalRecord { start, end, previous, meaning });
         Ok(used)

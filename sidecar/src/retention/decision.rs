@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use tiptoe_api::event::Warning;
 
 use super::Selection;
+use super::branches::Branches;
 use super::rules::Backup;
 use crate::error::{Failure, Reason, Result};
 use crate::repository::Repository;
@@ -37,6 +38,7 @@ pub struct Decision {
     pub users: Others,
     pub marks: Marks,
     pub succession: Succession,
+    pub branches: Branches,
     pub warnings: Vec<Warning>,
 }
 
@@ -110,6 +112,8 @@ impl Decision {
         let now = users.now.min(repository.now());
         let is_good =
             |it: &Manifest| it.corruption.pages == 0 && !marks.is_damaged(it) && stock.inventory.holds_all_of(it);
+        let has_window = matches!(selection, Selection::Rules(rules) if rules.within.or(rules.wal_within).is_some());
+        let branches = if has_window { Branches::find(repository, &manifests)? } else { Branches::default() };
         let mut verdicts = match selection {
             Selection::Rules(rules) => {
                 if let Some((id, failure)) = unreadable.pop() {
@@ -122,10 +126,13 @@ impl Decision {
                     let directory = manifest.postgres.is_none().then_some(&manifest.source_path);
                     series.entry((succession.heir_of(&manifest.cluster), directory)).or_default().push(manifest);
                 }
+                let good: Vec<_> = manifests.iter().filter(|it| is_good(it)).collect();
+                let bases = rules.within.map(|window| branches.bases(&good, window, now)).unwrap_or_default();
                 let facts = |it: &&Manifest| Backup {
                     finished_at: it.finished_at,
                     is_good: is_good(it),
                     is_suspect: marks.is_chain_damaged(it),
+                    is_base_of_branch: bases.contains(&it.id),
                     is_pinned: marks.is_pinned(&it.cluster, &it.id),
                 };
                 let judge = |all: Vec<&Manifest>| {
@@ -167,7 +174,7 @@ impl Decision {
             stored.filter(is_free).filter(|run| earlier.is_none_or(|it| it.runs.contains(run))).cloned().collect();
         let good = kept.iter().filter(|it| is_good(it)).map(|it| it.id.clone()).collect();
         let warnings = superseded.iter().map(stays_unreadable).collect();
-        Ok(Self { verdicts, runs, kept, good, now, users, marks, succession, warnings })
+        Ok(Self { verdicts, runs, kept, good, now, users, marks, succession, branches, warnings })
     }
 
     pub fn expired(&self) -> impl Iterator<Item = &Verdict> {

@@ -3,6 +3,7 @@
 //! A prune decides, says in a lease what it means to delete, looks again, and deletes only what both looks allow.
 //! Manifests go before data, so a prune that dies leaves nothing but more debris.
 
+mod branches;
 mod decision;
 pub mod expiry;
 pub mod rules;

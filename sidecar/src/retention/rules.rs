@@ -25,6 +25,8 @@ pub struct Backup {
     /// Damage to another backup of its chain may have hurt it too.
     pub is_suspect: bool,
     pub is_pinned: bool,
+    /// On some timeline, recovery to the first moment of `within` starts from it.
+    pub is_base_of_branch: bool,
 }
 
 impl Rules {
@@ -50,7 +52,8 @@ impl Rules {
             };
             keep("within", &mut all().filter(is_within));
             // Recovery to the window's first moment starts from the backup before it.
-            keep("window's base", &mut good().filter(|at| !is_within(at)).take(1));
+            let base = good().find(|at| !is_within(at));
+            keep("window's base", &mut all().filter(|at| Some(*at) == base || backups[*at].is_base_of_branch));
         }
         for (reason, count, period) in
             [("daily", self.daily, "%F"), ("weekly", self.weekly, "%G-%V"), ("monthly", self.monthly, "%Y-%m")]
@@ -83,8 +86,13 @@ mod tests {
     /// One backup a day from 1 January to 1 March 2026, a Sunday. Gives the days that stay.
     fn kept(rules: Rules, days_later: u32, change: impl Fn(&mut [Backup])) -> Vec<String> {
         let first: Timestamp = "2026-01-01T03:00:00Z".parse().unwrap();
-        let backup =
-            |day| Backup { finished_at: first + DAY * day, is_good: true, is_suspect: false, is_pinned: false };
+        let backup = |day| Backup {
+            finished_at: first + DAY * day,
+            is_good: true,
+            is_suspect: false,
+            is_pinned: false,
+            is_base_of_branch: false,
+        };
         let mut backups: Vec<_> = (0..60).map(backup).collect();
         change(&mut backups);
         let reasons = rules.apply(&backups, first + DAY * (59 + days_later) + DAY / 2);

@@ -117,14 +117,17 @@ fn holders<'a>(backups: &[&'a Manifest], rules: &Rules, decision: &Decision) -> 
             .wal_within
             .is_none_or(|within| decision.now.duration_since(it.finished_at).as_secs_f64() <= within.as_secs_f64())
     };
-    // Each timeline's latest good backup before the window is where recovery to its first moment starts.
-    let bases: BTreeMap<_, _> = backups
+    // The latest good backup before the window is where recovery to its first moment starts.
+    let good: Vec<_> = backups.iter().copied().filter(|it| has_wal(it) && decision.good.contains(&it.id)).collect();
+    let mut bases =
+        rules.wal_within.map(|window| decision.branches.bases(&good, window, decision.now)).unwrap_or_default();
+    let last_of_each_timeline: BTreeMap<_, _> = good
         .iter()
-        .filter(|it| has_wal(it) && !is_recent(it) && decision.good.contains(&it.id))
-        .map(|it| ((&it.cluster, it.online().map(|online| online.history.id())), &it.id))
+        .filter(|it| !is_recent(it))
+        .map(|it| ((&it.cluster, it.online().map(|online| online.history.id())), it.id.clone()))
         .collect();
-    let is_special =
-        |it: &&Manifest| bases.values().any(|id| **id == it.id) || decision.users.claims.backups.contains(&it.id);
+    bases.extend(last_of_each_timeline.into_values());
+    let is_special = |it: &&Manifest| bases.contains(&it.id) || decision.users.claims.backups.contains(&it.id);
     // The latest may be offline, in which case the latest online one still leads to the archive's end.
     let is_last = |it: &&Manifest| backups.last().is_some_and(|last| last.id == it.id);
     backups.iter().copied().filter(|it| has_wal(it) && is_recent(it) || is_special(it) || is_last(it)).collect()

@@ -1,5 +1,6 @@
 //! The benchmark, which `e2e/bench` runs. Contenders take turns, so only ratios within one run count.
 
+mod ageing;
 mod chart;
 mod contenders;
 mod full;
@@ -13,6 +14,7 @@ mod repository;
 mod saturation;
 mod stall;
 mod table;
+mod traffic;
 mod wal;
 
 use std::cell::LazyCell;
@@ -42,6 +44,10 @@ enum Part {
     Incremental,
     /// Shipping WAL under the heaviest load, and its CPU against the peers' archive commands
     Wal,
+    /// Memory and starting time with 90 days of unmerged pieces in the archive, against one day
+    Ageing,
+    /// The requests and bytes that shipping costs, for an idle, a quiet and a busy database
+    Traffic,
     /// 1,000 policies among 10,000 other pods on 200 nodes; give it alone, since it starts a cluster
     Operator,
 }
@@ -111,6 +117,8 @@ fn main() -> std::io::Result<()> {
             Part::Repository => repository::run(&options, &server, &scratch),
             Part::Incremental => incremental::run(&options, &server, &scratch),
             Part::Wal => wal::run(&options, &scratch),
+            Part::Ageing => ageing::run(&options, &scratch),
+            Part::Traffic => traffic::run(&scratch),
             Part::Operator => operator::run(),
         };
         for table in tables {

@@ -55,7 +55,7 @@ impl HeartbeatWriter {
 
 impl<'a> Archive<'a> {
     /// The latest of each timeline, by the ID of its history.
-    pub(super) fn heartbeats(&self) -> Result<BTreeMap<String, Heartbeat>> {
+    pub fn heartbeats(&self) -> Result<BTreeMap<String, Heartbeat>> {
         let store = &self.repository.store;
         let mut candidates = Vec::new();
         let idle = self.key("idle/");

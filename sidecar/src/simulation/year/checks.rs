@@ -142,13 +142,20 @@ pub fn safety(site: &Site, promises: &mut Promises, reach: Reach, share: f64) ->
         let (cluster, view) = (database.cluster(), View::of(repository, database)?);
         for (_, time) in promises.moments.iter().filter(|(other, _)| *other == cluster) {
             let is_held = view.survey.windows.iter().any(|window| (window.from..=window.until).contains(time));
-            Check::MomentsKept.require(is_held, || format!("{time} is in none of {:?}", view.survey.windows))?;
+            let backups: Vec<_> = view.manifests.iter().map(|it| (it.finished_at, it.anchor())).collect();
+            let route = view.listing.route(&database.history);
+            let describe =
+                || format!("{time} is in none of {:?}: {backups:?}, {:?}", view.survey.windows, route.first_span());
+            Check::MomentsKept.require(is_held, describe)?;
         }
         for window in &view.survey.windows {
             let inside = window.from + window.until.duration_since(window.from).mul_f64(share);
             view.restore_to(inside)?;
             view.restore_to(window.until)?;
-            promises.moments.push((cluster.clone(), inside));
+            // Retention learns from a heartbeat that a timeline without a backup is in use.
+            if view.listing.route(&database.history).heartbeat.is_some_and(|heartbeat| heartbeat.time >= inside) {
+                promises.moments.push((cluster.clone(), inside));
+            }
         }
     }
     Ok(())

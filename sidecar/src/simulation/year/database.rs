@@ -169,6 +169,11 @@ impl WalFiles for Mutex<Database> {
         }
         let mut buffer = AlignedBuf::new(len);
         buffer[..len].copy_from_slice(&database.wal(start, len));
+        // On a standby, the pages after a switch may hold anything.
+        let segment = start.segment_start(SEGMENT_BYTES);
+        let written_bytes = database.segments.get(&segment).map_or(0, Vec::len) as u64;
+        let padding = segment.plus(written_bytes.next_multiple_of(PAGE_BYTES));
+        buffer[len.min(padding.since(start) as usize)..len].fill(0xEE);
         Ok(buffer)
     }
 

@@ -87,6 +87,7 @@ struct Year {
     standby: (Database, Timestamp),
     highest_timeline: Timeline,
     has_had_outage: bool,
+    events: Vec<(Timestamp, Event)>,
 }
 
 impl Year {
@@ -113,6 +114,7 @@ impl Year {
             standby,
             highest_timeline: Timeline(1),
             has_had_outage: false,
+            events: Vec::new(),
         }
     }
 
@@ -133,7 +135,7 @@ impl Year {
         (!self.is_calm() && self.below(odds) == 0).then(|| self.below(within) as usize)
     }
 
-    fn run(mut self) -> Verdict {
+    fn run(&mut self) -> Verdict {
         while !self.is_over() {
             self.run_one_shipper()?;
         }
@@ -209,8 +211,9 @@ impl Year {
             self.standby = (self.site.database().clone(), self.site.now());
         }
         self.write();
-        let mut step = Step::KeptTheServer;
-        match self.choose_event() {
+        let (mut step, event) = (Step::KeptTheServer, self.choose_event());
+        self.events.push((self.site.now(), event));
+        match event {
             Event::Write => self.write(),
             Event::BackUp => self.back_up_and_prune()?,
             Event::SecondShipper => self.ship_from_a_second_server()?,

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::checks::Check;
+use super::checks::{Check, Violation};
 use super::database::SEGMENT_BYTES;
 use super::shipper::Shipper;
 use super::site::Site;
@@ -14,8 +14,12 @@ fn every_year_is_safe_and_ends_well() {
     let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
     let first = setting("YEAR_FIRST_SEED", 3);
     let seeds = first..first + setting("YEAR_SEEDS", 3);
-    let describe =
-        |seed| Year::new(seed, None).run().err().map(|it| format!("seed {seed}: {:?}: {}", it.check, it.detail));
+    let describe = |seed| {
+        let mut year = Year::new(seed, None);
+        let Violation { check, detail } = year.run().err()?;
+        let last_events: Vec<_> = year.events.iter().rev().take(20).collect();
+        Some(format!("seed {seed}: {check:?}: {detail}; with {:?}, after {last_events:.0?}", year.rules))
+    };
     let violations: Vec<_> = seeds.filter_map(describe).collect();
     assert!(violations.is_empty(), "{violations:#?}");
 }

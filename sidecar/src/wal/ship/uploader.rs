@@ -196,9 +196,10 @@ impl<'a> Uploader<'a> {
         complete_until: Option<Timestamp>,
     ) -> Result<(AlignedBuf, Notes, Cursor)> {
         let len = end.since(cursor.position) as usize;
-        let raw = self.files.read(&self.history, cursor.position, len)?;
+        let mut raw = self.files.read(&self.history, cursor.position, len)?;
         let mut notes = Notes { last_commit: cursor.last_commit, complete_until, ..Notes::default() };
         cursor.scanner.feed(&raw[..len], |record| notes.add(record)).map_err(unavailable)?;
+        cursor.scanner.clear_padding(&mut raw[..len]);
         // The next piece notes that record, unless another shipper writes it.
         notes.is_unsure |= cursor.scanner.ends_in_notable_record();
         let cursor = Cursor { position: end, last_commit: notes.last_commit, ..cursor };
