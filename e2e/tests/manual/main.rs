@@ -11,7 +11,7 @@ use tiptoe_e2e::project;
 use tiptoe_e2e::tiptoe::Tiptoe;
 
 /// The shell blocks that are run here.
-const HERE: [&str; 9] = [
+const HERE: [&str; 8] = [
     "-v password=",
     "tiptoe check /dat",
     "tiptoe prune",
@@ -20,7 +20,6 @@ const HERE: [&str; 9] = [
     "pg_verifybackup /dat",
     "tiptoe restore /var/lib",
     "exec postgres -D DIR",
-    "/^archive_mode/d",
 ];
 
 /// These build or install. The suites `cluster`, `upheaval` and `packaging` do the same with their own names for things.
@@ -35,7 +34,7 @@ fn no_shell_block_is_left_out() {
 
 #[test]
 fn from_the_login_to_each_way_back() {
-    let [role, backup, prune, rotate, completions, restore, readme, temporary, cleanup] = HERE;
+    let [role, backup, prune, rotate, completions, restore, readme, temporary] = HERE;
     let (scratch, minio) = (Scratch::default(), Minio::start(None));
     let server = Server::create(18, &scratch.path("data"), &[]);
     server.sql("DROP OWNED BY tiptoe; DROP ROLE tiptoe; CREATE TABLE t AS SELECT 7");
@@ -93,11 +92,10 @@ fn from_the_login_to_each_way_back() {
     }
 
     let copy = Server::on(18, &scratch.path("third"));
-    user.env("TIPTOE_REPO", "s3://backups/orders").restore(&copy.dir).text();
+    user.env("TIPTOE_REPO", "s3://backups/orders").restore(&copy.dir).arg("--archive-mode=keep").text();
     let _server = script(&user, temporary, &copy).start();
     let mut ask = copy.psql();
     ask.args(["--command=SELECT pg_is_in_recovery()", "--host"]).arg(scratch.path(""));
     tiptoe_e2e::wait::until("recovery to end", || ask.outcome().stdout.trim() == "f");
-    run(&user, cleanup, &copy);
     as_owner("grep").arg("archive_mode").arg(copy.dir.join("postgresql.auto.conf")).outcome().fails(1, &[]);
 }

@@ -10,12 +10,15 @@ use crate::error::Result;
 use crate::postgres::history::History;
 use crate::postgres::lsn::Lsn;
 use crate::repository::Repository;
+use crate::repository::archive::piece::Link;
 use crate::repository::archive::{Archive, Listing};
 use crate::repository::manifest::Manifest;
 use crate::store::Object;
 
 /// A backup that only these keep restores to its own end. Otherwise one pin would keep all WAL for ever.
 const WITHOUT_WAL: [&str; 3] = ["pinned", "weekly", "monthly"];
+/// More than any writer stores at once.
+const MAX_PIECES_AHEAD: usize = 16;
 
 /// Gives `delete` each object of the archives that can go, each timeline's oldest WAL first.
 pub fn for_each_unneeded(
@@ -62,17 +65,24 @@ impl Needs<'_> {
         for id in archive.history_ids()? {
             let history = known.histories.iter().find(|history| history.id() == id);
             let needed_from = history.and_then(|history| self.start_on(history));
+            // Readers do not count pieces that were stored ahead until they see one before them that was not.
+            let mut since_last_in_order = Vec::new();
             for piece in archive.pieces(&id) {
                 let piece = piece?;
+                if piece.link != Link::Ahead || since_last_in_order.len() == MAX_PIECES_AHEAD {
+                    since_last_in_order.drain(..).try_for_each(&mut *delete)?;
+                }
                 if needed_from.map_or(piece.object.modified < self.horizon, |start| piece.range.end <= start) {
-                    delete(piece.object)?;
+                    since_last_in_order.push(piece.object);
                     continue;
                 }
+                since_last_in_order.clear();
                 timelines_with_wal.insert(id.clone());
                 if needed_from.is_some_and(|start| piece.range.start >= start) {
                     break;
                 }
             }
+            since_last_in_order.into_iter().try_for_each(&mut *delete)?;
         }
         for heartbeat in archive.heartbeat_objects() {
             let heartbeat = heartbeat?;

@@ -41,11 +41,13 @@ pub enum StoreFault {
     Truncate,
     LoseReply,
     Full,
+    RevokeKeys,
+    RefuseDeleting,
 }
 
 impl Fault {
     /// All that need no cluster.
-    pub const ON_A_HOST: [Self; 16] = [
+    pub const ON_A_HOST: [Self; 18] = [
         Self::Kill(Victim::Backup),
         Self::Store(StoreFault::Reset),
         Self::KillDatabase,
@@ -62,6 +64,8 @@ impl Fault {
         Self::Kill(Victim::Restore),
         Self::TightMemory,
         Self::Store(StoreFault::Full),
+        Self::Store(StoreFault::RevokeKeys),
+        Self::Store(StoreFault::RefuseDeleting),
     ];
 
     pub fn name(self) -> &'static str {
@@ -79,6 +83,8 @@ impl Fault {
             Self::Store(StoreFault::Truncate) => "store-truncates",
             Self::Store(StoreFault::LoseReply) => "store-loses-reply",
             Self::Store(StoreFault::Full) => "store-full",
+            Self::Store(StoreFault::RevokeKeys) => "store-revokes-keys",
+            Self::Store(StoreFault::RefuseDeleting) => "store-refuses-deleting",
             Self::FullDisk => "full-disk",
             Self::ReadError => "read-error",
             Self::TightMemory => "tight-memory",

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use tiptoe_e2e::hop::{access_denied, is_deletion};
 use tiptoe_e2e::http::{self, Reply, Request};
 
 use crate::dice::Dice;
@@ -51,7 +52,11 @@ impl Hop {
 
 impl Spell {
     fn roll(&mut self, request: &Request) -> Option<(StoreFault, Dice)> {
-        let applies = self.fault != StoreFault::Full || request.is("PUT", "");
+        let applies = match self.fault {
+            StoreFault::Full => request.is("PUT", ""),
+            StoreFault::RefuseDeleting => is_deletion(request),
+            _ => true,
+        };
         (applies && self.dice.one_in(self.one_in)).then(|| {
             self.spoiled += 1;
             (self.fault, self.dice.split())
@@ -64,6 +69,8 @@ fn spoil(fault: StoreFault, dice: &mut Dice, request: &Request, port: u16) -> Re
         StoreFault::Reset => Reply::Reset,
         StoreFault::Throttle => Reply::s3_error(503, "SlowDown", "later"),
         StoreFault::Full => Reply::s3_error(507, "XMinioStorageFull", "there is no room"),
+        StoreFault::RevokeKeys => Reply::s3_error(403, "InvalidAccessKeyId", "there is no such key"),
+        StoreFault::RefuseDeleting => access_denied(),
         StoreFault::Stall if dice.one_in(2) => Reply::Hang,
         // The store acts after its client has given up, and perhaps after the client's next try.
         StoreFault::Stall => {

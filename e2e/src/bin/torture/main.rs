@@ -25,7 +25,7 @@ use self::fault::Fault;
 use self::site::{Site, Store};
 use self::tally::{Counts, Tally};
 
-const ROUNDS_PER_SITE: u64 = 8;
+const ROUNDS_PER_SITE: u64 = 9;
 
 /// Lands faults on backups, shipping, prunes and restores, and has PostgreSQL judge all that is then listed.
 #[derive(Parser)]

@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-use self::checks::{Promises, Reach, Verdict};
+use self::checks::{Moment, Promises, Reach, Verdict};
 use self::database::Database;
 use self::shipper::Shipper;
 use self::site::{DAY, FULL_EVERY, Site};
@@ -24,11 +24,13 @@ use crate::error::{Reason, Result};
 use crate::postgres::lsn::{Lsn, Timeline};
 use crate::repository::archive::Archive;
 use crate::repository::manifest::Manifest;
+use crate::repository::run::RunRef;
 use crate::repository::user_key::{UserKey, UserKeys};
 use crate::retention::rules::Rules;
 use crate::retention::{self, Selection};
 
 const HOUR: Duration = Duration::from_secs(3600);
+const CALM_BACKUP_INTERVAL: Duration = Duration::from_secs(4 * 86_400);
 
 #[derive(Clone, Copy, Debug)]
 enum Event {
@@ -49,7 +51,7 @@ enum Event {
 
 /// Each with its weight.
 const EVENTS: [(Event, u64); 10] = [
-    (Event::Write, 80),
+    (Event::Write, 40),
     (Event::BackUp, 60),
     (Event::SecondShipper, 10),
     (Event::Failover, 8),
@@ -83,8 +85,8 @@ struct Year {
     faults_end: Timestamp,
     /// Where the database's WAL was then.
     calm_from: Option<Lsn>,
-    /// What the standby has replayed, and when that was.
-    standby: (Database, Timestamp),
+    /// What the standby has replayed.
+    standby: Database,
     highest_timeline: Timeline,
     has_had_outage: bool,
     events: Vec<(Timestamp, Event)>,
@@ -98,10 +100,10 @@ impl Year {
         site.bucket().refuses_overwriting = seed.is_multiple_of(5);
         site.bucket().ignores_overwriting = (bug == Some(Bug::KeysAreNotRenewed)).then_some("keys/");
         site.bucket().ignores_deleting = (bug == Some(Bug::PruneFreesNothing)).then_some("data/");
-        let backups = DAY * (3 + dice.next_u32() % 25);
+        let backups = DAY * (6 + dice.next_u32() % 30);
         let wal_within = dice.next_u32().is_multiple_of(3).then_some(backups / 2);
         let weekly = dice.next_u32().is_multiple_of(3).then_some(2);
-        let standby = (site.database().clone(), site.now());
+        let standby = site.database().clone();
         Self {
             faults_end: site.now() + 365 * DAY,
             site,
@@ -127,7 +129,7 @@ impl Year {
     }
 
     fn is_over(&self) -> bool {
-        self.site.now() >= self.faults_end + self.reach.backups.max(15 * DAY) + FULL_EVERY + 5 * DAY
+        self.site.now() >= self.faults_end + self.reach.backups.max(15 * DAY) + FULL_EVERY + 2 * CALM_BACKUP_INTERVAL
     }
 
     /// One process in `odds` dies, within that many steps on the store.
@@ -139,8 +141,8 @@ impl Year {
         while !self.is_over() {
             self.run_one_shipper()?;
         }
-        // A calm day has one backup. The window's base and two weekly ones come on top.
-        let max_backups = (self.reach.backups.as_secs() / DAY.as_secs()) as usize + 4;
+        // The window's base and two weekly ones come on top of those in the window.
+        let max_backups = (self.reach.backups.as_secs() / CALM_BACKUP_INTERVAL.as_secs()) as usize + 4;
         checks::progress(&self.site, &self.promises, self.calm_from.unwrap(), max_backups)
     }
 
@@ -191,7 +193,11 @@ impl Year {
 
     fn choose_event(&mut self) -> Event {
         if self.is_calm() {
-            let is_due = self.promises.backups.last().is_none_or(|last| last.finished_at + DAY <= self.site.now());
+            let is_due = self
+                .promises
+                .backups
+                .last()
+                .is_none_or(|last| last.finished_at + CALM_BACKUP_INTERVAL <= self.site.now());
             return if is_due { Event::BackUp } else { Event::Write };
         }
         let mut roll = self.below(EVENTS.iter().map(|(_, weight)| weight).sum());
@@ -199,7 +205,7 @@ impl Year {
     }
 
     fn step(&mut self) -> Verdict<Step> {
-        let hours = if self.is_calm() { 12 } else { 1 + self.below(60) as u32 };
+        let hours = if self.is_calm() { 48 } else { 1 + self.below(150) as u32 };
         self.site.pass(HOUR * hours);
         if self.is_calm() || self.below(2) == 0 {
             self.site.bucket().is_down = false;
@@ -208,7 +214,7 @@ impl Year {
             self.calm_from = Some(self.site.database().position.plus(database::SEGMENT_BYTES));
         }
         if self.below(3) > 0 {
-            self.standby = (self.site.database().clone(), self.site.now());
+            self.standby = self.site.database().clone();
         }
         self.write();
         let (mut step, event) = (Step::KeptTheServer, self.choose_event());
@@ -266,11 +272,14 @@ impl Year {
 
     /// What the standby lacks is lost, even if it was shipped or backed up.
     fn fail_over(&mut self) -> Step {
-        let (mut promoted, replayed_at) = self.standby.clone();
+        let mut promoted = self.standby.clone();
         self.highest_timeline.0 += 1;
         promoted.promote(self.highest_timeline);
-        self.promises.moments.retain(|(cluster, time)| *cluster != promoted.cluster() || *time < replayed_at);
-        self.standby = (promoted.clone(), self.site.now());
+        // Only a stored commit that the standby had proves a moment on the new timeline.
+        let is_proved =
+            |moment: &Moment| promoted.commits.iter().any(|it| moment.time < it.time && it.time <= moment.window_end);
+        self.promises.moments.retain(|moment| moment.cluster != promoted.cluster() || is_proved(moment));
+        self.standby = promoted.clone();
         *self.site.database() = promoted;
         Step::ReplacedTheServer
     }
@@ -280,7 +289,7 @@ impl Year {
         let old = self.site.database().clone();
         if old.major_version < 18 && self.promises.backups.last().is_some_and(|last| last.cluster == old.cluster()) {
             let new = Database::new(old.system_id + 1, old.major_version + 1);
-            (self.standby, self.highest_timeline) = ((new.clone(), self.site.now()), Timeline(1));
+            (self.standby, self.highest_timeline) = (new.clone(), Timeline(1));
             *self.site.database() = new;
             self.site.retired.push(old);
         }
@@ -300,15 +309,18 @@ impl Year {
         let is_base = |backup: &&Manifest| {
             let online = backup.online().unwrap();
             backup.parent.is_none()
+                && backup.resumed_bytes == 0
                 && backup.cluster == database.cluster()
                 && database.history.passes(&online.history, online.end())
         };
         let Some(cutoff) = self.promises.backups.iter().rfind(is_base).map(|base| base.started_at) else { return };
-        self.site.bucket().objects.retain(|_, (_, written)| *written >= cutoff);
+        let is_old = |_: &String, (_, written): &mut (_, Timestamp)| *written < cutoff;
+        let expired: Vec<_> = self.site.bucket().objects.extract_if(.., is_old).map(|(key, _)| key).collect();
+        let has_expired = |run: &RunRef| expired.iter().any(|key| key.contains(&run.id.to_string()));
         for backups in [&mut self.promises.backups, &mut self.promises.pinned] {
-            backups.retain(|backup| backup.full_started_at() >= cutoff);
+            backups.retain(|backup| !backup.runs().any(has_expired));
         }
-        self.promises.moments.retain(|(_, time)| *time >= cutoff + Duration::from_secs(60));
+        self.promises.moments.retain(|moment| moment.time >= cutoff + Duration::from_secs(60));
     }
 
     fn pin(&mut self) -> Verdict {

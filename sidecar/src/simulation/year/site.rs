@@ -20,7 +20,7 @@ use crate::simulation::store::{Bucket, Connection, Sudden};
 use crate::simulation::world::{Silent, backup_request};
 
 pub const DAY: Duration = Duration::from_secs(86_400);
-pub const FULL_EVERY: Duration = Duration::from_secs(10 * 86_400);
+pub const FULL_EVERY: Duration = Duration::from_secs(20 * 86_400);
 pub const DATA_FILE: &str = "base/data";
 
 pub struct Site {

@@ -35,9 +35,9 @@ fn each_check_catches_the_bug_that_it_is_for() {
         (Bug::PartsAreNeverDeleted, Check::Merged),
         (Bug::PruneFreesNothing, Check::Freed),
     ] {
-        let mut year = Year::new(1, Some(bug));
-        year.faults_end = year.site.now() + 100 * super::DAY;
-        assert_eq!(year.run().map_err(|violation| violation.check), Err(check), "{bug:?}");
+        // Not every year has the events that a bug needs.
+        let violation = (1..10).find_map(|seed| Year::new(seed, Some(bug)).run().err());
+        assert_eq!(violation.map(|violation| violation.check), Some(check), "{bug:?}");
     }
 }
 
