@@ -14,6 +14,7 @@ fn system_id(server: &Server) -> String {
 
 fn upgrade(site: &Site) -> Server {
     let (old, new) = (&site.primary, Server::on(18, &site.scratch.path("upgraded")));
+    old.set_hba("local all postgres trust\nhost postgres tiptoe 127.0.0.1/32 scram-sha-256");
     old.stop();
     let settings = ["--data-checksums", "--locale=C", "--username=postgres", "--wal-segsize=1"];
     new.tool("initdb").arg("--no-sync").args(settings).text();
