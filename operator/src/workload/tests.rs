@@ -39,7 +39,8 @@ fn a_policys_text_can_neither_add_a_flag_nor_expand_a_secret() {
 fn a_node_source_mounts_only_the_administrators_prefixes() {
     let source = json!({"podSelector": null, "nodeSelector": {}, "hostPath": "/data/link", "extraHostPaths": ["/mnt/a", "/mnt/b"]});
     let spec = pod_spec(json!({"spec": {"source": source}}), &observed(vec![]));
-    let paths: Vec<_> = spec["volumes"].as_array().unwrap().iter().map(|volume| &volume["hostPath"]["path"]).collect();
+    let volumes = spec["volumes"].as_array().unwrap().iter().filter(|volume| volume["secret"].is_null());
+    let paths: Vec<_> = volumes.map(|volume| &volume["hostPath"]["path"]).collect();
     assert_eq!(paths, ["/data", "/mnt"]);
     assert!(spec["containers"][0]["volumeMounts"].as_array().unwrap().iter().all(|mount| mount["readOnly"] == true));
 }
