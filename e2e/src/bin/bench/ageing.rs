@@ -91,7 +91,7 @@ impl Aged {
         let tiptoe = Tiptoe::new(dir.join("repository")).login(&server);
         let back_up_and_ship = || {
             let mut shipper = Shipper::start(&tiptoe, &server, &[]);
-            tiptoe.back_up(&server.dir, &["--full"]);
+            tiptoe.back_up(&server.dir, &["--type=full"]);
             server.sql("INSERT INTO t VALUES (1); SELECT pg_switch_wal(); INSERT INTO t VALUES (2)");
             shipper.catch_up(&server);
             shipper.stop();
