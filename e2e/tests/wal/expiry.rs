@@ -134,3 +134,19 @@ fn a_rule_that_is_shorter_than_the_retention_is_warned_of() {
         assert_eq!(backed_up.contains("BucketExpiresBackups"), is_warned, "{backed_up}");
     }
 }
+
+#[test]
+fn a_heartbeat_that_has_rotted_holds_up_no_restore_and_no_prune() {
+    let site = Site::new(18);
+    let mut shipper = site.start_shipping();
+    site.ship_words(&mut shipper, &["a"]);
+    let heartbeat = wait::for_value("a heartbeat", || {
+        beneath(&site.scratch.path("repo/wal")).into_iter().find(|file| file.parent().unwrap().ends_with("idle"))
+    });
+    shipper.stop();
+    fs::write(heartbeat, "rot").unwrap();
+
+    site.tiptoe.command(&["prune", "--keep-within=1d"]).text();
+    assert!(site.tiptoe.list()[0]["recoverable"].is_object());
+    assert_eq!(site.rows_at(&[]), "a");
+}

@@ -3,15 +3,17 @@
 //! The latest backup before a window may hold WAL that the promoted standby never had. Recovery along the new timeline
 //! then starts from an earlier backup, which must stay for as long as that timeline has a moment in the window.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::rules::is_within;
 use crate::error::Result;
 use crate::postgres::history::History;
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
+use crate::repository::archive::heartbeat::StoredHeartbeat;
 use crate::repository::manifest::Manifest;
 use crate::repository::names::{BackupId, ClusterId};
 
@@ -36,10 +38,17 @@ impl Branches {
         }
         for cluster in signs.iter().map(|sign| sign.cluster.clone()).collect::<BTreeSet<_>>() {
             let archive = Archive { repository, cluster: &cluster };
-            let heartbeats = archive.heartbeats()?;
+            // The store's own time is enough here, so a heartbeat that cannot be read still counts.
+            let mut last_heartbeats = BTreeMap::new();
+            for heartbeat in archive.heartbeat_objects() {
+                let StoredHeartbeat { history_id, object, .. } = heartbeat?;
+                let last = last_heartbeats.entry(history_id).or_insert(object.modified);
+                *last = object.modified.max(*last);
+            }
             for (history, _) in archive.histories()? {
-                let time = heartbeats.get(&history.id()).map(|heartbeat| heartbeat.time);
-                signs.extend(time.map(|time| SignOfLife { cluster: cluster.clone(), history, time }));
+                if let Some(&time) = last_heartbeats.get(&history.id()) {
+                    signs.push(SignOfLife { cluster: cluster.clone(), history, time });
+                }
             }
         }
         Ok(Self { signs })
@@ -48,15 +57,15 @@ impl Branches {
     /// For each timeline that was in use within `window`, the latest of `backups` before the window that leads to it.
     /// `backups` come oldest first.
     pub fn bases(&self, backups: &[&Manifest], window: Duration, now: Timestamp) -> BTreeSet<BackupId> {
-        let is_within = |time: Timestamp| now.duration_since(time).as_secs_f64() <= window.as_secs_f64();
+        let is_recent = |time: Timestamp| is_within(window, time, now);
         let base_of = |sign: &SignOfLife| {
             let leads_to_it = |backup: &Manifest| {
                 let online = backup.online().filter(|_| backup.cluster == sign.cluster);
                 online.is_some_and(|online| sign.history.passes(&online.history, online.end()))
             };
-            let base = backups.iter().rfind(|backup| !is_within(backup.finished_at) && leads_to_it(backup));
+            let base = backups.iter().rfind(|backup| !is_recent(backup.finished_at) && leads_to_it(backup));
             base.map(|base| base.id.clone())
         };
-        self.signs.iter().filter(|sign| is_within(sign.time)).filter_map(base_of).collect()
+        self.signs.iter().filter(|sign| is_recent(sign.time)).filter_map(base_of).collect()
     }
 }

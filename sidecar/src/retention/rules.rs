@@ -29,6 +29,11 @@ pub struct Backup {
     pub is_base_of_branch: bool,
 }
 
+/// Whether `time` is no further back than `window`. A time in the future is within every window.
+pub fn is_within(window: Duration, time: Timestamp, now: Timestamp) -> bool {
+    now.duration_since(time).try_into().map_or(true, |age: Duration| age <= window)
+}
+
 impl Rules {
     pub fn are_set(&self) -> bool {
         self.last.or(self.daily).or(self.weekly).or(self.monthly).is_some() || self.within.is_some()
@@ -47,12 +52,10 @@ impl Rules {
         }
         keep("last", &mut all().take(self.last.unwrap_or(0).max(1) as usize));
         if let Some(within) = self.within {
-            let is_within = |at: &usize| {
-                now.duration_since(backups[*at].finished_at).try_into().map_or(true, |age: Duration| age <= within)
-            };
-            keep("within", &mut all().filter(is_within));
+            let is_recent = |at: &usize| is_within(within, backups[*at].finished_at, now);
+            keep("within", &mut all().filter(is_recent));
             // Recovery to the window's first moment starts from the backup before it.
-            let base = good().find(|at| !is_within(at));
+            let base = good().find(|at| !is_recent(at));
             keep("window's base", &mut all().filter(|at| Some(*at) == base || backups[*at].is_base_of_branch));
         }
         for (reason, count, period) in

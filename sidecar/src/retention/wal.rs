@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::decision::Decision;
-use super::rules::Rules;
+use super::rules::{Rules, is_within};
 use crate::error::Result;
 use crate::postgres::history::History;
 use crate::postgres::lsn::Lsn;
@@ -122,11 +122,8 @@ fn holders<'a>(backups: &[&'a Manifest], rules: &Rules, decision: &Decision) -> 
         let verdict = decision.verdicts.iter().find(|verdict| verdict.id == it.id && verdict.cluster == it.cluster);
         verdict.is_none_or(|verdict| verdict.reasons.iter().any(|reason| !WITHOUT_WAL.contains(reason)))
     };
-    let is_recent = |it: &&Manifest| {
-        rules
-            .wal_within
-            .is_none_or(|within| decision.now.duration_since(it.finished_at).as_secs_f64() <= within.as_secs_f64())
-    };
+    let is_recent =
+        |it: &&Manifest| rules.wal_within.is_none_or(|window| is_within(window, it.finished_at, decision.now));
     // The latest good backup before the window is where recovery to its first moment starts.
     let good: Vec<_> = backups.iter().copied().filter(|it| has_wal(it) && decision.good.contains(&it.id)).collect();
     let mut bases =

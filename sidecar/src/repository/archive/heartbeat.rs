@@ -66,7 +66,11 @@ impl<'a> Archive<'a> {
             let scan = Scan::of(self.key(format_args!("beats/{id}/"))).in_pages_of(1);
             candidates.extend(store.scan(scan).next().transpose()?.map(|newest| (id, newest.key)));
         }
-        let read = |(_, key): &(String, String)| self.repository.get_document_unless_key_lost::<Heartbeat>(key);
+        // Without a heartbeat a window only ends sooner, so one that has rotted must hold up no restore.
+        let read = |(_, key): &(String, String)| match self.repository.get_document::<Heartbeat>(key) {
+            Err(failure) if failure.reason.is_damage() => Ok(None),
+            outcome => outcome,
+        };
         let mut latest = BTreeMap::<String, Heartbeat>::new();
         for ((id, _), heartbeat) in candidates.iter().zip(pipeline::map(&candidates, REQUESTS_AT_ONCE, read)) {
             if let Some(heartbeat) = heartbeat?.filter(|new| latest.get(id).is_none_or(|old| old.time < new.time)) {

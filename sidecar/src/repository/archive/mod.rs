@@ -4,7 +4,7 @@
 //! more of a listing than that of a few segments.
 
 mod coverage;
-mod heartbeat;
+pub mod heartbeat;
 mod listing;
 mod merge;
 pub mod piece;
