@@ -1,9 +1,21 @@
 //! Drills pass on a sound backup, and fail on a corrupt index or on the user's own check.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::kube::{Namespace, condition, metrics};
 use tiptoe_e2e::wait;
+
+/// Taking the drill away and giving it back starts one at once. `spec` holds the policy's other settings.
+fn run_drill(namespace: &Namespace, mut spec: Value, sql: &str, reason: &str) -> Value {
+    namespace.policy("orders", spec.clone()).ok();
+    namespace.wait_for("backuppolicy/orders", |policy| policy["status"]["drill"].is_null());
+    wait::until("the last drill's Job to go", || !json!(namespace.list("jobs")).to_string().contains("orders-drill"));
+    spec["drill"] = json!({"schedule": "0 6 1 1 *", "sql": sql});
+    namespace.policy("orders", spec).ok();
+    let policy = namespace.wait_for("backuppolicy/orders", |policy| condition(policy, "DrillPassed").is_object());
+    assert_eq!(condition(&policy, "DrillPassed")["reason"], reason, "{:#}", policy["status"]["drill"]);
+    policy["status"]["drill"]["lastResult"].clone()
+}
 
 #[test]
 fn a_drill_judges_the_backup_with_the_databases_own_image() {
@@ -15,18 +27,7 @@ fn a_drill_judges_the_backup_with_the_databases_own_image() {
     namespace.sql("orders-db", "REVOKE CONNECT ON DATABASE postgres FROM PUBLIC");
     namespace.sql("orders-db", "ALTER DATABASE template1 SET default_transaction_read_only = on");
     namespace.kubectl(&["label", "namespace", "drills", "pod-security.kubernetes.io/enforce=restricted"]).text();
-    // Taking the drill away and giving it back starts one at once.
-    let drill = |sql: &str, reason: &str| {
-        namespace.policy("orders", json!({})).ok();
-        namespace.wait_for("backuppolicy/orders", |policy| policy["status"]["drill"].is_null());
-        wait::until("the last drill's Job to go", || {
-            !json!(namespace.list("jobs")).to_string().contains("orders-drill")
-        });
-        namespace.policy("orders", json!({"drill": {"schedule": "0 6 1 1 *", "sql": sql}})).ok();
-        let policy = namespace.wait_for("backuppolicy/orders", |policy| condition(policy, "DrillPassed").is_object());
-        assert_eq!(condition(&policy, "DrillPassed")["reason"], reason, "{:#}", policy["status"]["drill"]);
-        policy["status"]["drill"]["lastResult"].clone()
-    };
+    let drill = |sql: &str, reason: &str| run_drill(&namespace, json!({}), sql, reason);
     let shows = |line: &str| {
         wait::until(line, || metrics().contains(&line.replace("{}", r#"{namespace="drills",policy="orders"}"#)))
     };
@@ -49,4 +50,45 @@ fn a_drill_judges_the_backup_with_the_databases_own_image() {
     namespace.sql("orders-db", "CREATE OR REPLACE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN n + 1");
     namespace.ended(&namespace.back_up_now("corrupt", "orders"), "Succeeded");
     assert!(drill("", "ChecksFailed")["message"].to_string().contains("lacks matching index tuple"));
+}
+
+#[test]
+fn a_drill_replays_a_tablespace_that_was_created_after_the_last_backup() {
+    let namespace = Namespace::new("drill-tablespace");
+    namespace.database("orders-db", |_| {});
+    let shipping = json!({"wal": {"enabled": true, "maxDelay": "2s"}});
+    namespace.policy("orders", shipping.clone()).ok();
+    namespace.wait_for_reason("WalShipping", "Shipping");
+    let backup = namespace.ended(&namespace.backup_named("orders-first"), "Succeeded");
+
+    namespace.exec("orders-db", &["mkdir", "/var/lib/postgresql/space"]).text();
+    namespace.sql("orders-db", "CREATE TABLESPACE space LOCATION '/var/lib/postgresql/space'");
+    namespace.sql("orders-db", "CREATE TABLE t TABLESPACE space AS SELECT 42 AS n");
+    namespace.wait_until_recoverable(&namespace.sql("orders-db", "SELECT now()"));
+
+    let result = run_drill(&namespace, shipping, "SELECT sum(n) = 42 FROM t", "Passed");
+    assert_eq!(result["backupId"], backup["backupId"]);
+}
+
+#[test]
+fn drills_follow_the_cluster_that_replaced_another() {
+    let namespace = Namespace::new("drill-successor");
+    let start_cluster = |name: &str| {
+        namespace.database("orders-db", |pod| pod["spec"]["volumes"] = json!([namespace.claim(name)]));
+        namespace.sql("orders-db", &format!("CREATE TABLE t AS SELECT '{name}' AS v"));
+        namespace.sql("orders-db", "SELECT system_identifier FROM pg_control_system()")
+    };
+    start_cluster("old");
+    run_drill(&namespace, json!({}), "SELECT v = 'old' FROM t", "Passed");
+
+    namespace.kubectl(&["delete", "pod/orders-db"]).text();
+    let acknowledged = json!({"source": {"acceptSystemIds": [start_cluster("new")]}});
+    namespace.policy("orders", acknowledged.clone()).ok();
+    let backup = namespace.ended(&namespace.back_up_now("acknowledged", "orders"), "Succeeded");
+    namespace.wait_for("backuppolicy/orders", |policy| {
+        policy["status"]["clusters"].to_string().contains(backup["systemId"].as_str().unwrap())
+    });
+
+    let result = run_drill(&namespace, acknowledged, "SELECT v = 'new' FROM t", "Passed");
+    assert_eq!(result["backupId"], backup["backupId"]);
 }
