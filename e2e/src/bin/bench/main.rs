@@ -11,6 +11,7 @@ mod measure;
 mod operator;
 mod quiet;
 mod repository;
+mod rotation;
 mod saturation;
 mod stall;
 mod table;
@@ -48,6 +49,8 @@ enum Part {
     Ageing,
     /// The requests and bytes that shipping costs, for an idle, a quiet and a busy database
     Traffic,
+    /// Commits lost when S3 keys, the password, a certificate and the encryption key change under a shipper
+    Rotation,
     /// 1,000 policies among 10,000 other pods on 200 nodes; give it alone, since it starts a cluster
     Operator,
 }
@@ -119,6 +122,7 @@ fn main() -> std::io::Result<()> {
             Part::Wal => wal::run(&options, &scratch),
             Part::Ageing => ageing::run(&options, &scratch),
             Part::Traffic => traffic::run(&scratch),
+            Part::Rotation => rotation::run(&scratch),
             Part::Operator => operator::run(),
         };
         for table in tables {
