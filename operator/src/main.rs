@@ -3,25 +3,19 @@
 //! It never touches data, the database, the bucket or a Secret's contents. Each controller observes,
 //! decides with no client and the time as an argument, applies, and reports.
 
-mod backup;
-mod clock;
-mod config;
-mod context;
-mod leader;
+mod cluster;
+mod controllers;
 mod metrics;
-mod names;
-mod policy;
-mod problem;
-mod restore;
-mod run;
+mod reporting;
 mod settings;
-mod status;
-mod surroundings;
 mod target;
 #[cfg(test)]
 mod testing;
 mod workload;
 
+use crate::cluster::leader;
+use crate::controllers::{backup, context, policy, restore};
+use crate::settings::config;
 use std::sync::Arc;
 
 use anyhow::Context as _;

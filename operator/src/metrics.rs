@@ -13,9 +13,9 @@ use tiptoe_api::endpoint::metric;
 use tiptoe_crds::impact::Impact;
 use tiptoe_crds::policy::{BackupPolicy, PolicyStatus};
 
-use crate::clock;
-use crate::policy::retention;
-use crate::policy::schedule::Schedule;
+use crate::controllers::policy::retention;
+use crate::reporting::clock;
+use crate::settings::schedule::Schedule;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lag {

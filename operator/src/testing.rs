@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tiptoe_crds::backup::Backup;
 use tiptoe_crds::policy::BackupPolicy;
 
-use crate::config::Config;
+use crate::settings::config::Config;
 use crate::target::Observed;
 
 pub const CREATED: &str = "2026-03-01T12:00:00Z";

@@ -6,7 +6,7 @@ use tiptoe_api::instance;
 use tiptoe_api::plan::Machine;
 use tiptoe_api::size::{self, GIB};
 
-use crate::problem::Problem;
+use crate::reporting::problem::Problem;
 
 const NVME_COUNT: &str = "tiptoe.dev/nvme-count";
 const INSTANCE_TYPE: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];

@@ -7,9 +7,9 @@ use k8s_openapi::api::core::v1::{
 };
 use tiptoe_crds::source::Source;
 
-use super::host_path;
-use crate::config::Config;
-use crate::problem::Problem;
+use crate::reporting::problem::Problem;
+use crate::settings::config::Config;
+use crate::settings::host_path;
 
 pub const DEFAULT_PORT: i32 = 5432;
 

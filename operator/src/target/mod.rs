@@ -1,7 +1,6 @@
 //! From a policy to the databases that it matches, each with its layout and plan or with a problem.
 
 pub mod hardware;
-pub mod host_path;
 pub mod layout;
 mod observe;
 mod pod;
@@ -16,9 +15,9 @@ use tiptoe_crds::policy::BackupPolicy;
 use self::hardware::Hardware;
 use self::layout::Layout;
 pub use self::observe::{find, opted_in, selects};
-use crate::config::Config;
-use crate::problem::Problem;
-use crate::settings::Settings;
+use crate::reporting::problem::Problem;
+use crate::settings::config::Config;
+use crate::settings::{Settings, host_path};
 
 pub const SERVICE_ACCOUNT_OPT_IN: &str = "tiptoe.dev/allow-backups";
 

@@ -12,9 +12,9 @@ use serde::de::DeserializeOwned;
 use tiptoe_crds::policy::BackupPolicy;
 
 use super::{Observed, SERVICE_ACCOUNT_OPT_IN, Targets, resolve};
-use crate::context::{Context, tolerating};
-use crate::names::{RUN_LABEL, SHIPPER_LABEL};
-use crate::problem::Problem;
+use crate::cluster::names::{RUN_LABEL, SHIPPER_LABEL};
+use crate::controllers::context::{Context, tolerating};
+use crate::reporting::problem::Problem;
 
 pub fn selects(selector: &Option<LabelSelector>, labels: &BTreeMap<String, String>) -> bool {
     // Every pod's event meets every policy, and nearly all pairs end here.

@@ -6,10 +6,10 @@ use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, Volume, VolumeMount};
 use kube::ResourceExt;
 use tiptoe_crds::source::Source;
 
-use super::host_path;
 use super::layout::{DEFAULT_PORT, Layout, Mount, claim_volume, host_volume};
-use crate::config::Config;
-use crate::problem::Problem;
+use crate::reporting::problem::Problem;
+use crate::settings::config::Config;
+use crate::settings::host_path;
 
 const USUAL_NAMES: [&str; 4] = ["postgres", "postgresql", "database", "pg"];
 

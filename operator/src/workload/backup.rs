@@ -6,8 +6,8 @@ use tiptoe_crds::policy::PolicySpec;
 
 use super::words::{flag, own_uid, switch, time_flag};
 use super::{Identity, Sidecar};
-use crate::config::Config;
 use crate::settings::Settings;
+use crate::settings::config::Config;
 use crate::target::Placement;
 use crate::target::layout::Layout;
 

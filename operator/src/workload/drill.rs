@@ -8,9 +8,9 @@ use tiptoe_crds::policy::BackupPolicy;
 
 use super::words::{flag, literal, plain};
 use super::{Attachment, Identity, Sidecar, resources};
-use crate::config::Config;
-use crate::problem::Problem;
+use crate::reporting::problem::Problem;
 use crate::settings;
+use crate::settings::config::Config;
 use crate::target::Target;
 
 const SCRIPT: &str = include_str!("drill.sh");

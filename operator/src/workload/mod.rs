@@ -18,8 +18,8 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use tiptoe_api::size::MIB;
 
-use crate::config::Config;
-use crate::names::{self, RUN_LABEL};
+use crate::cluster::names::{self, RUN_LABEL};
+use crate::settings::config::Config;
 use crate::target::layout::{self, Layout};
 
 /// The user of the official PostgreSQL image, for a pod that names none.

@@ -12,10 +12,10 @@ use tiptoe_crds::restore::Restore;
 
 use super::words::{flag, switch};
 use super::{Attachment, Identity, Sidecar, USUAL_UID};
-use crate::config::Config;
-use crate::problem::Problem;
+use crate::reporting::problem::Problem;
 use crate::settings;
-use crate::target::host_path;
+use crate::settings::config::Config;
+use crate::settings::host_path;
 use crate::target::layout::{claim_volume, host_volume};
 
 /// The sidecar fits its downloads to this.

@@ -10,9 +10,9 @@ use tiptoe_crds::policy::BackupPolicy;
 
 use super::words::{flag, time_flag};
 use super::{Identity, NO_MESH, Sidecar};
-use crate::config::Config;
-use crate::names::{self, SHIPPER_LABEL};
+use crate::cluster::names::{self, SHIPPER_LABEL};
 use crate::settings::Settings;
+use crate::settings::config::Config;
 use crate::target::Target;
 
 /// The target's name, and its [`Target::instance`].

@@ -13,16 +13,17 @@ use tiptoe_crds::policy::BackupPolicy;
 use tiptoe_crds::wal::WalStatus;
 
 use super::{SHIPPING, windows};
-use crate::config::Config;
-use crate::context::{Context, tolerating};
+use crate::cluster::names::{self, SHIPPER_LABEL};
+use crate::controllers::context::{Context, tolerating};
+use crate::controllers::run;
+use crate::controllers::run::attempt::Attempt;
+use crate::controllers::run::observe;
 use crate::metrics::{Lag, WalFigures};
-use crate::names::SHIPPER_LABEL;
-use crate::problem::Problem;
-use crate::run::attempt::Attempt;
-use crate::run::{self, observe};
+use crate::reporting::clock;
+use crate::reporting::problem::Problem;
+use crate::settings::config::Config;
 use crate::target::{Target, Targets};
 use crate::workload::shipper::{self, INSTANCE_ANNOTATION, TARGET_ANNOTATION};
-use crate::{clock, names};
 
 /// Beyond the policy's delay by this much, lag shows in the condition and not only in the metric.
 const LAG_THRESHOLD: Duration = Duration::from_secs(20);

@@ -6,8 +6,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::config::Config;
-use crate::problem::Problem;
+use super::config::Config;
+use crate::reporting::problem::Problem;
 
 /// `None` unless the path is absolute and free of `..`.
 pub fn clean(text: &str) -> Option<PathBuf> {

@@ -3,7 +3,6 @@
 mod decide;
 mod drill;
 pub mod retention;
-pub mod schedule;
 mod shipping;
 #[cfg(test)]
 mod shipping_tests;
@@ -29,10 +28,12 @@ use tiptoe_crds::backup::Backup;
 use tiptoe_crds::policy::{BackupPolicy, PolicyStatus};
 
 use self::decide::Moment;
-use crate::backup::Backups;
-use crate::context::{Context, log_watch_error, on_api_error, tolerating};
-use crate::status::{self, Health};
-use crate::{names, run, target};
+use super::backup::Backups;
+use super::context::{Context, log_watch_error, on_api_error, tolerating};
+use super::run;
+use crate::cluster::names;
+use crate::reporting::status::{self, Health};
+use crate::target;
 
 /// Pods and nodes are watched. These problems lie elsewhere, so a policy that has one looks again sooner.
 const UNWATCHED: [&str; 3] = ["PodSecurityRefused", "ServiceAccountNotAllowed", "ServiceAccountNotFound"];

@@ -12,14 +12,16 @@ use tiptoe_api::size;
 use tiptoe_crds::backup::{Backup, BackupSpec, BackupStatus, Member, Phase, Warning};
 use tiptoe_crds::policy::{BackupPolicy, KnownCluster};
 
-use crate::config::Config;
-use crate::policy::retention;
-use crate::problem::Problem;
-use crate::run::attempt::{Attempt, Verdict, gave_up_waiting};
-use crate::status::{self, Health};
+use crate::cluster::names;
+use crate::controllers::policy::retention;
+use crate::controllers::run;
+use crate::controllers::run::attempt::{Attempt, Verdict, gave_up_waiting};
+use crate::reporting::clock;
+use crate::reporting::problem::Problem;
+use crate::reporting::status::{self, Health};
+use crate::settings::config::Config;
 use crate::target::{Target, Targets};
 use crate::workload::backup::{self as job, Recipe};
-use crate::{clock, names, run};
 
 const QUEUED: &str = "Queued";
 

@@ -7,7 +7,7 @@ use tiptoe_api::wal::{Shipping, Survey};
 use tiptoe_crds::policy::KnownCluster;
 use tiptoe_crds::wal::Window;
 
-use crate::clock;
+use crate::reporting::clock;
 
 /// The survey of each cluster that reaches furthest.
 fn best_surveys<'a>(reports: &[&'a Shipping]) -> BTreeMap<&'a String, &'a Survey> {

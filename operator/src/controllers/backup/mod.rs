@@ -1,6 +1,5 @@
 //! The `Backup` controller: one Job an attempt, its result recorded before the Job is deleted.
 
-pub mod admission;
 mod decide;
 #[cfg(test)]
 mod tests;
@@ -21,12 +20,13 @@ use tiptoe_crds::backup::{Backup, BackupStatus};
 use tiptoe_crds::policy::BackupPolicy;
 
 use self::decide::{Case, Decision};
-use crate::context::{Context, on_api_error, tolerating};
-use crate::names::RUN_LABEL;
-use crate::problem::Problem;
-use crate::run::{self, POLL, observe};
+use super::context::{Context, on_api_error, tolerating};
+use super::run::{self, POLL, observe};
+use crate::cluster::names::RUN_LABEL;
+use crate::reporting::problem::Problem;
+use crate::reporting::{clock, status};
 use crate::settings::{DEFAULT_START_TIMEOUT, Settings};
-use crate::{clock, status, target};
+use crate::target;
 
 /// A guard, so that one malformed object cannot stop the watch.
 pub type Backups = Store<DeserializeGuard<Backup>>;
@@ -36,7 +36,10 @@ pub fn controller(context: Arc<Context>, scope: Option<&str>) -> (Backups, impl 
         .owns(context.within::<PartialObjectMeta<Job>>(scope), watcher::Config::default().labels(RUN_LABEL))
         .with_config(controller::Config::default().concurrency(16).debounce(std::time::Duration::from_millis(500)));
     context.admission.watch(controller.store());
-    (controller.store(), controller.run(reconcile, on_api_error, context).for_each(crate::context::log_watch_error))
+    (
+        controller.store(),
+        controller.run(reconcile, on_api_error, context).for_each(crate::controllers::context::log_watch_error),
+    )
 }
 
 /// A thousand may be waiting, so these are told without asking the API server.

@@ -16,11 +16,12 @@ use tiptoe_crds::policy::BackupPolicy;
 use tiptoe_crds::restore::Restore;
 
 use self::decide::{Case, Decision};
-use crate::context::{Context, log_watch_error, on_api_error};
-use crate::names::{self, RUN_LABEL};
-use crate::problem::Problem;
-use crate::run::{self, POLL, observe};
-use crate::{clock, status, target, workload};
+use super::context::{Context, log_watch_error, on_api_error};
+use super::run::{self, POLL, observe};
+use crate::cluster::names::{self, RUN_LABEL};
+use crate::reporting::problem::Problem;
+use crate::reporting::{clock, status};
+use crate::{target, workload};
 
 pub async fn controller(context: Arc<Context>, scope: Option<&str>) {
     Controller::new(context.within::<DeserializeGuard<Restore>>(scope), Watch::default())

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use tiptoe_crds::backup::Backup;
 
 use super::decide::{Decision, Moment, decide};
-use super::schedule::Schedule;
-use crate::status::Health;
+use crate::reporting::status::Health;
+use crate::settings::schedule::Schedule;
 use crate::target;
 use crate::testing::{backup, config, observed, pod, policy, time};
 

@@ -7,14 +7,17 @@ use tiptoe_api::event::Event;
 use tiptoe_crds::drill::{Drill, DrillResult, DrillStatus};
 use tiptoe_crds::policy::{BackupPolicy, KnownCluster, PolicyStatus};
 
-use super::schedule::Schedule;
-use crate::context::Context;
-use crate::problem::Problem;
-use crate::run::attempt::{Attempt, Verdict};
-use crate::run::{self, observe};
+use crate::cluster::names;
+use crate::controllers::context::Context;
+use crate::controllers::run;
+use crate::controllers::run::attempt::{Attempt, Verdict};
+use crate::controllers::run::observe;
+use crate::reporting::clock;
+use crate::reporting::problem::Problem;
 use crate::settings::DEFAULT_START_TIMEOUT;
+use crate::settings::schedule::Schedule;
 use crate::target::Targets;
-use crate::{clock, names, workload};
+use crate::workload;
 
 #[derive(Default)]
 pub struct Decision {

@@ -16,9 +16,10 @@ use super::decide::{self, Moment};
 use super::shipping::{self, Case, Decision, Shipper};
 use super::{add_conditions, drill};
 use crate::metrics::{Lag, WalFigures};
-use crate::problem::Problem;
+use crate::reporting::clock;
+use crate::reporting::problem::Problem;
+use crate::target;
 use crate::testing::{config, observed, patched, pod, policy, time};
-use crate::{clock, target};
 
 const FROM: &str = "2026-03-01T13:00:01Z";
 const LAST_STORED: &str = "2026-03-01T14:00:00Z";

@@ -9,10 +9,10 @@ use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 
-use crate::backup::admission::Admission;
-use crate::config::Config;
+use super::admission::Admission;
+use crate::cluster::surroundings::Surroundings;
 use crate::metrics::Metrics;
-use crate::surroundings::Surroundings;
+use crate::settings::config::Config;
 
 /// The API server refuses a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -54,7 +54,7 @@ impl Context {
         tracing::info!(namespace = object.namespace(), name = object.name_any(), reason, "{note}");
         let note = &note[..note.floor_char_boundary(MAX_NOTE_BYTES)];
         // The recorder folds Events with one reason and action into a series, and would lose a new note.
-        let action = format!("Reconcile-{}", crate::names::short_hash(note));
+        let action = format!("Reconcile-{}", crate::cluster::names::short_hash(note));
         let event = Event { type_, reason: reason.into(), note: Some(note.into()), action, secondary: None };
         if let Err(error) = self.recorder.publish(&event, &object.object_ref(&())).await {
             tracing::warn!(%error, "cannot publish an Event");

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::target::host_path;
+use super::host_path;
 
 #[derive(Clone, Debug, clap::Parser)]
 #[command(name = "tiptoe-operator", version, about = "Runs tiptoe backups from BackupPolicy objects")]

@@ -6,11 +6,12 @@ use tiptoe_api::size;
 use tiptoe_crds::backup::Phase;
 use tiptoe_crds::restore::{Restore, RestoreStatus};
 
-use crate::problem::Problem;
-use crate::run::attempt::{Attempt, Verdict, gave_up_waiting};
+use crate::controllers::run;
+use crate::controllers::run::attempt::{Attempt, Verdict, gave_up_waiting};
+use crate::reporting::clock;
+use crate::reporting::problem::Problem;
+use crate::reporting::status::Health;
 use crate::settings::DEFAULT_START_TIMEOUT;
-use crate::status::Health;
-use crate::{clock, run};
 
 pub struct Decision {
     pub status: RestoreStatus,

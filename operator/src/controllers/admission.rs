@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use kube::ResourceExt;
 use tiptoe_crds::backup::Backup;
 
-use super::Backups;
-use crate::config::Config;
+use super::backup::Backups;
+use crate::settings::config::Config;
 
 /// The watch has shown a Job's start by then, or it never started.
 const WATCH_LAG: Duration = Duration::from_secs(30);

@@ -1,5 +1,9 @@
 //! A policy's text fields, parsed once and combined with the fleet's ways back.
 
+pub mod config;
+pub mod host_path;
+pub mod schedule;
+
 use std::time::Duration;
 
 use jiff::SignedDuration;
@@ -8,8 +12,8 @@ use tiptoe_api::size;
 use tiptoe_crds::policy::PolicySpec;
 use tiptoe_crds::tuning::Size;
 
-use crate::config::Config;
-use crate::problem::Problem;
+use self::config::Config;
+use crate::reporting::problem::Problem;
 
 pub const DEFAULT_START_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
 const DEFAULT_TIMEOUT: SignedDuration = SignedDuration::from_hours(24);

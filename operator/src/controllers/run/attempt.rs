@@ -5,8 +5,8 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, Event as ClusterEvent, Pod};
 use tiptoe_api::event::Event;
 
-use crate::clock;
-use crate::problem::Problem;
+use crate::reporting::clock;
+use crate::reporting::problem::Problem;
 use crate::target::pod_security_problem;
 
 /// Past its grace period by this much, a pod's kubelet is taken for gone.

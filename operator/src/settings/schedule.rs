@@ -6,8 +6,8 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use tiptoe_crds::policy::PolicySpec;
 
-use crate::names;
-use crate::problem::Problem;
+use crate::cluster::names;
+use crate::reporting::problem::Problem;
 
 pub struct Schedule {
     cron: Cron,

@@ -12,9 +12,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::clock;
-use crate::context::{Context, tolerating};
-use crate::problem::Problem;
+use super::clock;
+use super::problem::Problem;
+use crate::controllers::context::{Context, tolerating};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {

@@ -13,10 +13,10 @@ use kube::{Resource, ResourceExt};
 use tiptoe_api::event::Event;
 use tiptoe_crds::backup::{Progress, Warning};
 
-use crate::clock;
-use crate::context::{Context, status_code, tolerating};
-use crate::names::RUN_LABEL;
-use crate::problem::Problem;
+use super::context::{Context, status_code, tolerating};
+use crate::cluster::names::RUN_LABEL;
+use crate::reporting::clock;
+use crate::reporting::problem::Problem;
 
 /// Progress comes from a log, which cannot be watched.
 pub const POLL: Duration = Duration::from_secs(3);

@@ -7,8 +7,8 @@ use kube::{Api, ResourceExt};
 use tiptoe_api::event::Event;
 
 use super::attempt::Attempt;
-use crate::clock;
-use crate::context::Context;
+use crate::controllers::context::Context;
+use crate::reporting::clock;
 
 /// `from_the_start` also reads the head of the log, where the plan and the first warnings are.
 pub async fn attempt(context: &Context, job: Option<Job>, from_the_start: bool) -> kube::Result<Attempt> {
@@ -18,7 +18,7 @@ pub async fn attempt(context: &Context, job: Option<Job>, from_the_start: bool) 
     // The API server's cache is far cheaper to ask, but a Job that has ended must not be judged by a stale pod.
     let is_active = job.status.as_ref().is_some_and(|it| it.active > Some(0) && it.conditions.is_none());
     let listed = pods.list(&if is_active { its_pods.match_any() } else { its_pods }).await?;
-    let pod = listed.into_iter().filter(|pod| crate::names::is_owned_by(pod, &job)).max_by_key(clock::created);
+    let pod = listed.into_iter().filter(|pod| crate::cluster::names::is_owned_by(pod, &job)).max_by_key(clock::created);
     let (pod_name, subject) =
         pod.as_ref().map_or((String::new(), job_uid), |pod| (pod.name_any(), pod.uid().unwrap_or_default()));
     let events = context.api::<ClusterEvent>(&job);

@@ -2,9 +2,9 @@ use jiff::SignedDuration;
 use serde_json::{Value, json};
 use tiptoe_crds::backup::{Backup, Phase};
 
-use super::admission::Place;
 use super::decide::{Case, Decision};
-use crate::run::attempt::Attempt;
+use crate::controllers::admission::Place;
+use crate::controllers::run::attempt::Attempt;
 use crate::target;
 use crate::testing::{CREATED, backup, config, observed, patched, pod, policy, time};
 

@@ -7,11 +7,12 @@ use tiptoe_crds::backup::{Backup, BackupSpec, BackupStatus, Phase, Warning};
 use tiptoe_crds::policy::{BackupPolicy, Figures, KnownCluster, PolicyStatus, TargetStatus};
 
 use super::retention;
-use super::schedule::Schedule;
-use crate::problem::Problem;
-use crate::status::{self, Health};
+use crate::cluster::names;
+use crate::reporting::clock;
+use crate::reporting::problem::Problem;
+use crate::reporting::status::{self, Health};
+use crate::settings::schedule::Schedule;
 use crate::target::{Target, Targets};
-use crate::{clock, names};
 
 /// Of the succeeded Backup objects that the policy made, and as many of the failed.
 const HISTORY: i32 = 5;

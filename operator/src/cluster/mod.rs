@@ -1,0 +1,5 @@
+//! Working with the Kubernetes API.
+
+pub mod leader;
+pub mod names;
+pub mod surroundings;
