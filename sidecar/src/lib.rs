@@ -1,41 +1,36 @@
 //! The data path of tiptoe and its command line. It knows nothing of Kubernetes.
 //!
-//! The modules are floors, and none imports from one above it:
-//!
-//! 1. `commands`, then `walg`
-//! 2. `backup`, `restore`, `retention`, `verify`, then `wal`
-//! 3. `repository`, then `postgres`
-//! 4. `store`, then `disk`
-//!
-//! The command line and its JSON are the stable interface; these modules are public for tests alone.
+//! The modules are listed from the top down, and each uses only those below it. The command line and its JSON are the
+//! stable interface. `store` and `host` are public only so that tests can run against real stores.
 
-pub mod commands;
+pub mod cli;
+
 mod walg;
 
-mod backup;
 mod restore;
-mod retention;
-mod verify;
-mod wal;
 
-mod postgres;
+mod archiving;
+mod backup;
+mod retention;
+mod shipping;
+mod verify;
+
+mod recovery;
+mod source;
+
 mod repository;
 
-#[doc(hidden)]
-pub mod disk;
+mod postgres;
 #[doc(hidden)]
 pub mod store;
 
+#[doc(hidden)]
+pub mod host;
+
+mod concurrency;
 mod environment;
-mod error;
-mod observer;
-mod pem;
-mod pipeline;
-mod random;
-mod rate;
-mod runtime;
+
+mod reporting;
 
 #[cfg(test)]
-mod fuzz;
-#[cfg(test)]
-mod simulation;
+mod testing;

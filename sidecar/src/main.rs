@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    tiptoe::commands::main()
+    tiptoe::cli::main()
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tiptoe::disk::buffer::AlignedBuf;
+use tiptoe::host::io::buffer::AlignedBuf;
 use tiptoe::store::{self, Class, RANGE_SLACK_BYTES, Store, s3};
 use tiptoe_e2e::files::{Scratch, noise};
 use tiptoe_e2e::minio::{ACCESS_KEY, Minio, SECRET_KEY};

@@ -1,21 +1,10 @@
 //! Taking a backup. Nothing here writes to the source.
 
-mod baseline;
-mod changes;
-mod checksums;
-mod configuration;
-mod copy;
-mod foundation;
+pub mod basis;
+pub mod files;
 pub mod governor;
 mod online;
-pub mod pace;
-pub mod parent;
-mod sieve;
-pub mod source;
-mod survey;
-mod tasks;
 mod wal;
-pub mod walk;
 mod warnings;
 
 use std::io;
@@ -24,30 +13,31 @@ use std::time::{Duration, Instant};
 use tiptoe_api::event::{Impact, Method, Stage, Warning};
 use tiptoe_api::plan::{IoMode, Plan};
 
-use self::copy::Copied;
-use self::foundation::Foundation;
+use self::basis::foundation::Foundation;
+use self::basis::parent::Wanted;
+use self::files::copy::{self, Copied};
+use self::files::survey::{Survey, survey};
+use self::governor::pace::Pace;
 use self::governor::{Budget, Felt};
 use self::online::CopiedCluster;
-use self::pace::Pace;
-use self::parent::Wanted;
-use self::source::Source;
-use self::survey::{Survey, survey};
 use self::warnings::Recorder;
-use crate::disk::buffer::AlignedBuf;
-use crate::disk::cpu_share::CpuShare;
-use crate::disk::reader::{FileReader, ReadMethod};
-use crate::disk::{cpu_hold, machine};
-use crate::error::{Result, invalid_settings, unreadable};
-use crate::observer::Observer;
-use crate::postgres::control::Control;
-use crate::postgres::session::{Checkpoint, Session};
+use crate::host::cpu::hold;
+use crate::host::cpu::share::CpuShare;
+use crate::host::io::buffer::AlignedBuf;
+use crate::host::io::reader::{FileReader, ReadMethod};
+use crate::host::machine;
+use crate::postgres::client::session::{Checkpoint, Session};
+use crate::postgres::on_disk::control::Control;
+use crate::reporting::error::{Result, invalid_settings, unreadable};
+use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::repository::codec::Codec;
-use crate::repository::manifest::{Corruption, FileSet, Manifest, Parent, Postgres};
-use crate::repository::names::BackupId;
-use crate::repository::record::Attributes;
-use crate::repository::succession::Acknowledgement;
-use crate::repository::uploads::Uploads;
+use crate::repository::backups::succession::Acknowledgement;
+use crate::repository::backups::uploads::Uploads;
+use crate::repository::format::codec::Codec;
+use crate::repository::format::manifest::{Corruption, FileSet, Manifest, Parent, Postgres};
+use crate::repository::format::names::BackupId;
+use crate::repository::format::record::Attributes;
+use crate::source::Source;
 use crate::store::Location;
 
 pub struct Request<'a> {
@@ -71,7 +61,7 @@ pub struct Request<'a> {
 
 /// What every thread of one backup shares.
 #[derive(Clone, Copy)]
-struct Context<'a> {
+pub(crate) struct Context<'a> {
     source: &'a Source,
     request: &'a Request<'a>,
     repository: &'a Repository,
@@ -214,7 +204,7 @@ fn store(
         cached_bytes_before: before.cached_bytes,
         // A report is no reason to lose a backup.
         cached_bytes_after: survey(source, plan.readers).ok().and_then(|after| after.cached_bytes),
-        cpu_millis: (cpu_hold::own_cpu_seconds() * 1000.0) as u64,
+        cpu_millis: (hold::own_cpu_seconds() * 1000.0) as u64,
         peak_memory_bytes: machine::peak_memory_bytes(),
         probe_before: felt.before,
         probe_during: felt.during,

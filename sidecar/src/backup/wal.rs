@@ -1,19 +1,19 @@
 //! Storing a backup's own WAL from `pg_wal`, checked record by record, as segments fill up.
 
 use super::Context;
-use crate::disk::buffer::{AlignedBuf, Pool};
-use crate::disk::dir::Dir;
-use crate::disk::reader::FileReader;
-use crate::error::{Failure, Reason, Result, unreadable};
-use crate::postgres::control::Control;
-use crate::postgres::history::{History, history_files};
+use crate::host::io::buffer::{AlignedBuf, Pool};
+use crate::host::io::dir::Dir;
+use crate::host::io::reader::FileReader;
 use crate::postgres::lsn::{Lsn, Timeline, WalRange};
-use crate::postgres::wal::Scanner;
-use crate::postgres::wal_record::Meaning;
-use crate::repository::index::{Index, IndexWriter};
-use crate::repository::pack::PackWriter;
-use crate::repository::path::RelPath;
-use crate::repository::record::{Attributes, Entry, Kind};
+use crate::postgres::on_disk::control::Control;
+use crate::postgres::on_disk::history::{History, history_files};
+use crate::postgres::on_disk::wal::Scanner;
+use crate::postgres::on_disk::wal_record::Meaning;
+use crate::reporting::error::{Failure, Reason, Result, unreadable};
+use crate::repository::backups::index::{Index, IndexWriter};
+use crate::repository::backups::pack::PackWriter;
+use crate::repository::format::path::RelPath;
+use crate::repository::format::record::{Attributes, Entry, Kind};
 
 pub struct WalCopier<'a> {
     context: &'a Context<'a>,

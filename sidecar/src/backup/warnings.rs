@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use tiptoe_api::event::{Stage, Warning};
 use tiptoe_api::plan::Plan;
 
-use crate::observer::Observer;
+use crate::reporting::observer::Observer;
 
 const MAX_KEPT: usize = 100;
 

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use crate::error::{Result, invalid_settings, unreadable};
+use crate::reporting::error::{Result, invalid_settings, unreadable};
 
 const MAX_BYTES: usize = 1 << 20;
 /// Linux's limit on one variable.

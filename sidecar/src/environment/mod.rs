@@ -1,6 +1,7 @@
 //! Settings from the environment, as Secrets and env files really deliver them.
 
 pub mod env_file;
+pub mod pem;
 
 /// These two tell a process which env file its launcher read, and which variables came from there.
 pub const ENV_FILE_PATH: &str = "TIPTOE_SETTINGS_FILE";

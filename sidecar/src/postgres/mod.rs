@@ -1,30 +1,12 @@
 //! What tiptoe knows of PostgreSQL: its files, its WAL, and talking to the server.
 
-pub mod backup_manifest;
-mod backup_start;
-pub mod configuration;
-pub mod control;
-pub mod files;
-pub mod history;
-pub mod login;
+pub mod client;
 pub mod lsn;
-pub mod page;
-mod passfile;
-pub mod probe;
-pub mod recovery;
-pub mod session;
-pub mod shutdown;
-pub mod slot;
-pub mod summaries;
-mod tls;
-pub mod wal;
-pub mod wal_guard;
-pub mod wal_patch;
-pub mod wal_record;
+pub mod on_disk;
 
 use std::ops::RangeInclusive;
 
-use crate::error::{Failure, Reason, Result};
+use crate::reporting::error::{Failure, Reason, Result};
 
 const MAJOR_VERSIONS: RangeInclusive<u32> = 14..=18;
 

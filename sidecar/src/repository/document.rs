@@ -5,10 +5,10 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::names::KeyId;
+use super::format::names::KeyId;
 use super::{FORMAT, Repository};
-use crate::error::{Failure, Reason, Result, damaged};
-use crate::random;
+use crate::host::random;
+use crate::reporting::error::{Failure, Reason, Result, damaged};
 use crate::store::{Class, Store};
 
 pub(super) const MAX_BYTES: u64 = 16 << 20;

@@ -6,9 +6,9 @@
 use jiff::Timestamp;
 
 use super::archive::Archive;
-use super::names::{ClusterId, MARKER_KEY};
+use super::format::names::{ClusterId, MARKER_KEY};
 use super::{Repository, document};
-use crate::error::Result;
+use crate::reporting::error::Result;
 use crate::store::Class;
 
 impl Repository {

@@ -4,32 +4,12 @@
 //! So a listed backup is always whole, and a dead run leaves nothing but unreferenced data.
 
 pub mod archive;
-pub mod catalog;
-pub mod cipher;
-pub mod codec;
-mod coder;
+pub mod backups;
 mod document;
 mod essentials;
-pub mod file_bytes;
-pub mod fingerprint;
-pub mod frame;
-pub mod index;
-pub mod inventory;
-mod keyring;
-pub mod lease;
-pub mod manifest;
-pub mod marks;
-pub mod names;
-pub mod pack;
-pub mod path;
-pub mod record;
-pub mod resolver;
-pub mod run;
-pub mod stored;
-pub mod succession;
-pub mod unfinished;
-pub mod uploads;
-pub mod user_key;
+pub mod format;
+pub mod keys;
+pub mod leases;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -38,10 +18,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use self::keyring::Keyring;
-use self::names::{KeyId, MARKER_KEY};
-use self::user_key::UserKeys;
-use crate::error::{Failure, Reason, Result, damaged};
+use self::format::cipher;
+use self::format::names::{self, KeyId, MARKER_KEY};
+use self::keys::keyring::{self, Keyring};
+use self::keys::user_key::UserKeys;
+use self::leases::lease;
+use crate::reporting::error::{Failure, Reason, Result, damaged};
 use crate::store::{Class, Location, Store};
 
 pub const FORMAT: u32 = 1;

@@ -9,16 +9,16 @@ use std::path::Path;
 use tar::{EntryType, Header};
 use tiptoe_api::plan::RESTORE_WRITE_BYTES;
 
-use super::claim::MARKER;
-use crate::error::{Failure, Result, unwritable};
-use crate::pipeline::{self, Abort, Submitter, Worker};
-use crate::postgres::{control, recovery};
+use super::destination::claim::MARKER;
+use crate::concurrency::pipeline::{self, Abort, Submitter, Worker};
+use crate::postgres::on_disk::{control, recovery_settings};
+use crate::reporting::error::{Failure, Result, unwritable};
 use crate::repository::Repository;
-use crate::repository::manifest::Manifest;
-use crate::repository::path::RelPath;
-use crate::repository::record::{Entry, Kind};
-use crate::repository::resolver::{Part, Resolver};
-use crate::repository::stored::StoredFiles;
+use crate::repository::backups::resolver::{Part, Resolver};
+use crate::repository::backups::stored::StoredFiles;
+use crate::repository::format::manifest::Manifest;
+use crate::repository::format::path::RelPath;
+use crate::repository::format::record::{Entry, Kind};
 
 /// Inside the data directory, so that the tar needs no other place.
 pub const TABLESPACES: &str = "tablespaces";
@@ -67,10 +67,10 @@ pub fn export(repository: &Repository, manifest: &Manifest, out: impl Write) -> 
         if is(control::PATH) {
             control = Some((entry, raw));
             Ok(())
-        } else if is(recovery::AUTO_CONF_PATH) {
-            tar.whole(&entry, &recovery::auto_conf(&raw, recovery::ArchiveMode::Off))
-        } else if is(recovery::CONF_PATH) {
-            tar.whole(&entry, &recovery::without_data_directory(&raw).unwrap_or(raw))
+        } else if is(recovery_settings::AUTO_CONF_PATH) {
+            tar.whole(&entry, &recovery_settings::auto_conf(&raw, recovery_settings::ArchiveMode::Off))
+        } else if is(recovery_settings::CONF_PATH) {
+            tar.whole(&entry, &recovery_settings::without_data_directory(&raw).unwrap_or(raw))
         } else {
             tar.piece(&entry, range, &raw)
         }
@@ -88,7 +88,7 @@ fn walk<'a>(sets: &'a [StoredFiles<'a>], is_cluster: bool, queue: &Submitter<Fet
         let mut resolver = Resolver::open(source)?;
         while let Some(entry) = resolver.next_entry()? {
             let is = |path: &&str| path.as_bytes() == entry.path.as_bytes();
-            if is(&MARKER) || is_cluster && recovery::NOT_RESTORED.iter().any(is) {
+            if is(&MARKER) || is_cluster && recovery_settings::NOT_RESTORED.iter().any(is) {
                 continue;
             }
             for start in (0..entry.bytes().max(1)).step_by(RESTORE_WRITE_BYTES as usize) {

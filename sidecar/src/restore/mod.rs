@@ -3,52 +3,39 @@
 //! Every file and directory is synced, and `pg_control` appears only after that. So PostgreSQL
 //! refuses to start on a restore that was cut short, and running it again finishes it.
 
-mod added;
-pub mod attributes;
-pub mod claim;
-mod cluster;
-mod compare;
-mod configuration;
-mod delta;
-mod download;
+pub mod destination;
 pub mod export;
-mod fetches;
-mod leftovers;
-mod parallelism;
-mod replay;
-pub mod space;
-pub mod tablespaces;
-mod target;
-mod tree;
-mod windows;
+pub mod files;
+pub mod startup;
 
 use std::path::PathBuf;
 use std::time::Instant;
 
 use tiptoe_api::event::{RestoreSummary, Stage};
 
-pub use self::claim::{holds_data, is_unfinished};
-use self::cluster::ClusterFiles;
-use self::compare::Comparer;
-use self::download::Downloader;
-use self::fetches::{Grouper, Task};
-use self::parallelism::Parallelism;
-use self::replay::Replay;
-use self::tablespaces::Mapping;
-use self::target::Target;
-use self::tree::{Treatment, Tree};
-use self::windows::Window;
-use crate::error::Result;
-use crate::observer::Observer;
-use crate::pipeline::{self, Abort};
-use crate::postgres::history::History;
-use crate::postgres::recovery::ArchiveMode;
+pub use self::destination::claim::{holds_data, is_unfinished};
+use self::destination::delta;
+use self::destination::directories::Target;
+use self::destination::tablespaces::Mapping;
+use self::destination::tree::{Treatment, Tree};
+use self::files::compare::Comparer;
+use self::files::download::Downloader;
+use self::files::fetches::{Grouper, Task};
+use self::files::parallelism::Parallelism;
+use self::files::write_ranges::{self, Window};
+use self::startup::cluster::ClusterFiles;
+use self::startup::replay::Replay;
+use self::startup::staging::{Inspection, Staging};
+use crate::concurrency::pipeline::{self, Abort};
+use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::recovery_settings::ArchiveMode;
+use crate::recovery::plan::Recovery;
+use crate::reporting::error::Result;
+use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::repository::file_bytes::GAP_BYTES;
-use crate::repository::manifest::Manifest;
-use crate::repository::stored::StoredFiles;
-use crate::wal::recovery::Recovery;
-use crate::wal::staging::{Inspection, Staging};
+use crate::repository::backups::file_bytes::GAP_BYTES;
+use crate::repository::backups::stored::StoredFiles;
+use crate::repository::format::manifest::Manifest;
 
 #[derive(Default)]
 pub struct Request {
@@ -174,10 +161,10 @@ fn plan<'a>(
     };
     if request.delta {
         let comparers = (0..downloads).map(|_| Comparer::default()).collect();
-        let produce = |queue: &pipeline::Submitter<_>| windows::walk(sets, tree, |window| queue.submit(window));
+        let produce = |queue: &pipeline::Submitter<_>| write_ranges::walk(sets, tree, |window| queue.submit(window));
         pipeline::run("compare", &Abort::default(), comparers, produce, add)?;
     } else {
-        windows::walk(sets, tree, add)?;
+        write_ranges::walk(sets, tree, add)?;
     }
     Ok(Planned { fetched_bytes: grouper.finish()?, ..planned })
 }

@@ -9,13 +9,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::rules::is_within;
-use crate::error::Result;
-use crate::postgres::history::History;
+use crate::postgres::on_disk::history::History;
+use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
 use crate::repository::archive::heartbeat::StoredHeartbeat;
-use crate::repository::manifest::Manifest;
-use crate::repository::names::{BackupId, ClusterId};
+use crate::repository::format::manifest::Manifest;
+use crate::repository::format::names::{BackupId, ClusterId};
 
 /// A backup or a heartbeat, which shows that a timeline was in use at that time.
 struct SignOfLife {

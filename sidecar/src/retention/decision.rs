@@ -8,16 +8,15 @@ use tiptoe_api::event::Warning;
 use super::Selection;
 use super::branches::Branches;
 use super::rules::Backup;
-use crate::error::{Failure, Reason, Result};
-use crate::repository::Repository;
-use crate::repository::archive;
-use crate::repository::catalog::{Catalog, Superseded};
-use crate::repository::inventory::Inventory;
-use crate::repository::lease::{Claims, Others};
-use crate::repository::manifest::Manifest;
-use crate::repository::marks::Marks;
-use crate::repository::names::{BackupId, ClusterId, RunId};
-use crate::repository::succession::Succession;
+use crate::reporting::error::{Failure, Reason, Result};
+use crate::repository::backups::catalog::{Catalog, Superseded};
+use crate::repository::backups::inventory::Inventory;
+use crate::repository::backups::succession::Succession;
+use crate::repository::format::manifest::Manifest;
+use crate::repository::format::names::{BackupId, ClusterId, RunId};
+use crate::repository::leases::lease::{Claims, Others};
+use crate::repository::leases::marks::Marks;
+use crate::repository::{Repository, archive};
 
 pub struct Verdict {
     pub cluster: ClusterId,

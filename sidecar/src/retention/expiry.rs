@@ -59,7 +59,11 @@ impl Needs<'_> {
 }
 
 /// Fails where the bucket does not show its rules.
-pub fn check(repository: &Repository, rules: &Rules, full_every: Duration) -> crate::error::Result<Option<Warning>> {
+pub fn check(
+    repository: &Repository,
+    rules: &Rules,
+    full_every: Duration,
+) -> crate::reporting::error::Result<Option<Warning>> {
     let bucket_rules = repository.store().expiry_rules()?;
     if bucket_rules.is_empty() {
         return Ok(None);

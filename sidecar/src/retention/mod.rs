@@ -14,10 +14,10 @@ use tiptoe_api::event::{PruneSummary, Warning};
 pub use self::decision::Verdict;
 use self::decision::{Decision, Stock};
 use self::rules::Rules;
-use crate::error::Result;
-use crate::pipeline::{self, Abort};
-use crate::repository::lease::{Claims, Intent, Lease};
-use crate::repository::names::{BackupId, ClusterId};
+use crate::concurrency::pipeline::{self, Abort};
+use crate::reporting::error::Result;
+use crate::repository::format::names::{BackupId, ClusterId};
+use crate::repository::leases::lease::{Claims, Intent, Lease};
 use crate::repository::{REQUESTS_AT_ONCE, Repository};
 use crate::store::{MAX_DELETE_KEYS, Object, PARTIAL_PREFIX};
 

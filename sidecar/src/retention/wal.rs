@@ -6,13 +6,13 @@ use jiff::Timestamp;
 
 use super::decision::Decision;
 use super::rules::{Rules, is_within};
-use crate::error::Result;
-use crate::postgres::history::History;
 use crate::postgres::lsn::Lsn;
+use crate::postgres::on_disk::history::History;
+use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::archive::piece::Link;
 use crate::repository::archive::{Archive, Listing};
-use crate::repository::manifest::Manifest;
+use crate::repository::format::manifest::Manifest;
 use crate::store::Object;
 
 /// A backup that only these keep restores to its own end. Otherwise one pin would keep all WAL for ever.

@@ -10,12 +10,12 @@ use rustix::fs::{Advice, Mode, OFlags};
 
 use super::directory_scan::DirectoryScan;
 use super::{Class, Location, Objects, PARTIAL_PREFIX, Scan, Store, missing, too_long, too_short};
-use crate::disk::ALIGN_BYTES;
-use crate::disk::buffer::AlignedBuf;
-use crate::disk::reader::{FileReader, ReadMethod};
-use crate::disk::writer::{FileWriter, create_dirs_durably, sync_dir};
-use crate::error::{Result, unreadable, unwritable};
-use crate::random;
+use crate::host::io::ALIGN_BYTES;
+use crate::host::io::buffer::AlignedBuf;
+use crate::host::io::reader::{FileReader, ReadMethod};
+use crate::host::io::writer::{FileWriter, create_dirs_durably, sync_dir};
+use crate::host::random;
+use crate::reporting::error::{Result, unreadable, unwritable};
 
 /// A backup is the whole database, so others get no access.
 const DIR_MODE: u32 = 0o750;

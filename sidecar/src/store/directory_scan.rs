@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::directory::if_present;
 use super::{Object, Scan};
-use crate::error::{Result, unreadable};
+use crate::reporting::error::{Result, unreadable};
 
 /// A folder with more names than this is read again for each batch.
 const BATCH_NAMES: usize = if cfg!(test) { 3 } else { 20_000 };

@@ -14,9 +14,9 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 pub use self::location::Location;
-use crate::disk::ALIGN_BYTES;
-use crate::disk::buffer::AlignedBuf;
-use crate::error::{Failure, Reason, Result, damaged};
+use crate::host::io::ALIGN_BYTES;
+use crate::host::io::buffer::AlignedBuf;
+use crate::reporting::error::{Failure, Reason, Result, damaged};
 
 /// What a buffer for [`Store::get_range`] needs beyond the range's length, to align both ends.
 pub const RANGE_SLACK_BYTES: usize = 2 * ALIGN_BYTES;

@@ -5,15 +5,15 @@ use std::ops::Range;
 
 use tiptoe_api::plan::RESTORE_FETCH_BYTES;
 
-use crate::disk::buffer::AlignedBuf;
-use crate::error::{Result, unless_damage};
-use crate::observer::Observer;
-use crate::pipeline::{self, Abort, Submitter, Worker};
-use crate::repository::frame::{Frame, MAX_FRAME_BYTES};
-use crate::repository::index::{Index, IndexReader};
-use crate::repository::path::RelPath;
-use crate::repository::record::Record;
-use crate::repository::stored::StoredFiles;
+use crate::concurrency::pipeline::{self, Abort, Submitter, Worker};
+use crate::host::io::buffer::AlignedBuf;
+use crate::reporting::error::{Result, unless_damage};
+use crate::reporting::observer::Observer;
+use crate::repository::backups::index::{Index, IndexReader};
+use crate::repository::backups::stored::StoredFiles;
+use crate::repository::format::frame::{Frame, MAX_FRAME_BYTES};
+use crate::repository::format::path::RelPath;
+use crate::repository::format::record::Record;
 use crate::store::RANGE_SLACK_BYTES;
 
 /// By the key of their pack, the offsets of the frames that are bad.

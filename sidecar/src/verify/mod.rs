@@ -9,13 +9,13 @@ use tiptoe_api::event::Stage;
 use tiptoe_api::size::MIB;
 
 use self::frames::BadFrames;
-use crate::error::{Result, unless_damage};
-use crate::observer::Observer;
+use crate::reporting::error::{Result, unless_damage};
+use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::repository::inventory::Inventory;
-use crate::repository::manifest::Manifest;
-use crate::repository::resolver::{Part, Resolver};
-use crate::repository::stored::StoredFiles;
+use crate::repository::backups::inventory::Inventory;
+use crate::repository::backups::resolver::{Part, Resolver};
+use crate::repository::backups::stored::StoredFiles;
+use crate::repository::format::manifest::Manifest;
 
 const STEP_BYTES: u64 = 32 * MIB;
 const MAX_PROBLEMS: usize = 10;

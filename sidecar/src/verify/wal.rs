@@ -2,13 +2,13 @@
 
 use tiptoe_api::wal::Window;
 
-use crate::error::{Reason, Result, unless_damage};
-use crate::pipeline;
+use crate::concurrency::pipeline;
 use crate::postgres::lsn::Lsn;
+use crate::recovery::window;
+use crate::reporting::error::{Reason, Result, unless_damage};
 use crate::repository::archive::piece::{Link, Piece};
 use crate::repository::archive::{Archive, Listing};
-use crate::repository::manifest::Manifest;
-use crate::wal::window;
+use crate::repository::format::manifest::Manifest;
 
 const PIECES_AT_ONCE: usize = 4;
 const MAX_PROBLEMS: usize = 100;

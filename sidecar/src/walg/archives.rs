@@ -15,12 +15,12 @@ use tiptoe_api::event::Warning;
 
 use super::catalog::{Backup, Catalog, Contents, FileNote};
 use super::{increment, object};
-use crate::error::{Result, damaged, unwritable};
-use crate::observer::Observer;
-use crate::pipeline::{self, Abort};
-use crate::postgres::{control, recovery};
-use crate::repository::path::RelPath;
-use crate::restore::claim::{MARKER, STAGED_CONTROL_PATH};
+use crate::concurrency::pipeline::{self, Abort};
+use crate::postgres::on_disk::{control, recovery_settings};
+use crate::reporting::error::{Result, damaged, unwritable};
+use crate::reporting::observer::Observer;
+use crate::repository::format::path::RelPath;
+use crate::restore::destination::claim::{MARKER, STAGED_CONTROL_PATH};
 use crate::store::Object;
 
 /// One backup of a chain.
@@ -49,7 +49,7 @@ fn path_of(name: &[u8]) -> Option<RelPath> {
 }
 
 fn is_left_out(path: &RelPath) -> bool {
-    recovery::NOT_RESTORED.iter().chain(&[MARKER]).any(|known| path.as_bytes() == known.as_bytes())
+    recovery_settings::NOT_RESTORED.iter().chain(&[MARKER]).any(|known| path.as_bytes() == known.as_bytes())
 }
 
 impl<'a> Layer<'a> {

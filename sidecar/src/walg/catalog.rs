@@ -7,12 +7,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tiptoe_api::event::{BackupSummary, BackupType, Impact};
 
-use crate::error::{Failure, Reason, Result, damaged};
-use crate::pipeline;
+use crate::concurrency::pipeline;
 use crate::postgres::lsn::Lsn;
+use crate::reporting::error::{Failure, Reason, Result, damaged};
 use crate::repository::REQUESTS_AT_ONCE;
-use crate::repository::manifest::Tablespace;
-use crate::repository::path::RelPath;
+use crate::repository::format::manifest::Tablespace;
+use crate::repository::format::path::RelPath;
 use crate::store::{Object, Store};
 
 const PREFIX: &str = "basebackups_005/";

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::{scripts, settings};
-use crate::environment::{self, env_file};
-use crate::error::{Failure, invalid_settings};
+use crate::environment;
+use crate::environment::env_file;
+use crate::reporting::error::{Failure, invalid_settings};
 
 /// Tells the next process that the settings have been taken in.
 const READ_MARK: &str = "TIPTOE_SETTINGS_READ";

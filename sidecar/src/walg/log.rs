@@ -7,16 +7,16 @@ use jiff::Timestamp;
 
 use super::catalog::Backup;
 use super::object;
-use crate::error::{Result, damaged};
-use crate::pipeline;
-use crate::postgres::history::{self, History};
+use crate::concurrency::pipeline;
 use crate::postgres::lsn::{Lsn, Timeline};
-use crate::postgres::wal::{Geometry, Scanner};
-use crate::postgres::wal_record::WalRecord;
+use crate::postgres::on_disk::history::{self, History};
+use crate::postgres::on_disk::wal::{Geometry, Scanner};
+use crate::postgres::on_disk::wal_record::WalRecord;
+use crate::reporting::error::{Result, damaged};
 use crate::repository::Repository;
 use crate::repository::archive::reader::WalReader;
 use crate::repository::archive::{Archive, Listing};
-use crate::repository::names::ClusterId;
+use crate::repository::format::names::ClusterId;
 use crate::store::{Scan, Store};
 
 const PREFIX: &str = "wal_005/";

@@ -4,6 +4,7 @@
 
 mod archives;
 pub mod catalog;
+pub mod coexistence;
 pub mod export;
 mod increment;
 pub mod launch;

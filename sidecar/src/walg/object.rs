@@ -2,8 +2,8 @@
 
 use std::io::{self, Read};
 
-use crate::disk::buffer::AlignedBuf;
-use crate::error::{Failure, Reason, Result, damaged};
+use crate::host::io::buffer::AlignedBuf;
+use crate::reporting::error::{Failure, Reason, Result, damaged};
 use crate::store::{Object, RANGE_SLACK_BYTES, Store};
 
 const RANGE_BYTES: usize = 4 << 20;

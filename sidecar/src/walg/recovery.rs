@@ -4,12 +4,12 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use super::catalog::Backup;
 use super::log::Log;
-use crate::error::{Failure, Reason, Result, damaged};
-use crate::postgres::history::History;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::wal_record::{Meaning, WalRecord};
-use crate::wal::recovery::{Target, choose_timeline};
-use crate::wal::search::Stop;
+use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
+use crate::recovery::plan::{Target, choose_timeline};
+use crate::recovery::search::Stop;
+use crate::reporting::error::{Failure, Reason, Result, damaged};
 
 pub struct Wish<'a> {
     /// `None` for the end of the latest of the backups.

@@ -14,14 +14,15 @@ use super::archives::{Layer, Unpacked, make_dirs};
 use super::catalog::{Backup, Catalog};
 use super::log::Log;
 use super::recovery::Recovery;
-use crate::error::{Result, invalid_settings, unwritable};
-use crate::observer::Observer;
-use crate::postgres::control::{Capacity, Control};
-use crate::postgres::wal_record::{Meaning, WalRecord};
-use crate::postgres::{control, recovery};
-use crate::restore::claim::{self, Claim, STAGED_CONTROL_PATH};
-use crate::restore::{Request, attributes, space, tablespaces};
-use crate::wal::staging::prepare_tablespace;
+use crate::postgres::on_disk::control::{self, Capacity, Control};
+use crate::postgres::on_disk::recovery_settings;
+use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
+use crate::reporting::error::{Result, invalid_settings, unwritable};
+use crate::reporting::observer::Observer;
+use crate::restore::Request;
+use crate::restore::destination::claim::{self, Claim, STAGED_CONTROL_PATH};
+use crate::restore::destination::{attributes, space, tablespaces};
+use crate::restore::startup::staging::prepare_tablespace;
 
 /// Without `replay`, the directory gets neither WAL nor settings, as from `wal-g backup-fetch`. With it, a
 /// bare request touches no other directory.
@@ -173,11 +174,11 @@ fn configure(
     observer: &dyn Observer,
 ) -> Result<()> {
     let read = |name| fs::read(dir.join(name)).unwrap_or_default();
-    if let Some(changed) = recovery::without_data_directory(&read(recovery::CONF_PATH)) {
-        observer.warn(Warning::new("SettingRemoved", recovery::DATA_DIRECTORY_REMOVED));
-        replace(dir, recovery::CONF_PATH, &changed)?;
+    if let Some(changed) = recovery_settings::without_data_directory(&read(recovery_settings::CONF_PATH)) {
+        observer.warn(Warning::new("SettingRemoved", recovery_settings::DATA_DIRECTORY_REMOVED));
+        replace(dir, recovery_settings::CONF_PATH, &changed)?;
     }
-    let start = recovery::Start {
+    let start = recovery_settings::Start {
         first: Some(log.history_of(backup).timeline),
         history,
         last_record: Some(stop.last_record),
@@ -192,7 +193,7 @@ fn configure(
     for (path, text) in start.history_files(&log.listing.histories) {
         replace(dir, &path, text.as_bytes())?;
     }
-    let auto_conf = recovery::auto_conf(&read(recovery::AUTO_CONF_PATH), request.archive_mode);
-    replace(dir, recovery::AUTO_CONF_PATH, &auto_conf)?;
+    let auto_conf = recovery_settings::auto_conf(&read(recovery_settings::AUTO_CONF_PATH), request.archive_mode);
+    replace(dir, recovery_settings::AUTO_CONF_PATH, &auto_conf)?;
     start.settings_files(auto_conf).iter().try_for_each(|(path, contents)| replace(dir, path, contents))
 }

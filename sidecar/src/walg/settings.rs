@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tiptoe_api::plan::{IoMode, Plan};
 use tiptoe_api::size::MIB;
 
-use crate::error::{Result, invalid_settings};
+use crate::reporting::error::{Result, invalid_settings};
 
 const BLOCK_BYTES: u64 = 4096;
 const SAME_MEANING: [(&str, &str); 13] = [

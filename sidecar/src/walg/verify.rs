@@ -6,10 +6,10 @@ use super::archives::Layer;
 use super::catalog::{Backup, Catalog};
 use super::log::Log;
 use super::recovery;
-use crate::error::{Result, damaged, unless_damage};
-use crate::observer::Observer;
+use crate::reporting::error::{Result, damaged, unless_damage};
+use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::repository::path::RelPath;
+use crate::repository::format::path::RelPath;
 
 const THREADS: u32 = 4;
 

@@ -2,6 +2,7 @@
 
 mod control;
 mod histogram;
+pub mod pace;
 #[cfg(test)]
 mod simulation;
 
@@ -12,11 +13,11 @@ use tiptoe_api::event::{Latency, Warning};
 
 use self::control::{Control, Order, Window};
 use self::histogram::Histogram;
-use super::pace::Pace;
-use crate::disk::cpu_share::CpuShare;
-use crate::disk::write_latency::WriteLatency;
-use crate::observer::Observer;
-use crate::postgres::probe::Probe;
+use self::pace::Pace;
+use crate::host::cpu::share::CpuShare;
+use crate::host::device::write_latency::WriteLatency;
+use crate::postgres::client::probe::Probe;
+use crate::reporting::observer::Observer;
 
 const WINDOW: Duration = Duration::from_millis(300);
 const BUSY_PROBE_INTERVAL: Duration = Duration::from_millis(3);

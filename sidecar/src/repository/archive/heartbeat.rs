@@ -9,12 +9,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Archive;
-use crate::error::Result;
-use crate::postgres::history::History;
+use crate::concurrency::pipeline;
+use crate::host::random;
 use crate::postgres::lsn::Lsn;
+use crate::postgres::on_disk::history::History;
+use crate::reporting::error::Result;
 use crate::repository::REQUESTS_AT_ONCE;
 use crate::store::{Object, Scan};
-use crate::{pipeline, random};
 
 /// Proof that a primary was idle: at `time` its WAL still ended at `position`, which was stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

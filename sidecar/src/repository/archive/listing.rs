@@ -10,10 +10,10 @@ use super::piece::{BLOCK_BYTES, Piece};
 use super::route::Route;
 use super::writer::Mergeable;
 use super::{Archive, Heartbeat};
-use crate::error::{Result, damaged};
-use crate::postgres::history::History;
 use crate::postgres::lsn::{Lsn, Timeline};
-use crate::repository::names::ClusterId;
+use crate::postgres::on_disk::history::History;
+use crate::reporting::error::{Result, damaged};
+use crate::repository::format::names::ClusterId;
 use crate::store::Scan;
 
 /// A merged piece is among this many at the start of its block.

@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use super::Archive;
 use super::piece::{Link, Piece};
-use crate::error::{Reason, Result};
-use crate::postgres::history::History;
 use crate::postgres::lsn::Lsn;
+use crate::postgres::on_disk::history::History;
+use crate::reporting::error::{Reason, Result};
 use crate::store::MAX_DELETE_KEYS;
 
 struct Sweep<'a> {

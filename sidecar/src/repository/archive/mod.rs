@@ -19,12 +19,12 @@ use serde::{Deserialize, Serialize};
 pub use self::heartbeat::{Heartbeat, HeartbeatWriter};
 pub use self::listing::Listing;
 use self::piece::{BLOCK_BYTES, Piece};
-use super::names::ClusterId;
+use super::format::names::ClusterId;
 use super::{REQUESTS_AT_ONCE, Repository};
-use crate::error::{Failure, Reason, Result, damaged};
-use crate::pipeline;
-use crate::postgres::history::History;
+use crate::concurrency::pipeline;
 use crate::postgres::lsn::{Lsn, Timeline};
+use crate::postgres::on_disk::history::History;
+use crate::reporting::error::{Failure, Reason, Result, damaged};
 use crate::store::{Object, Objects, Scan};
 
 pub const PREFIX: &str = "wal/";

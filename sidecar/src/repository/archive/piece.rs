@@ -7,16 +7,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use crate::disk::buffer::AlignedBuf;
-use crate::error::{Result, damaged};
+use crate::host::io::buffer::AlignedBuf;
+use crate::host::random;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::wal_record::{Meaning, WalRecord};
-use crate::random;
+use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
+use crate::reporting::error::{Result, damaged};
 use crate::repository::Repository;
-use crate::repository::cipher::Slot;
-use crate::repository::codec::Codec;
-use crate::repository::coder::Coder;
-use crate::repository::names::KeyId;
+use crate::repository::format::cipher::Slot;
+use crate::repository::format::codec::Codec;
+use crate::repository::format::coder::Coder;
+use crate::repository::format::names::KeyId;
 use crate::store::{Object, RANGE_SLACK_BYTES};
 
 /// No piece crosses a multiple of this, nor the end of a segment.
@@ -185,7 +185,7 @@ impl Repository {
             .filter(|header| header.start == piece.range.start))
     }
 
-    fn malformed(&self, piece: &Piece) -> crate::error::Failure {
+    fn malformed(&self, piece: &Piece) -> crate::reporting::error::Failure {
         damaged(format_args!("{}/{} does not hold the WAL that it was written with", self.location(), piece.object.key))
     }
 

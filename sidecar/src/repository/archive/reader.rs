@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use super::Archive;
 use super::piece::{Piece, blocks};
-use crate::error::{Reason, Result, damaged};
-use crate::pipeline;
-use crate::postgres::history::History;
+use crate::concurrency::pipeline;
 use crate::postgres::lsn::Lsn;
+use crate::postgres::on_disk::history::History;
+use crate::reporting::error::{Reason, Result, damaged};
 use crate::repository::REQUESTS_AT_ONCE;
 
 const LISTING_ATTEMPTS: u32 = 3;
@@ -108,8 +108,8 @@ impl WalReader<'_> {
         Ok(stretches.iter().map(|stretch| stretch.piece.object.bytes).sum())
     }
 
-    fn missing_at(&self, position: Lsn) -> crate::error::Failure {
+    fn missing_at(&self, position: Lsn) -> crate::reporting::error::Failure {
         let failure = damaged(format_args!("{} lacks the WAL at {position}", self.archive.repository.location()));
-        crate::error::Failure { reason: Reason::ObjectMissing, ..failure }
+        crate::reporting::error::Failure { reason: Reason::ObjectMissing, ..failure }
     }
 }

@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::coverage::{self, Span};
 use super::reader::WalReader;
 use super::{Archive, Heartbeat, Listing};
-use crate::postgres::history::History;
 use crate::postgres::lsn::Lsn;
+use crate::postgres::on_disk::history::History;
 use crate::repository::Repository;
-use crate::repository::names::ClusterId;
+use crate::repository::format::names::ClusterId;
 
 pub struct Route {
     pub history: History,

@@ -11,10 +11,10 @@ use std::sync::{Mutex, MutexGuard};
 
 use super::piece::{BLOCK_BYTES, Link, NewPiece, Piece};
 use super::{Archive, conflict};
-use crate::error::{Failure, Reason, Result};
-use crate::postgres::history::History;
 use crate::postgres::lsn::Lsn;
-use crate::repository::codec::Codec;
+use crate::postgres::on_disk::history::History;
+use crate::reporting::error::{Failure, Reason, Result};
+use crate::repository::format::codec::Codec;
 use crate::store::Scan;
 
 /// A listing starts this many pieces before the new one, to see those of others that began earlier.

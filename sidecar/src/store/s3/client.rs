@@ -12,9 +12,9 @@ use aws_sdk_s3::config::{Credentials, SharedHttpClient, StalledStreamProtectionC
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
 
-use crate::environment::{credential, trimmed, variable};
-use crate::error::{Result, invalid_settings};
-use crate::{pem, runtime};
+use crate::concurrency::runtime;
+use crate::environment::{credential, pem, trimmed, variable};
+use crate::reporting::error::{Result, invalid_settings};
 
 const ROTATION_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 

@@ -9,8 +9,8 @@ use md5::{Digest, Md5};
 
 use super::fault::Fault;
 use super::{Attempt, S3, region};
-use crate::error::Result;
-use crate::pipeline::{self, Abort};
+use crate::concurrency::pipeline::{self, Abort};
+use crate::reporting::error::Result;
 use crate::store::{MAX_DELETE_KEYS, Store};
 
 const SINGLE_DELETES_AT_ONCE: usize = 16;

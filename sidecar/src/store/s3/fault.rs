@@ -5,7 +5,7 @@ use std::error::Error;
 use aws_sdk_s3::config::http::HttpResponse;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 
-use crate::error::{Failure, Reason, chain};
+use crate::reporting::error::{Failure, Reason, chain};
 
 const NETWORK: &str = "check the endpoint, the network and any NetworkPolicy, then try again";
 const CREDENTIALS: &str = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (storage.s3.secretRef in a policy), or \

@@ -5,8 +5,8 @@ use aws_sdk_s3::types::{ExpirationStatus, LifecycleRule};
 
 use super::fault::Fault;
 use super::{S3, region};
-use crate::error::Result;
-use crate::runtime;
+use crate::concurrency::runtime;
+use crate::reporting::error::Result;
 use crate::store::ExpiryRule;
 
 impl S3 {

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::fault::Fault;
 use super::{S3, region};
-use crate::error::Result;
+use crate::reporting::error::Result;
 use crate::store::{Object, Scan};
 
 pub struct Pages<'a> {

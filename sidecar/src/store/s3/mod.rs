@@ -23,9 +23,10 @@ use self::client::CurrentClient;
 pub use self::client::Options;
 use self::fault::Fault;
 use super::{Class, ExpiryRule, Location, Objects, Scan, Store, missing, too_long, too_short};
-use crate::disk::buffer::AlignedBuf;
-use crate::error::{Result, chain};
-use crate::{random, runtime};
+use crate::concurrency::runtime;
+use crate::host::io::buffer::AlignedBuf;
+use crate::host::random;
+use crate::reporting::error::{Result, chain};
 pub use aws_sdk_s3::config::Credentials as Keys;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -106,7 +107,7 @@ impl S3 {
         }
     }
 
-    fn failure(&self, verb: &str, key: &str, fault: Fault) -> crate::error::Failure {
+    fn failure(&self, verb: &str, key: &str, fault: Fault) -> crate::reporting::error::Failure {
         fault.into_failure(&format!("{verb} {}/{key}", self.location))
     }
 

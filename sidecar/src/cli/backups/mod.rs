@@ -1,0 +1,8 @@
+//! The commands that take, read and check backups.
+
+pub mod backup;
+pub mod export;
+pub mod list;
+pub mod restore;
+pub mod show;
+pub mod verify;

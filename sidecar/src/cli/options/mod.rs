@@ -1,0 +1,6 @@
+//! Options that several commands share.
+
+pub mod repository;
+pub mod source;
+pub mod target;
+pub mod tuning;

@@ -1,0 +1,4 @@
+//! All that a command prints.
+
+pub mod impact;
+pub mod report;

@@ -1,0 +1,5 @@
+//! The commands for setting tiptoe up.
+
+pub mod check;
+pub mod key;
+pub mod plan;

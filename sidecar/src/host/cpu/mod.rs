@@ -1,0 +1,5 @@
+//! Leaving the CPUs to the database.
+
+pub mod cgroup;
+pub mod hold;
+pub mod share;

@@ -1,0 +1,12 @@
+//! The local machine: aligned buffers, reads and writes that bypass the page cache, devices and cgroups.
+
+pub mod buffer;
+pub mod cache;
+pub mod dir;
+pub mod reader;
+mod sparing;
+pub mod writer;
+
+/// Offsets and lengths of direct I/O are multiples of this. It covers every logical block size up to
+/// PostgreSQL's page; a device that wants more answers EINVAL, and the file falls back to buffered I/O.
+pub const ALIGN_BYTES: usize = 8192;

@@ -1,0 +1,8 @@
+//! The machine that tiptoe runs on.
+
+pub mod cpu;
+pub mod device;
+pub mod heap;
+pub mod io;
+pub mod machine;
+pub mod random;

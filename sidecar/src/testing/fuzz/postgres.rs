@@ -1,0 +1,141 @@
+//! PostgreSQL's own files.
+
+use std::sync::LazyLock;
+
+use crc_fast::crc32_iscsi;
+
+use super::{Sample, fuzz};
+use crate::postgres::lsn::{Lsn, Timeline};
+use crate::postgres::on_disk::control::{self, Control};
+use crate::postgres::on_disk::files::Relation;
+use crate::postgres::on_disk::history::{self, History};
+use crate::postgres::on_disk::summaries::{self, Changes};
+use crate::postgres::on_disk::wal::{Geometry, Scanner};
+use crate::repository::archive::Archive;
+use crate::repository::archive::piece::Notes;
+use crate::restore::export::export;
+
+/// The fixture's first segment.
+pub static SEGMENT: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let repository = Sample::fixture("encrypted").open().unwrap();
+    let cluster = &repository.select(None, None).unwrap().cluster;
+    let first = Archive { repository: &repository, cluster }.first_piece(&History::without_forks(Timeline(1)).id());
+    repository.read_piece(&first.unwrap().unwrap()).unwrap()
+});
+
+fn scan(wal: &[u8], feed_bytes: usize) -> bool {
+    let Some((geometry, start)) = Geometry::of_segment(wal) else { return false };
+    let (mut scanner, mut notes) = (Scanner::at_segment(geometry, start), Notes::default());
+    let fed = wal[..wal.len() / 8 * 8].chunks(feed_bytes).try_for_each(|bytes| scanner.feed(bytes, |it| notes.add(it)));
+    let _ = (scanner.ends_in_notable_record(), scanner.whole_up_to(), scanner.finish());
+    fed.is_ok()
+}
+
+#[test]
+fn pg_control() {
+    let (repository, mut tar) = (Sample::fixture("encrypted").open().unwrap(), Vec::new());
+    export(&repository, &repository.select(None, None).unwrap(), &mut tar).unwrap();
+    let mut archive = tar::Archive::new(&tar[..]);
+    let entry = archive.entries().unwrap().flatten().find(|it| it.path().unwrap().ends_with(control::PATH)).unwrap();
+    let sample = &tar[entry.raw_file_position() as usize..][..520];
+    fuzz(20_000, |mutator| {
+        let mut bytes = mutator.bytes(sample);
+        if let Some((head, crc)) = bytes.split_at_mut_checked(292).filter(|(_, rest)| rest.len() >= 4) {
+            crc[..4].copy_from_slice(&crc32_iscsi(head).to_ne_bytes());
+        }
+        let name =
+            |it: Control| it.redo.segment_start(it.wal_segment_bytes).segment_name(it.timeline, it.wal_segment_bytes);
+        Control::parse(bytes).map(name).is_some()
+    });
+}
+
+fn seal(record: &mut [u8]) {
+    let crc = crc32_iscsi(&[&record[24..], &record[..20]].concat());
+    record[20..24].copy_from_slice(&crc.to_ne_bytes());
+}
+
+/// Records of many lengths on pages of 1 KiB, so that headers and bodies cross pages in every way.
+fn paged_wal() -> Vec<u8> {
+    let (mut wal, mut previous) = ([&[0; 32][..], &(1u32 << 20).to_ne_bytes(), &1024u32.to_ne_bytes()].concat(), 0);
+    for len in (0..24).map(|n| 24 + n * n * n % 1500) {
+        let mut record = [&(len as u32).to_ne_bytes()[..], &[0; 4], &u64::to_ne_bytes(previous), &[0, 1]].concat();
+        record.resize(len, 255);
+        seal(&mut record);
+        for (at, byte) in record.into_iter().enumerate() {
+            if wal.len() % 1024 == 0 {
+                let (info, address, left) = (u16::from(at > 0), wal.len() as u64, (len - at) as u64);
+                wal.extend(
+                    [&[0; 2][..], &info.to_ne_bytes(), &[0; 4], &address.to_ne_bytes(), &left.to_ne_bytes()].concat(),
+                );
+            }
+            previous = if at == 0 { wal.len() as u64 } else { previous };
+            wal.push(byte);
+        }
+        wal.resize(wal.len().next_multiple_of(8), 0);
+    }
+    wal
+}
+
+#[test]
+fn wal_pages() {
+    let samples = [paged_wal(), SEGMENT[..8192].to_vec()];
+    assert!(samples.iter().all(|sample| scan(sample, 8)));
+    fuzz(10_000, |mutator| {
+        let sample = mutator.pick(&samples);
+        let (before, page) = sample.split_at(mutator.below(sample.len()) / 1024 * 1024);
+        scan(&[before, &mutator.bytes(page)].concat(), 8 << mutator.below(11))
+    });
+}
+
+#[test]
+fn wal_records() {
+    // A commit, a restore point, a new tablespace and a switch.
+    let kinds = [[0x00, 1], [0x70, 0], [0x00, 5], [0x40, 0]];
+    fuzz(20_000, |mutator| {
+        let body = [&[252, 1, 0, 0, 0, 255, 16][..], &1_000_000u64.to_ne_bytes(), b"/a/name\0"].concat();
+        let sample = [&[0; 16][..], mutator.pick(&kinds).as_slice(), &[0; 6], &body].concat();
+        let mut record = mutator.bytes(&sample);
+        record.resize(record.len().max(24), 0);
+        if mutator.below(10) > 0 {
+            let len = record.len() as u32;
+            record[..4].copy_from_slice(&len.to_ne_bytes());
+        }
+        seal(&mut record);
+        let mut wal = [&SEGMENT[..2], &[2, 0], &SEGMENT[4..40], &record].concat();
+        wal.resize(wal.len().next_multiple_of(8), 0);
+        scan(&wal, 8 << mutator.below(5))
+    });
+}
+
+#[test]
+fn histories_and_names() {
+    fuzz(20_000, |mutator| {
+        let segment_bytes = 1 << (20 + mutator.below(11));
+        Lsn::of_segment(&mutator.text("0000000A00000016000000B3"), segment_bytes);
+        history::timeline_of(mutator.text("0000000A.history").as_ref());
+        summaries::range_of(&mutator.text("0000000100000000010000280000000001000ABC.summary"));
+        let text =
+            mutator.bytes(b"1\t0/3000158\tno recovery target specified\n\n# note\n2\t7FFFFFFF/5000000\tat \"a b\"\n");
+        let Some(history) = History::parse(Timeline(4), &text) else { return false };
+        assert_eq!(History::parse(history.timeline, history.text().as_bytes()).as_ref(), Some(&history));
+        history.legs().all(|(leg, end)| history.passes(&leg, end))
+    });
+}
+
+#[test]
+fn wal_summaries() {
+    let words = |words: &[u32]| words.iter().flat_map(|word| word.to_ne_bytes()).collect::<Vec<_>>();
+    let halves = |halves: &[u16]| halves.iter().flat_map(|half| half.to_ne_bytes()).collect::<Vec<_>>();
+    // Two lists of blocks, and then one block in the last chunk that there can be.
+    let near = [words(&[0x652b_137b, 1663, 5, 9, 0, u32::MAX, 2]), halves(&[2, 1, 3, 900, 7])].concat();
+    let far = [words(&[1663, 5, 10, 0, 4, 1 << 16]), vec![0; 2 * 0xFFFF], halves(&[1, 0xFFFF])].concat();
+    fuzz(5_000, |mutator| {
+        let far = if mutator.below(50) == 0 { &far[..] } else { &[] };
+        let mut bytes = [&mutator.bytes(&near), far, &[0; 24]].concat();
+        bytes.extend(crc32_iscsi(&bytes).to_ne_bytes());
+        let mut changes = Changes::default();
+        let is_accepted = changes.add(&bytes[..]).is_ok();
+        changes.untouched(Relation { tablespace: 1663, database: 5, number: 9 })(mutator.below(1 << 33) as u64);
+        is_accepted
+    });
+}

@@ -1,0 +1,119 @@
+//! wal-g's formats: a full backup and a delta, with their sentinels, metadata, archives and WAL.
+
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use super::mutator::Mutator;
+use super::postgres::SEGMENT;
+use super::{Sample, fuzz};
+use crate::environment::env_file;
+use crate::postgres::on_disk::wal::{Geometry, Scanner};
+use crate::testing::simulation::world::Silent;
+use crate::walg::catalog::Catalog;
+use crate::walg::verify;
+
+/// Mutates one of the things that pass through it, or none.
+struct OneOf<'a> {
+    mutator: &'a mut Mutator,
+    left: usize,
+}
+
+impl OneOf<'_> {
+    fn is_due(&mut self) -> bool {
+        self.left = self.left.wrapping_sub(1);
+        self.left == 0
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) -> Vec<u8> {
+        if self.is_due() { self.mutator.bytes(bytes) } else { bytes.to_vec() }
+    }
+
+    fn json(&mut self, value: Value) -> Vec<u8> {
+        if self.is_due() { self.mutator.json(&value) } else { value }.to_string().into()
+    }
+
+    fn tar(&mut self, files: &[(&str, &[u8])]) -> Vec<u8> {
+        let mut tar = tar::Builder::new(Vec::new());
+        for (name, contents) in files {
+            let (mut header, contents) = (tar::Header::new_gnu(), self.bytes(contents));
+            header.set_path(name).unwrap();
+            header.set_size(contents.len() as u64);
+            let mut changed = self.bytes(header.as_bytes());
+            changed.resize(512, 0);
+            header.as_mut_bytes().copy_from_slice(&changed);
+            header.set_cksum();
+            tar.append(&header, &contents[..]).unwrap();
+        }
+        tar.into_inner().unwrap()
+    }
+
+    fn lz4(&mut self, raw: &[u8]) -> Vec<u8> {
+        let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
+        encoder.write_all(raw).unwrap();
+        self.bytes(&encoder.finish().unwrap())
+    }
+}
+
+/// Returns how many things could have been mutated.
+fn write(sample: &Sample, mutator: &mut Mutator, which: usize) -> usize {
+    let (mut one, (geometry, segment)) = (OneOf { mutator, left: which }, Geometry::of_segment(&SEGMENT).unwrap());
+    let mut records = Vec::new();
+    Scanner::at_segment(geometry, segment).feed(&SEGMENT[..8192], |record| records.push(record)).ok();
+    let (first, start, end) =
+        (segment.segment_name(crate::postgres::lsn::Timeline(1), 1 << 20), records[0].start, records[1].end);
+    let (full, delta) = (format!("base_{first}"), format!("base_{first}_D_{first}"));
+    let increment = [&b"wi1\x55"[..], &8192u64.to_le_bytes(), &1u32.to_le_bytes(), &[0; 4 + 8192]].concat();
+    for (name, parent, table, day) in [(&full, None, &[7; 8192][..], 1), (&delta, Some(&full), &increment, 2)] {
+        let put = |rest: &str, body| sample.put(&format!("basebackups_005/{name}{rest}"), body);
+        let spec = json!({"base_prefix": "/data", "tablespaces": ["9"], "9": {"loc": "/data/inner"}});
+        let sentinel =
+            json!({"LSN": start.0, "FinishLSN": end.0, "DeltaFrom": parent, "SystemIdentifier": 1, "Spec": spec});
+        put("_backup_stop_sentinel.json", one.json(sentinel));
+        put(
+            "/metadata.json",
+            one.json(json!({"finish_time": format!("2026-01-0{day}T00:00:00Z"), "data_dir": "/data"})),
+        );
+        let files = json!({"/base/5/9": {"IsIncremented": parent.is_some(), "IsSkipped": false}});
+        put("/files_metadata.json", one.json(json!({"Files": files, "TarFileSets": {"part_1.tar.lz4": []}})));
+        let part = one.tar(&[("base/5/9", table), ("backup_label", b"label")]);
+        put("/tar_partitions/part_1.tar.lz4", one.lz4(&part));
+        let control = zstd::encode_all(&one.tar(&[("global/pg_control", b"control")])[..], 1).unwrap();
+        put("/tar_partitions/pg_control.tar.zst", one.bytes(&control));
+    }
+    let wal = one.bytes(&SEGMENT);
+    sample.put(&format!("wal_005/{first}"), wal);
+    let history = one.bytes(b"1\t1/0\tno recovery target specified\n");
+    sample.put("wal_005/00000002.history.lz4", one.lz4(&history));
+    which.wrapping_sub(one.left)
+}
+
+fn accepts(sample: &Sample) -> bool {
+    let repository = sample.open().unwrap();
+    let catalog = Catalog::open(repository.store()).unwrap();
+    let (backups, failures) = catalog.backups(None);
+    for backup in &backups {
+        drop((backup.summary(), catalog.chain(&backup.name)));
+        backup.tablespaces().iter().for_each(|tablespace| drop(backup.inner_path(tablespace)));
+    }
+    let findings = verify::verify(&repository, &catalog, &backups, true, &Silent);
+    failures.is_empty() && findings.is_ok_and(|findings| findings.iter().all(|(_, problems)| problems.is_empty()))
+}
+
+#[test]
+fn repositories() {
+    let sample = Sample::empty();
+    let things = write(&sample, &mut Mutator::new(0), 0);
+    assert!(accepts(&sample), "the sample itself is sound");
+    fuzz(500, |mutator| {
+        let which = 1 + mutator.below(things);
+        write(&sample, mutator, which);
+        accepts(&sample)
+    });
+}
+
+#[test]
+fn env_files() {
+    let sample = "\u{feff}# note\r\nexport A='x y' # z\nB=\"$A ${A}\\n\"\nC=s3://é/\\$\n";
+    fuzz(20_000, |mutator| env_file::parse(&mutator.bytes(sample.as_bytes())).is_ok());
+}

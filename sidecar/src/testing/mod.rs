@@ -1,0 +1,4 @@
+//! Tests that span the whole crate: the simulations and the fuzzers.
+
+pub mod fuzz;
+pub mod simulation;

@@ -1,0 +1,224 @@
+//! What must hold after every step, and what must have happened once faults have stopped.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tiptoe_api::wal::Survey;
+
+use super::database::{Database, SEGMENT_BYTES};
+use super::site::{DATA_FILE, Site, data_file};
+use crate::postgres::lsn::Lsn;
+use crate::recovery::plan::{Planner, Target};
+use crate::recovery::window;
+use crate::reporting::error::Failure;
+use crate::repository::Repository;
+use crate::repository::archive::piece::blocks;
+use crate::repository::archive::{Archive, Listing};
+use crate::repository::format::manifest::Manifest;
+use crate::repository::format::names::ClusterId;
+use crate::repository::format::path::RelPath;
+use crate::repository::leases::lease::Claims;
+use crate::shipping::window_reporter::{restorable_backups, survey};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    /// Nothing fails unless a fault was injected.
+    NoSurprise,
+    /// Every moment that is called recoverable is, to exactly the commits before it.
+    Recoverable,
+    /// Every backup that a rule keeps is there and whole.
+    BackupsKept,
+    /// A moment that was once recoverable stays so for as long as the rules say.
+    MomentsKept,
+    CaughtUp,
+    Merged,
+    Freed,
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub check: Check,
+    pub detail: String,
+}
+
+pub type Verdict<T = ()> = Result<T, Violation>;
+
+impl From<Failure> for Violation {
+    fn from(failure: Failure) -> Self {
+        Self { check: Check::NoSurprise, detail: failure.message }
+    }
+}
+
+impl Check {
+    fn require(self, holds: bool, detail: impl FnOnce() -> String) -> Verdict {
+        if holds { Ok(()) } else { Err(Violation { check: self, detail: detail() }) }
+    }
+
+    fn blame(self) -> impl Fn(Failure) -> Violation {
+        move |failure| Violation { check: self, detail: failure.message }
+    }
+}
+
+/// What the user has been told, worked out without the retention code.
+#[derive(Default)]
+pub struct Promises {
+    pub backups: Vec<Manifest>,
+    pub pinned: Vec<Manifest>,
+    pub moments: Vec<Moment>,
+    /// By the part of the bucket that was checked, what it held then. A part that has not changed needs no new check.
+    checked: BTreeMap<String, Vec<(String, Timestamp)>>,
+}
+
+impl Promises {
+    /// `part` is the start of the keys that count, besides those of all that is neither WAL nor a lease.
+    fn has_changed(&mut self, site: &Site, part: &str) -> bool {
+        let counts = |key: &str| key.starts_with(part) || !key.starts_with("wal/") && !key.starts_with("leases/");
+        let bucket = site.bucket();
+        let objects = bucket.objects.iter().filter(|(key, _)| counts(key));
+        let held: Vec<_> = objects.map(|(key, (_, written))| (key.clone(), *written)).collect();
+        self.checked.insert(part.to_owned(), held.clone()) != Some(held)
+    }
+}
+
+/// A time that was inside a window.
+pub struct Moment {
+    pub cluster: ClusterId,
+    pub time: Timestamp,
+    /// Where that window ended then.
+    pub window_end: Timestamp,
+}
+
+/// One cluster as a fresh process sees it.
+struct View<'a> {
+    repository: &'a Repository,
+    database: &'a Database,
+    manifests: Vec<Manifest>,
+    listing: Listing,
+    survey: Survey,
+}
+
+impl<'a> View<'a> {
+    fn of(repository: &'a Repository, database: &'a Database) -> Verdict<Self> {
+        let cluster = &database.cluster();
+        let manifests = restorable_backups(repository, &repository.find(Some(cluster), None)?)?;
+        let listing = window::list(Archive { repository, cluster }, &manifests)?;
+        let survey = survey(repository, &listing, &manifests, &database.history, database.position)?;
+        Ok(Self { repository, database, manifests, listing, survey })
+    }
+
+    fn restore_to(&self, time: Timestamp) -> Verdict {
+        let (repository, check) = (self.repository, Check::Recoverable);
+        let (route, manifests) = (self.listing.route(&self.database.history), self.manifests.iter().collect());
+        let planner = Planner { repository, route, manifests, target: Target::Time(time), exclusive: false };
+        let recovery = planner.plan().map_err(check.blame())?;
+        read_backup(repository, recovery.manifest, check)?;
+        let mut end = recovery.manifest.online().unwrap().end();
+        if let Some((route, stop)) = &recovery.replay {
+            end = stop.end;
+            for block in blocks(recovery.manifest.anchor().unwrap()..end, SEGMENT_BYTES) {
+                let mut wal = vec![0; block.end.since(block.start) as usize];
+                route.reader(repository, SEGMENT_BYTES).read(block.start, &mut wal).map_err(check.blame())?;
+                check.require(wal == self.database.wal(block.start, wal.len()), || {
+                    format!("other WAL at {}", block.start)
+                })?;
+            }
+        }
+        let is_exact = self
+            .database
+            .commits
+            .iter()
+            .all(|commit| if commit.time <= time { commit.end <= end } else { commit.start >= end });
+        check.require(is_exact, || format!("recovery to {time} ends at {end}, with other commits than those before it"))
+    }
+}
+
+fn read_backup(repository: &Repository, manifest: &Manifest, check: Check) -> Verdict {
+    let expected = data_file(manifest.online().unwrap().end());
+    let files = repository.read(manifest, &manifest.data).map_err(check.blame())?;
+    let stored = files.read_file(&RelPath::known(DATA_FILE), 0..expected.len() as u64).map_err(check.blame())?;
+    check.require(stored == Some(expected), || format!("backup {} holds other bytes", manifest.id))
+}
+
+/// How far back the rules keep backups, and WAL.
+#[derive(Clone, Copy)]
+pub struct Reach {
+    pub backups: Duration,
+    pub wal: Duration,
+}
+
+/// `share` is from 0 to 1, and picks a moment inside each window.
+pub fn safety(site: &Site, promises: &mut Promises, reach: Reach, share: f64) -> Verdict {
+    let (repository, now) = (&site.open(None)?, site.now());
+    promises.backups.retain(|backup| backup.finished_at > now - reach.backups);
+    promises.moments.retain(|moment| moment.time > now - reach.wal);
+    let has_changed = promises.has_changed(site, "backups/");
+    for backup in promises.backups.iter().chain(&promises.pinned).filter(|_| has_changed) {
+        let stored = repository.manifest(&backup.cluster, &backup.id).map_err(Check::BackupsKept.blame())?;
+        Check::BackupsKept.require(stored.is_some(), || format!("backup {} is gone", backup.id))?;
+        read_backup(repository, backup, Check::BackupsKept)?;
+    }
+
+    let present = site.database().clone();
+    for database in site.retired.iter().chain([&present]) {
+        let cluster = database.cluster();
+        if !promises.has_changed(site, &format!("wal/{cluster}/")) {
+            continue;
+        }
+        let view = View::of(repository, database)?;
+        for Moment { time, .. } in promises.moments.iter().filter(|moment| moment.cluster == cluster) {
+            // A window may draw back over idle time, when a fork or a gap outdates the heartbeat that vouched for it.
+            let is_idle_since = |since| !database.commits.iter().any(|it| since < it.time && it.time <= *time);
+            let is_held = view.survey.windows.iter().any(|window| window.from <= *time && is_idle_since(window.until))
+                || view.restore_to(*time).is_ok();
+            Check::MomentsKept.require(is_held, || format!("{time} is in none of {:?}", view.survey.windows))?;
+        }
+        for window in &view.survey.windows {
+            let inside = window.from + window.until.duration_since(window.from).mul_f64(share);
+            view.restore_to(inside)?;
+            view.restore_to(window.until)?;
+            // Retention learns from a heartbeat that a timeline without a backup is in use.
+            if view.listing.route(&database.history).heartbeat.is_some_and(|heartbeat| heartbeat.time >= inside) {
+                promises.moments.push(Moment { cluster: cluster.clone(), time: inside, window_end: window.until });
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Faults stopped when the database's WAL was at `calm_from`, longer ago than the rules reach.
+pub fn progress(site: &Site, promises: &Promises, calm_from: Lsn, max_backups: usize) -> Verdict {
+    let (repository, database) = (&site.open(None)?, &site.database().clone());
+    let view = View::of(repository, database)?;
+    let is_open = view.survey.windows.last().is_some_and(|last| last.until_lsn == database.position.to_string());
+    Check::CaughtUp.require(is_open && view.survey.needs_backup.is_none(), || format!("{:?}", view.survey))?;
+
+    let (archive, mut pieces) = (Archive { repository, cluster: &database.cluster() }, BTreeMap::<_, u32>::new());
+    for id in archive.history_ids()? {
+        for piece in archive.pieces(&id) {
+            *pieces.entry(piece?.segment).or_default() += 1;
+        }
+    }
+    let finished = calm_from..database.position.segment_start(SEGMENT_BYTES);
+    let unmerged = pieces.range(finished).find(|(_, count)| **count > 1);
+    Check::Merged.require(unmerged.is_none(), || format!("{unmerged:?}"))?;
+
+    let all = repository.all_manifests(&repository.find(None, None)?)?;
+    let is_unpinned = |manifest: &&Manifest| promises.pinned.iter().all(|pinned| pinned.id != manifest.id);
+    let unpinned: Vec<_> = all.iter().filter(is_unpinned).collect();
+    Check::Freed.require(unpinned.len() <= max_backups, || format!("{} backups are left", unpinned.len()))?;
+    let needed = Claims::of(&all).runs;
+    Check::Freed.require(repository.inventory(None)?.runs.keys().eq(&needed), || "a run is left".into())?;
+    let first_needed = unpinned.iter().filter(|it| it.cluster == database.cluster()).filter_map(|it| it.anchor()).min();
+    // A prune keeps the last piece before those that were stored ahead of it.
+    let first_left = pieces.keys().next().map(|segment| segment.plus(3 * SEGMENT_BYTES));
+    Check::Freed.require(first_left >= first_needed, || format!("WAL before {first_needed:?} is left"))?;
+
+    let pinned_clusters: BTreeSet<_> = promises.pinned.iter().map(|pinned| pinned.cluster.clone()).collect();
+    let forsaken = site.retired.iter().map(Database::cluster).filter(|cluster| !pinned_clusters.contains(cluster));
+    for prefix in forsaken.map(|cluster| format!("wal/{cluster}/")).chain(["leases/".into(), "unfinished/".into()]) {
+        let left = repository.store().list(&prefix)?;
+        Check::Freed.require(left.is_empty(), || format!("{} is left", left[0].key))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! A database, a bucket and a virtual clock, and the real backups and prunes between them.
+
+use std::fs;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::database::{Database, SEGMENT_BYTES};
+use crate::backup;
+use crate::host::cpu::share::CpuShare;
+use crate::postgres::lsn::{Lsn, WalRange};
+use crate::reporting::error::Result;
+use crate::repository::Repository;
+use crate::repository::backups::succession::Acknowledgement;
+use crate::repository::format::manifest::{Manifest, Online};
+use crate::repository::keys::user_key::UserKeys;
+use crate::source::{Address, Mode, Source};
+use crate::testing::simulation::store::{Bucket, Connection, Sudden};
+use crate::testing::simulation::world::{Silent, backup_request};
+
+pub const DAY: Duration = Duration::from_secs(86_400);
+pub const FULL_EVERY: Duration = Duration::from_secs(20 * 86_400);
+pub const DATA_FILE: &str = "base/data";
+
+pub struct Site {
+    pub bucket: Arc<Mutex<Bucket>>,
+    pub database: Arc<Mutex<Database>>,
+    /// Those that upgrades have replaced, oldest first.
+    pub retired: Vec<Database>,
+    pub keys: UserKeys,
+    dir: tempfile::TempDir,
+    backups: u32,
+}
+
+/// Its first page says which backup it is of. The second never changes, so every incremental needs its full backup.
+pub fn data_file(backup_end: Lsn) -> Vec<u8> {
+    [backup_end.0.to_le_bytes().repeat(1024), vec![7; 8192]].concat()
+}
+
+impl Site {
+    pub fn new(keys: UserKeys) -> Self {
+        let bucket = Bucket { virtual_time: Some("2026-01-01T00:00:00Z".parse().unwrap()), ..Bucket::default() };
+        let dir = tempfile::tempdir().unwrap();
+        ["base", "global", "pg_tblspc"].iter().for_each(|name| fs::create_dir(dir.path().join(name)).unwrap());
+        let database = Arc::new(Mutex::new(Database::new(1, 14)));
+        Self { bucket: Arc::new(Mutex::new(bucket)), database, retired: Vec::new(), keys, dir, backups: 0 }
+    }
+
+    pub fn bucket(&self) -> MutexGuard<'_, Bucket> {
+        self.bucket.lock().unwrap()
+    }
+
+    pub fn database(&self) -> MutexGuard<'_, Database> {
+        self.database.lock().unwrap()
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.bucket().now()
+    }
+
+    pub fn pass(&self, time: Duration) -> Timestamp {
+        *self.bucket().virtual_time.as_mut().unwrap() += time;
+        self.now()
+    }
+
+    /// As a new process, which dies after that many steps on the store.
+    pub fn open(&self, steps_to_live: Option<usize>) -> Result<Repository> {
+        self.open_with(steps_to_live.map(|steps| (steps, Box::new(|| false) as Sudden)))
+    }
+
+    pub fn open_with(&self, sudden: Option<(usize, Sudden)>) -> Result<Repository> {
+        let mut repository = Repository::open(Arc::new(Connection::new(&self.bucket, sudden)), self.keys.clone())?;
+        let bucket = self.bucket.clone();
+        repository.clock = Arc::new(move || bucket.lock().unwrap().now());
+        Ok(repository)
+    }
+
+    /// The files are really backed up. What a server would add to the manifest is filled in.
+    pub fn back_up(&mut self, steps_to_live: Option<usize>) -> Result<Manifest> {
+        let (started_at, finished_at) = (self.now(), self.pass(Duration::from_secs(60)));
+        let mut database = self.database.lock().unwrap();
+        database.switch_segment();
+        let start = database.position;
+        database.write_filler(100);
+        let (history, end) = (database.history.clone(), database.position);
+        database.switch_segment();
+        for (path, contents) in [
+            ("PG_VERSION", database.major_version.to_string().into_bytes()),
+            ("global/pg_control", database.control_file()),
+            (DATA_FILE, data_file(end)),
+        ] {
+            fs::write(self.dir.path().join(path), contents).unwrap();
+        }
+        let expected = self.retired.last().into_iter().chain([&*database]).map(Database::cluster).collect();
+        drop(database);
+
+        self.backups += 1;
+        let (source, _) =
+            Source::open(&Address { path: Some(self.dir.path().into()), root: "/".into(), mode: Mode::Offline })?;
+        let cpu = CpuShare::default();
+        let request = backup::Request {
+            full_every: FULL_EVERY,
+            acknowledgement: Acknowledgement { expected, beside: Vec::new() },
+            ..backup_request(self.backups.to_string().parse().unwrap(), &cpu)
+        };
+        let as_online = |manifest: &mut Manifest| {
+            (manifest.started_at, manifest.finished_at) = (started_at, finished_at);
+            let postgres = manifest.postgres.as_mut().unwrap();
+            assert_eq!(postgres.wal_segment_bytes, SEGMENT_BYTES);
+            postgres.online = Some(Online {
+                standby: false,
+                postmaster_started_at: started_at,
+                wal_ranges: vec![WalRange { timeline: history.timeline, start, end }],
+                history,
+                last_record: None,
+                wal: manifest.data.clone(),
+                control: manifest.data.clone(),
+                configuration: Vec::new(),
+            });
+        };
+        backup::take_and_amend(&source, None, &self.open(steps_to_live)?, &request, &Silent, as_online)
+    }
+}
