@@ -221,7 +221,11 @@ fn store(
     let finished_at = stopped_at.map_or_else(|| repository.now(), |(time, instant)| time + instant.elapsed());
     Ok(Manifest {
         id: request.id.clone(),
-        parent: parent.map(|it| Parent { id: it.id.clone(), method, full_started_at: it.full_started_at() }),
+        parent: parent.map(|it| Parent {
+            id: it.id.clone(),
+            method: method.into(),
+            full_started_at: it.full_started_at(),
+        }),
         type_reason,
         sequence: 0,
         replaces: Vec::new(),
@@ -240,10 +244,10 @@ fn store(
         read_bytes: counts.read_bytes,
         stored_bytes: foundation.data.to_ref().bytes + foundation.wal.to_ref().bytes,
         resumed_bytes: counts.resumed_bytes.values().sum(),
-        plan: plan.clone(),
-        impact,
+        plan: plan.clone().into(),
+        impact: impact.into(),
         corruption,
-        warnings: observer.into_warnings(),
+        warnings: observer.into_warnings().into_iter().map(Into::into).collect(),
         cluster: source.cluster_id(),
         fingerprint_key: foundation.fingerprint_key.clone(),
     })

@@ -70,11 +70,11 @@ enum Command {
     /// Delete expired backups, and what dead runs left
     Prune(prune::Args),
     /// Delete one backup; all others still restore
-    Delete(BackupName),
+    Delete(BackupNameArgs),
     /// Keep a backup from being pruned or deleted
-    Pin(BackupName),
+    Pin(BackupNameArgs),
     /// Let a backup expire again
-    Unpin(BackupName),
+    Unpin(BackupNameArgs),
     /// Archive WAL, for recovery to any moment
     #[command(subcommand)]
     Wal(wal::Command),
@@ -94,7 +94,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct BackupName {
+pub struct BackupNameArgs {
     id: BackupId,
 
     /// The system identifier, where several clusters have a backup of that ID

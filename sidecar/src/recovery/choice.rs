@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use tiptoe_api::event::Warning;
 
-use super::plan::{self, Planner, Recovery, Target};
+use super::plan::{self, Planner, Recovery, RecoveryTarget};
 use super::{doubts, window};
 use crate::cli::options::target::TargetArgs;
 use crate::postgres::on_disk::history::History;
@@ -24,7 +24,7 @@ pub struct Holdings {
 impl Holdings {
     pub fn look(args: &TargetArgs, repository: &Repository, observer: &dyn Observer) -> Result<Self> {
         let (cluster, id) = (args.cluster.as_ref(), args.backup.as_ref());
-        let time = if let Some(Target::Time(time)) = args.target() { time } else { Timestamp::MAX };
+        let time = if let Some(RecoveryTarget::Time(time)) = args.target() { time } else { Timestamp::MAX };
         // An unreadable manifest that may be the latest one stops this, so an older backup must be asked for by name.
         let Catalog { manifests, superseded, .. } =
             repository.catalog(&repository.find_of_cluster_at(cluster, id, time)?)?.with_latest()?;
@@ -77,7 +77,7 @@ impl Holdings {
         }
         let doubt = match (args.target(), latest.postgres.as_ref()) {
             (None, _) => doubts::wal_after_hole(&listing.route(history)),
-            (Some(Target::Time(time)), Some(postgres)) if args.timeline.is_none() => {
+            (Some(RecoveryTarget::Time(time)), Some(postgres)) if args.timeline.is_none() => {
                 doubts::abandoned_commits(repository, listing, history, postgres.wal_segment_bytes, time)
             }
             _ => None,
@@ -85,7 +85,7 @@ impl Holdings {
         doubt.into_iter().for_each(|it| observer.warn(it));
         let (health, mut manifests) = (repository.backup_health(Some(&latest.cluster))?, Vec::from_iter(manifests));
         manifests.sort_by_key(|manifest| health.is_restorable(manifest));
-        let target = args.target().unwrap_or(Target::Latest);
+        let target = args.target().unwrap_or(RecoveryTarget::Latest);
         Planner { repository, route: listing.route(history), manifests, target, exclusive: args.exclusive }.plan()
     }
 }

@@ -16,7 +16,7 @@ use crate::repository::archive::route::Route;
 use crate::repository::format::manifest::Manifest;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum RecoveryTarget {
     Latest,
     Time(Timestamp),
     Lsn(Lsn),
@@ -24,7 +24,7 @@ pub enum Target {
     Xid(u64),
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for RecoveryTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Latest => write!(f, "the latest point"),
@@ -83,7 +83,7 @@ pub struct Planner<'a> {
     pub route: Route,
     /// Those that may be used, the most wanted last.
     pub manifests: Vec<&'a Manifest>,
-    pub target: Target,
+    pub target: RecoveryTarget,
     /// Stop just before the target's record.
     pub exclusive: bool,
 }
@@ -98,15 +98,15 @@ impl<'a> Planner<'a> {
             );
         }
         let (manifest, stop) = match &self.target {
-            Target::Latest => self.latest(&candidates)?,
-            Target::Time(time) => self.time(&candidates, *time)?,
-            Target::Lsn(lsn) => self.record(&candidates, |search| {
+            RecoveryTarget::Latest => self.latest(&candidates)?,
+            RecoveryTarget::Time(time) => self.time(&candidates, *time)?,
+            RecoveryTarget::Lsn(lsn) => self.record(&candidates, |search| {
                 let is_held = search.range.start <= *lsn && *lsn <= search.range.end;
                 if is_held { search.last_record(Lsn(lsn.0.saturating_sub(self.exclusive.into()))) } else { Ok(None) }
             })?,
-            Target::Name(name) => self.record(&candidates, |search| search.restore_point(name))?,
+            RecoveryTarget::Name(name) => self.record(&candidates, |search| search.restore_point(name))?,
             // Only the low half is in WAL. The high half, which `pg_current_xact_id()` gives too, counts wraparounds.
-            Target::Xid(xid) => self.record(&candidates, |search| search.end_of_transaction(*xid as u32))?,
+            RecoveryTarget::Xid(xid) => self.record(&candidates, |search| search.end_of_transaction(*xid as u32))?,
         };
         let goes_further = |stop: &Stop| manifest.online().is_some_and(|online| stop.last_record >= online.end());
         Ok(Recovery { manifest, replay: stop.filter(goes_further).map(|stop| (self.route, stop)) })
@@ -160,7 +160,7 @@ impl<'a> Planner<'a> {
         windows.dedup_by_key(|(_, _, end)| *end);
         for (earliest, _, end) in windows {
             let Some(record) = find(&self.search(earliest))? else { continue };
-            let is_before = self.exclusive && !matches!(self.target, Target::Lsn(_));
+            let is_before = self.exclusive && !matches!(self.target, RecoveryTarget::Lsn(_));
             let stop = if is_before { Stop::before(&record) } else { Stop::after(&record) };
             let base = candidates.iter().find(|(_, start, reach)| *reach == end && *start <= stop.end);
             return base

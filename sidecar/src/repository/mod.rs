@@ -19,7 +19,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::format::cipher;
-use self::format::names::{self, KeyId, MARKER_KEY};
+use self::format::names::{self, BackupName, KeyId, MARKER_KEY};
 use self::keys::keyring::{self, Keyring};
 use self::keys::user_key::UserKeys;
 use self::leases::lease;
@@ -83,7 +83,7 @@ impl Repository {
 
     /// `None` if there is no manifest to tell by.
     fn are_manifests_encrypted(&self) -> Result<Option<bool>> {
-        let Some((cluster, id)) = self.find(None, None)?.pop() else { return Ok(None) };
+        let Some(BackupName { cluster, id }) = self.find(None, None)?.pop() else { return Ok(None) };
         let stored = self.store.get(&names::manifest_key(&cluster, &id), document::MAX_BYTES)?;
         Ok(stored.map(|json| document::is_envelope(&json)))
     }

@@ -13,7 +13,7 @@ use crate::repository::backups::catalog::{Catalog, Superseded};
 use crate::repository::backups::inventory::Inventory;
 use crate::repository::backups::succession::Succession;
 use crate::repository::format::manifest::Manifest;
-use crate::repository::format::names::{BackupId, ClusterId, RunId};
+use crate::repository::format::names::{BackupId, BackupName, ClusterId, RunId};
 use crate::repository::leases::lease::{Claims, Others};
 use crate::repository::leases::marks::Marks;
 use crate::repository::{Repository, archive};
@@ -60,7 +60,7 @@ impl Stock {
         };
         let mut clusters = BTreeSet::from([cluster.clone()]);
         let names = repository.find(None, None)?;
-        let has_others = names.iter().any(|(other, _)| other != cluster);
+        let has_others = names.iter().any(|name| name.cluster != *cluster);
         let has_other_archives = || Ok::<_, Failure>(repository.store().folders(archive::PREFIX)?.len() > 1);
         if matches!(selection, Selection::Rules(_)) && (has_others || has_other_archives()?) {
             let (manifests, unreadable) = repository.manifests(&names);
@@ -86,8 +86,8 @@ impl Stock {
     }
 
     /// Lists the backups of its clusters afresh.
-    pub fn backups(&self, repository: &Repository) -> Result<Vec<(ClusterId, BackupId)>> {
-        Ok(repository.find(None, None)?.into_iter().filter(|(cluster, _)| self.covers(cluster)).collect())
+    pub fn backups(&self, repository: &Repository) -> Result<Vec<BackupName>> {
+        Ok(repository.find(None, None)?.into_iter().filter(|name| self.covers(&name.cluster)).collect())
     }
 }
 
@@ -148,8 +148,10 @@ impl Decision {
             Selection::Backup(id) => {
                 unreadable.retain(|(other, _)| other != id);
                 superseded.retain(|other| other.id != *id);
-                let named = names.into_iter().filter(|(_, other)| other == id);
-                named.map(|(cluster, id)| unless_held(cluster, id, &marks, &users)).collect::<Result<Vec<_>>>()?
+                let named = names.into_iter().filter(|name| name.id == *id);
+                named
+                    .map(|BackupName { cluster, id }| unless_held(cluster, id, &marks, &users))
+                    .collect::<Result<Vec<_>>>()?
             }
         };
         for verdict in verdicts.iter_mut().filter(|verdict| verdict.reasons.is_empty()) {

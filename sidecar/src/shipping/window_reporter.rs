@@ -16,7 +16,7 @@ use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::archive::{Archive, Listing};
 use crate::repository::format::manifest::Manifest;
-use crate::repository::format::names::{BackupId, ClusterId};
+use crate::repository::format::names::BackupName;
 
 const POLL: Duration = Duration::from_millis(250);
 const PAUSE_AT_REST: Duration = Duration::from_secs(300);
@@ -44,7 +44,7 @@ struct WindowReporter<'a> {
 struct LastLook {
     listing: Listing,
     listed_at: Instant,
-    backups: Vec<(ClusterId, BackupId)>,
+    backups: Vec<BackupName>,
     surveyed_at: Instant,
     survey: Survey,
 }
@@ -146,12 +146,12 @@ impl WindowReporter<'_> {
 }
 
 /// Those of one cluster's backups that can be read and have all their objects, oldest first.
-pub fn restorable_backups(repository: &Repository, names: &[(ClusterId, BackupId)]) -> Result<Vec<Manifest>> {
+pub fn restorable_backups(repository: &Repository, names: &[BackupName]) -> Result<Vec<Manifest>> {
     let (manifests, unreadable) = repository.manifests(names);
     if let Some((_, failure)) = unreadable.into_iter().find(|(_, failure)| !failure.reason.is_damage()) {
         return Err(failure);
     }
-    let health = repository.backup_health(names.first().map(|(cluster, _)| cluster))?;
+    let health = repository.backup_health(names.first().map(|name| &name.cluster))?;
     Ok(manifests.into_iter().filter(|manifest| health.is_restorable(manifest)).collect())
 }
 

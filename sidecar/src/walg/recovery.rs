@@ -7,13 +7,13 @@ use super::log::Log;
 use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::history::History;
 use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
-use crate::recovery::plan::{Target, choose_timeline};
+use crate::recovery::plan::{RecoveryTarget, choose_timeline};
 use crate::recovery::search::Stop;
 use crate::reporting::error::{Failure, Reason, Result, damaged};
 
 pub struct Wish<'a> {
     /// `None` for the end of the latest of the backups.
-    pub target: Option<Target>,
+    pub target: Option<RecoveryTarget>,
     pub exclusive: bool,
     pub timeline: Option<&'a str>,
 }
@@ -59,8 +59,8 @@ pub fn choose<'a>(log: &Log, backups: &'a [Backup], wish: &Wish) -> Result<Recov
     let lies_on = |history: &History, backup: &Backup| history.passes(&log.history_of(backup), backup.end());
     let history = choose_timeline(&log.listing, wish.timeline, |it| backups.iter().any(|backup| lies_on(it, backup)))?;
     let is_early_enough = |backup: &Backup| match target {
-        Target::Time(time) => backup.finished_at <= *time,
-        Target::Lsn(lsn) => backup.end() <= *lsn,
+        RecoveryTarget::Time(time) => backup.finished_at <= *time,
+        RecoveryTarget::Lsn(lsn) => backup.end() <= *lsn,
         _ => true,
     };
     let (mut searched_from, mut why) = (Lsn::MAX, "no backup had finished by then");
@@ -71,17 +71,17 @@ pub fn choose<'a>(log: &Log, backups: &'a [Backup], wish: &Wish) -> Result<Recov
             continue;
         }
         let stop = match target {
-            Target::Latest if !has_gap => Some(last_before(log, history, backup, end, end)?),
-            Target::Lsn(lsn) if *lsn <= end => {
+            RecoveryTarget::Latest if !has_gap => Some(last_before(log, history, backup, end, end)?),
+            RecoveryTarget::Lsn(lsn) if *lsn <= end => {
                 Some(last_before(log, history, backup, lsn.plus((!wish.exclusive).into()), end)?)
             }
-            Target::Latest | Target::Lsn(_) => None,
+            RecoveryTarget::Latest | RecoveryTarget::Lsn(_) => None,
             _ => search(log, history, backup.end()..end, searched_from, wish)?,
         };
         if let Some(stop) = stop {
             return Ok(Recovery { backup, history: history.leg_at(stop.last_record).0, stop });
         }
-        if has_gap && !matches!(target, Target::Name(_) | Target::Xid(_)) {
+        if has_gap && !matches!(target, RecoveryTarget::Name(_) | RecoveryTarget::Xid(_)) {
             let hint = format!("to accept the loss of all after the gap, pass --target-lsn {end}");
             return Err(Failure::new(
                 Reason::WalGap,
@@ -90,7 +90,7 @@ pub fn choose<'a>(log: &Log, backups: &'a [Backup], wish: &Wish) -> Result<Recov
             ));
         }
         (searched_from, why) = (backup.end(), "the archive does not hold it, or any commit after it");
-        if matches!(target, Target::Time(_) | Target::Lsn(_)) {
+        if matches!(target, RecoveryTarget::Time(_) | RecoveryTarget::Lsn(_)) {
             break;
         }
     }
@@ -105,9 +105,11 @@ fn search(log: &Log, history: &History, range: std::ops::Range<Lsn>, limit: Lsn,
         let stops_before = match (&wish.target, &record.meaning) {
             _ if record.start < start => return Continue(()),
             _ if record.start >= limit => return Break(()),
-            (Some(Target::Time(time)), Meaning::TransactionEnd { time: at, .. }) if at > time => true,
-            (Some(Target::Name(wanted)), Meaning::RestorePoint { name }) if name == wanted => wish.exclusive,
-            (Some(Target::Xid(wanted)), Meaning::TransactionEnd { xid, .. }) if *xid == Some(*wanted as u32) => {
+            (Some(RecoveryTarget::Time(time)), Meaning::TransactionEnd { time: at, .. }) if at > time => true,
+            (Some(RecoveryTarget::Name(wanted)), Meaning::RestorePoint { name }) if name == wanted => wish.exclusive,
+            (Some(RecoveryTarget::Xid(wanted)), Meaning::TransactionEnd { xid, .. })
+                if *xid == Some(*wanted as u32) =>
+            {
                 wish.exclusive
             }
             _ => return Continue(()),

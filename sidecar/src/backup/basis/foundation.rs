@@ -154,7 +154,7 @@ impl Foundation {
     /// Gives the manifest its sequence number, and the clusters that its own has replaced.
     fn place_among_others(&self, repository: &Repository, manifest: &mut Manifest) -> Result<()> {
         let names = repository.find(None, None)?;
-        if names.iter().any(|(cluster, id)| *cluster == manifest.cluster && *id == manifest.id) {
+        if names.iter().any(|name| name.cluster == manifest.cluster && name.id == manifest.id) {
             return Err(id_taken(&manifest.id));
         }
         let (others, unreadable) = repository.manifests(&names);

@@ -27,7 +27,7 @@ use crate::repository::Repository;
 use crate::repository::backups::succession::Acknowledgement;
 use crate::repository::format::codec::Codec;
 use crate::repository::format::manifest::Manifest;
-use crate::repository::format::names::{BackupId, ClusterId};
+use crate::repository::format::names::{BackupId, BackupName, ClusterId};
 use crate::retention::{self, Selection, expiry};
 use crate::source::Source;
 
@@ -103,7 +103,7 @@ pub fn run(args: Args, cpu: &CpuShare, repository: &RepositoryArgs, report: &Rep
     // even if the database has gone since. Another source's backup of that name does not count.
     let cluster = opened.as_ref().ok().map(|(source, _)| source.cluster_id());
     if let Some(id) = &args.id
-        && let Some((cluster, id)) = repository.find(cluster.as_ref(), Some(id))?.pop()
+        && let Some(BackupName { cluster, id }) = repository.find(cluster.as_ref(), Some(id))?.pop()
         && let Some(manifest) = repository.manifest(&cluster, &id)?
     {
         if opened.is_ok_and(|(source, _)| source.dir.path().to_string_lossy() != manifest.source_path) {

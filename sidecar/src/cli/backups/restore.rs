@@ -192,7 +192,7 @@ fn restore_own(
         let message = format!("backup {} is not of a running server", manifest.id);
         return Err(invalid_settings(message, "seed a standby from one that is"));
     }
-    let still_true = manifest.warnings.iter().filter(|warning| warning.reason == "ConfigurationOutside").cloned();
+    let still_true = manifest.warnings().into_iter().filter(|warning| warning.reason == "ConfigurationOutside");
     still_true.chain(backup::corruption_warning(&manifest.corruption)).for_each(|warning| report.warn(warning));
 
     let restore = || restore::restore(repository, &recovery, &holdings.listing.histories, request, report);

@@ -36,9 +36,9 @@ struct Details<'a> {
     page_checksums: bool,
     tablespaces: &'a [Tablespace],
     wal: &'a [WalRange],
-    plan: &'a Plan,
+    plan: Plan,
     corrupt_page_examples: &'a [CorruptPage],
-    warnings: &'a [Warning],
+    warnings: Vec<Warning>,
 }
 
 pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
@@ -63,9 +63,9 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
         page_checksums: postgres.is_some_and(|postgres| postgres.page_checksums),
         tablespaces: postgres.map_or(&[], |postgres| &postgres.tablespaces),
         wal: manifest.online().map_or(&[], |online| &online.wal_ranges),
-        plan: &manifest.plan,
+        plan: manifest.plan.clone().into(),
         corrupt_page_examples: &manifest.corruption.examples,
-        warnings: &manifest.warnings,
+        warnings: manifest.warnings(),
     };
     if report.is_json() {
         report.json(&details);
@@ -121,7 +121,7 @@ fn rows(manifest: &Manifest, summary: &BackupSummary, details: &Details) -> Vec<
         details.wal.iter().map(|wal| ("wal", format!("{} to {} on timeline {}", wal.start, wal.end, wal.timeline.0))),
     );
     rows.extend(details.tablespaces.iter().map(|t| ("tablespace", format!("{} (OID {})", t.location, t.oid))));
-    rows.extend(crate::cli::output::impact::lines(&manifest.impact).into_iter().map(|line| ("impact", line)));
+    rows.extend(crate::cli::output::impact::lines(&summary.impact).into_iter().map(|line| ("impact", line)));
     rows.extend(details.plan.reasons.iter().map(|reason| ("plan", reason.clone())));
     rows.extend(
         details.corrupt_page_examples.iter().map(|page| ("corrupt", format!("{} block {}", page.path, page.block))),

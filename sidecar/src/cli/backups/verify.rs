@@ -13,7 +13,7 @@ use crate::reporting::observer::Observer;
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
 use crate::repository::format::manifest::Manifest;
-use crate::repository::format::names::{BackupId, ClusterId};
+use crate::repository::format::names::{BackupId, BackupName, ClusterId};
 use crate::repository::leases::lease::{Claims, Intent};
 use crate::repository::leases::reading::with_lease;
 use crate::verify::{self, Verifier};
@@ -88,16 +88,11 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
 }
 
 /// Prints the windows, and returns the problems.
-fn verify_archives(
-    args: &Args,
-    repository: &Repository,
-    names: &[(ClusterId, BackupId)],
-    report: &Report,
-) -> Result<Vec<String>> {
+fn verify_archives(args: &Args, repository: &Repository, names: &[BackupName], report: &Report) -> Result<Vec<String>> {
     let mut problems = Vec::new();
-    for names in names.chunk_by(|a, b| a.0 == b.0) {
+    for names in names.chunk_by(|a, b| a.cluster == b.cluster) {
         let found = verify::wal::check(
-            Archive { repository, cluster: &names[0].0 },
+            Archive { repository, cluster: &names[0].cluster },
             &repository.manifests(names).0,
             !args.quick,
         )?;
@@ -110,12 +105,7 @@ fn verify_archives(
     Ok(problems)
 }
 
-fn verify(
-    args: &Args,
-    repository: &Repository,
-    names: &[(ClusterId, BackupId)],
-    report: &Report,
-) -> Result<Vec<Finding>> {
+fn verify(args: &Args, repository: &Repository, names: &[BackupName], report: &Report) -> Result<Vec<Finding>> {
     // Loaded again, since a prune may have taken some before the lease was there.
     let (manifests, unreadable) = repository.manifests(names);
     let unreadable = unreadable.into_iter().map(|(id, failure)| match failure.reason.is_damage() {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use tiptoe_api::time;
 
 use crate::postgres::lsn::Lsn;
-use crate::recovery::plan::Target;
+use crate::recovery::plan::RecoveryTarget;
 use crate::repository::format::names::{BackupId, ClusterId};
 
 #[derive(clap::Args)]
@@ -48,10 +48,14 @@ pub struct TargetArgs {
 }
 
 impl TargetArgs {
-    pub fn target(&self) -> Option<Target> {
+    pub fn target(&self) -> Option<RecoveryTarget> {
         let Self { target_time, target_lsn, target_name, target_xid, .. } = self;
-        let named = target_name.clone().map(Target::Name);
-        target_time.map(Target::Time).or(target_lsn.map(Target::Lsn)).or(target_xid.map(Target::Xid)).or(named)
+        let named = target_name.clone().map(RecoveryTarget::Name);
+        target_time
+            .map(RecoveryTarget::Time)
+            .or(target_lsn.map(RecoveryTarget::Lsn))
+            .or(target_xid.map(RecoveryTarget::Xid))
+            .or(named)
     }
 
     pub fn timeline(&self) -> Option<&str> {
@@ -68,7 +72,7 @@ impl TargetArgs {
     }
 
     /// `None` for the end of a backup.
-    pub fn aim(&self) -> Option<Target> {
-        (!self.is_backup_alone()).then(|| self.target().unwrap_or(Target::Latest))
+    pub fn aim(&self) -> Option<RecoveryTarget> {
+        (!self.is_backup_alone()).then(|| self.target().unwrap_or(RecoveryTarget::Latest))
     }
 }

@@ -7,12 +7,12 @@ use serde_json::json;
 use tiptoe_api::event::{Event, PruneSummary};
 use tiptoe_api::{duration, size};
 
-use crate::cli::BackupName;
+use crate::cli::BackupNameArgs;
 use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::output::report::Report;
 use crate::reporting::error::Result;
 use crate::reporting::observer::Observer;
-use crate::repository::format::names::ClusterId;
+use crate::repository::format::names::{BackupName, ClusterId};
 use crate::retention::rules::Rules;
 use crate::retention::{self, Pruned, Selection, Verdict};
 
@@ -81,9 +81,9 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
     Ok(conclude(retention::prune(&repository.open()?, args.cluster.as_ref(), &selection, args.dry_run)?, report))
 }
 
-pub fn delete(name: &BackupName, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
+pub fn delete(name: &BackupNameArgs, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
     let repository = repository.open()?;
-    let (cluster, id) = repository.find_of_one_cluster(name.cluster.as_ref(), Some(&name.id))?.remove(0);
+    let BackupName { cluster, id } = repository.find_of_one_cluster(name.cluster.as_ref(), Some(&name.id))?.remove(0);
     Ok(conclude(retention::prune(&repository, Some(&cluster), &Selection::Backup(id), false)?, report))
 }
 

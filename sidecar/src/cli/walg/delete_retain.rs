@@ -43,7 +43,7 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
         report.note("wal-g's own backups are neither counted nor deleted");
     }
     let names = repository.find(None, None)?;
-    for names in names.chunk_by(|a, b| a.0 == b.0) {
+    for names in names.chunk_by(|a, b| a.cluster == b.cluster) {
         let mut manifests = repository.all_manifests(names)?;
         manifests.reverse();
         let after = args.after.as_deref().map(|after| moment(after, &manifests, &neighbour)).transpose()?;
@@ -56,7 +56,7 @@ pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<
         let since = manifests.iter().filter(|it| after.is_some_and(|after| it.finished_at >= after)).count();
         let last = Some(u32::try_from(kept.unwrap_or(usize::MAX).max(since)).unwrap_or(u32::MAX));
         let rules = Selection::Rules(Rules { last, minimum: 1, ..Rules::default() });
-        prune::conclude(retention::prune(&repository, Some(&names[0].0), &rules, !args.confirm)?, report);
+        prune::conclude(retention::prune(&repository, Some(&names[0].cluster), &rules, !args.confirm)?, report);
     }
     Ok(0)
 }

@@ -8,7 +8,7 @@ use super::succession::Succession;
 use crate::concurrency::pipeline;
 use crate::reporting::error::{Failure, Reason, Result, damaged, invalid_settings, unless_damage};
 use crate::repository::format::manifest::Manifest;
-use crate::repository::format::names::{self, BackupId, ClusterId, MANIFESTS_PREFIX};
+use crate::repository::format::names::{self, BackupId, BackupName, ClusterId, MANIFESTS_PREFIX};
 use crate::repository::{REQUESTS_AT_ONCE, Repository};
 
 pub fn id_taken(id: &BackupId) -> Failure {
@@ -65,10 +65,12 @@ impl Repository {
     }
 
     /// The backups that match, by name alone.
-    pub fn find(&self, cluster: Option<&ClusterId>, id: Option<&BackupId>) -> Result<Vec<(ClusterId, BackupId)>> {
+    pub fn find(&self, cluster: Option<&ClusterId>, id: Option<&BackupId>) -> Result<Vec<BackupName>> {
         let objects = self.store.list(MANIFESTS_PREFIX)?;
         let all = objects.iter().filter_map(|object| names::parse_manifest_key(&object.key));
-        Ok(all.filter(|name| cluster.is_none_or(|c| *c == name.0) && id.is_none_or(|id| *id == name.1)).collect())
+        Ok(all
+            .filter(|name| cluster.is_none_or(|c| *c == name.cluster) && id.is_none_or(|id| *id == name.id))
+            .collect())
     }
 
     /// `None` if it was pruned since it was listed.
@@ -84,10 +86,10 @@ impl Repository {
     }
 
     /// The manifests that load, oldest first, and why the others do not.
-    pub fn manifests(&self, names: &[(ClusterId, BackupId)]) -> (Vec<Manifest>, Vec<(BackupId, Failure)>) {
+    pub fn manifests(&self, names: &[BackupName]) -> (Vec<Manifest>, Vec<(BackupId, Failure)>) {
         let (mut manifests, mut failures) = (Vec::new(), Vec::new());
-        let loaded = pipeline::map(names, REQUESTS_AT_ONCE, |(cluster, id)| self.manifest(cluster, id));
-        for ((_, id), loaded) in names.iter().zip(loaded) {
+        let loaded = pipeline::map(names, REQUESTS_AT_ONCE, |BackupName { cluster, id }| self.manifest(cluster, id));
+        for (BackupName { id, .. }, loaded) in names.iter().zip(loaded) {
             match loaded {
                 Ok(manifest) => manifests.extend(manifest),
                 Err(failure) => failures.push((id.clone(), failure)),
@@ -108,7 +110,7 @@ impl Repository {
     }
 
     /// As [`Self::manifests`], and tells apart the unreadable ones that later backups have superseded.
-    pub fn catalog(&self, names: &[(ClusterId, BackupId)]) -> Result<Catalog> {
+    pub fn catalog(&self, names: &[BackupName]) -> Result<Catalog> {
         let (manifests, failures) = self.manifests(names);
         let mut catalog = Catalog { manifests, superseded: Vec::new(), unreadable: Vec::new() };
         if failures.is_empty() {
@@ -124,8 +126,7 @@ impl Repository {
             comparable.filter_map(|manifest| written_at(&manifest.cluster, &manifest.id)).max()
         };
         for (id, failure) in failures {
-            let namesakes: Vec<_> =
-                names.iter().filter(|(_, other)| *other == id).map(|(cluster, _)| cluster).collect();
+            let namesakes: Vec<_> = names.iter().filter(|name| name.id == id).map(|name| &name.cluster).collect();
             let own_time = namesakes.iter().filter_map(|cluster| written_at(cluster, &id)).max();
             let is_superseded = |own_time: &Timestamp| match failure.reason {
                 // What can be read was written after the loss, even if the store's clock is too coarse to show it.
@@ -141,17 +142,13 @@ impl Repository {
     }
 
     /// Oldest first. Fails if one cannot be read that may be the latest.
-    pub fn all_manifests(&self, names: &[(ClusterId, BackupId)]) -> Result<Vec<Manifest>> {
+    pub fn all_manifests(&self, names: &[BackupName]) -> Result<Vec<Manifest>> {
         Ok(self.catalog(names)?.with_latest()?.manifests)
     }
 
     /// The backups that match: at least one, and all of one cluster. It never guesses between clusters, but follows
     /// one that has replaced the others.
-    pub fn find_of_one_cluster(
-        &self,
-        cluster: Option<&ClusterId>,
-        id: Option<&BackupId>,
-    ) -> Result<Vec<(ClusterId, BackupId)>> {
+    pub fn find_of_one_cluster(&self, cluster: Option<&ClusterId>, id: Option<&BackupId>) -> Result<Vec<BackupName>> {
         self.find_of_cluster_at(cluster, id, Timestamp::MAX)
     }
 
@@ -162,9 +159,9 @@ impl Repository {
         cluster: Option<&ClusterId>,
         id: Option<&BackupId>,
         time: Timestamp,
-    ) -> Result<Vec<(ClusterId, BackupId)>> {
+    ) -> Result<Vec<BackupName>> {
         let mut names = self.find(cluster, id)?;
-        let clusters: BTreeSet<ClusterId> = names.iter().map(|(cluster, _)| cluster.clone()).collect();
+        let clusters: BTreeSet<ClusterId> = names.iter().map(|name| name.cluster.clone()).collect();
         match clusters.len() {
             0 => return Err(self.no_backup(cluster, id)),
             1 => return Ok(names),
@@ -176,7 +173,7 @@ impl Repository {
         let then = manifests.iter().rfind(|manifest| manifest.finished_at <= time).or(manifests.first());
         let chosen = if time == Timestamp::MAX { heirs.first().copied() } else { then.map(|it| &it.cluster) };
         if let Some(chosen) = chosen.filter(|_| id.is_none() && heirs.len() == 1) {
-            names.retain(|(cluster, _)| cluster == chosen);
+            names.retain(|name| name.cluster == *chosen);
             return Ok(names);
         }
         let clusters: Vec<_> = clusters.iter().map(ClusterId::to_string).collect();

@@ -3,11 +3,12 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tiptoe_api::event::{BackupSummary, BackupType, Impact, Method, Warning};
-use tiptoe_api::plan::{MAX_CHAIN_BACKUPS, Plan};
+use tiptoe_api::event::{BackupSummary, BackupType, Warning};
+use tiptoe_api::plan::MAX_CHAIN_BACKUPS;
 
 use super::fingerprint::FingerprintKey;
 use super::names::{BackupId, ClusterId};
+use super::run_report::{StoredImpact, StoredMethod, StoredPlan, StoredWarning};
 use crate::postgres::lsn::{Lsn, WalRange};
 use crate::postgres::on_disk::history::History;
 use crate::postgres::on_disk::wal;
@@ -46,17 +47,17 @@ pub struct Manifest {
     pub read_bytes: u64,
     pub stored_bytes: u64,
     pub resumed_bytes: u64,
-    pub plan: Plan,
-    pub impact: Impact,
+    pub plan: StoredPlan,
+    pub impact: StoredImpact,
     pub corruption: Corruption,
-    pub warnings: Vec<Warning>,
+    pub warnings: Vec<StoredWarning>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Parent {
     pub id: BackupId,
-    pub method: Method,
+    pub method: StoredMethod,
     /// Of the full backup that the chain starts with.
     pub full_started_at: Timestamp,
 }
@@ -185,13 +186,18 @@ impl Manifest {
         self.parent.as_ref().map_or(self.started_at, |parent| parent.full_started_at)
     }
 
+    /// The warnings that the backup gave while it ran.
+    pub fn warnings(&self) -> Vec<Warning> {
+        self.warnings.iter().cloned().map(Warning::from).collect()
+    }
+
     pub fn summary(&self) -> BackupSummary {
         BackupSummary {
             id: self.id.to_string(),
             backup_type: if self.parent.is_some() { BackupType::Incremental } else { BackupType::Full },
             type_reason: self.type_reason.clone(),
             parent: self.parent.as_ref().map(|parent| parent.id.to_string()),
-            method: self.parent.as_ref().map(|parent| parent.method),
+            method: self.parent.as_ref().map(|parent| parent.method.into()),
             cluster: self.cluster.to_string(),
             replaces: self.replaces.iter().map(|replaced| replaced.cluster.to_string()).collect(),
             started_at: self.started_at,
@@ -206,7 +212,7 @@ impl Manifest {
             pinned: false,
             damaged: false,
             recoverable: None,
-            impact: self.impact.clone(),
+            impact: self.impact.clone().into(),
         }
     }
 }

@@ -9,3 +9,4 @@ pub mod manifest;
 pub mod names;
 pub mod path;
 pub mod record;
+pub mod run_report;

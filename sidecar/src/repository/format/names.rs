@@ -57,6 +57,13 @@ identifier! {
     KeyId
 }
 
+/// What a backup is known by. Its ID alone is unique only within its cluster.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BackupName {
+    pub cluster: ClusterId,
+    pub id: BackupId,
+}
+
 fn validate(text: &str) -> Result<(), &'static str> {
     let allowed = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     if allowed && text.len() <= 240 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
@@ -96,9 +103,9 @@ pub fn manifest_key(cluster: &ClusterId, id: &BackupId) -> String {
     format!("{MANIFESTS_PREFIX}{cluster}/{id}.json")
 }
 
-pub fn parse_manifest_key(key: &str) -> Option<(ClusterId, BackupId)> {
+pub fn parse_manifest_key(key: &str) -> Option<BackupName> {
     let (cluster, id) = key.strip_prefix(MANIFESTS_PREFIX)?.strip_suffix(".json")?.split_once('/')?;
-    Some((cluster.parse().ok()?, id.parse().ok()?))
+    Some(BackupName { cluster: cluster.parse().ok()?, id: id.parse().ok()? })
 }
 
 pub const DATA_PREFIX: &str = "data/";

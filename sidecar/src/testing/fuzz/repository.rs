@@ -8,7 +8,7 @@ use super::postgres::SEGMENT;
 use super::{Sample, fuzz};
 use crate::postgres::lsn::{Lsn, Timeline};
 use crate::postgres::on_disk::history::History;
-use crate::recovery::plan::{Planner, Recovery, Target};
+use crate::recovery::plan::{Planner, Recovery, RecoveryTarget};
 use crate::recovery::window;
 use crate::reporting::error::{Reason, Result};
 use crate::repository::Repository;
@@ -60,7 +60,10 @@ fn is_sound(repository: &Repository) -> Result<bool> {
     if is_plain {
         outcomes.push(export(repository, latest, std::io::sink()).map(|()| true));
     } else {
-        outcomes.extend([Target::Latest, Target::Time(latest.finished_at), Target::Name("three".into())].map(recover));
+        outcomes.extend(
+            [RecoveryTarget::Latest, RecoveryTarget::Time(latest.finished_at), RecoveryTarget::Name("three".into())]
+                .map(recover),
+        );
     }
     outcomes.push(retention::prune(repository, None, &Selection::Rules(rules), true).map(|_| true));
     Ok(outcomes.into_iter().all(|outcome| outcome == Ok(true)))

@@ -9,7 +9,7 @@ use tiptoe_api::wal::Survey;
 use super::database::{Database, SEGMENT_BYTES};
 use super::site::{DATA_FILE, Site, data_file};
 use crate::postgres::lsn::Lsn;
-use crate::recovery::plan::{Planner, Target};
+use crate::recovery::plan::{Planner, RecoveryTarget};
 use crate::recovery::window;
 use crate::reporting::error::Failure;
 use crate::repository::Repository;
@@ -110,7 +110,7 @@ impl<'a> View<'a> {
     fn restore_to(&self, time: Timestamp) -> Verdict {
         let (repository, check) = (self.repository, Check::Recoverable);
         let (route, manifests) = (self.listing.route(&self.database.history), self.manifests.iter().collect());
-        let planner = Planner { repository, route, manifests, target: Target::Time(time), exclusive: false };
+        let planner = Planner { repository, route, manifests, target: RecoveryTarget::Time(time), exclusive: false };
         let recovery = planner.plan().map_err(check.blame())?;
         read_backup(repository, recovery.manifest, check)?;
         let mut end = recovery.manifest.online().unwrap().end();
