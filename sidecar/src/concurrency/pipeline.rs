@@ -14,21 +14,32 @@ use crate::reporting::error::{Failure, Result};
 /// How many finished results per worker may wait behind a slow one.
 const RESULTS_PER_WORKER: usize = 8;
 
-/// The first failure among threads that work together.
+/// Holds the first failure among threads that work together, so that each of them can stop.
 #[derive(Default)]
 pub struct Abort(OnceLock<Failure>);
 
 impl Abort {
-    /// Records a failure unless an earlier one caused it.
+    /// Returns the value of a success. A failure is recorded instead, unless an earlier one may have caused it.
     pub fn on_failure<T>(&self, result: Result<T>) -> Option<T> {
-        result.map_err(|failure| self.0.set(failure)).ok()
+        match result {
+            Ok(value) => Some(value),
+            Err(failure) => {
+                self.0.set(failure).ok();
+                None
+            }
+        }
     }
 
+    /// Fails if any of the threads has.
     pub fn check(&self) -> Result<()> {
-        self.0.get().cloned().map_or(Ok(()), Err)
+        match self.0.get() {
+            Some(failure) => Err(failure.clone()),
+            None => Ok(()),
+        }
     }
 }
 
+/// What one thread of a pipeline does. Each thread has a worker of its own, which may hold buffers.
 pub trait Worker {
     type Task: Send;
     type Output: Send;
@@ -39,24 +50,32 @@ pub trait Worker {
     fn finish(self) -> Result<()>;
 }
 
+/// A task, and the channel that its output goes to.
+struct Assignment<W: Worker> {
+    task: W::Task,
+    output: Sender<W::Output>,
+}
+
 /// Hands tasks to the workers, waiting while they are all busy.
 pub struct Submitter<'a, W: Worker> {
-    tasks: Sender<(W::Task, Sender<W::Output>)>,
-    order: Sender<Receiver<W::Output>>,
+    assignments: Sender<Assignment<W>>,
+    /// The consumer takes each task's channel from here, and so sees the outputs in the tasks' order.
+    outputs_in_order: Sender<Receiver<W::Output>>,
     abort: &'a Abort,
 }
 
 impl<W: Worker> Submitter<'_, W> {
     pub fn submit(&self, task: W::Task) -> Result<()> {
-        let (reply, result) = bounded(1);
+        let (output, awaited_output) = bounded(1);
         // A closed queue means that its reader failed, which `abort` reports.
-        if self.order.send(result).is_ok() {
-            self.tasks.send((task, reply)).ok();
+        if self.outputs_in_order.send(awaited_output).is_ok() {
+            self.assignments.send(Assignment { task, output }).ok();
         }
         self.abort.check()
     }
 }
 
+/// Starts a scoped thread under a name that shows in `top` and in panics.
 pub fn spawn<'scope, T: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     name: &str,
@@ -65,17 +84,27 @@ pub fn spawn<'scope, T: Send + 'scope>(
     thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, work).expect("a thread starts")
 }
 
-/// Applies `work` to every item, on up to `threads` threads, and keeps the order.
+/// Applies `work` to every item, on this thread and up to `threads - 1` others. The results keep the items' order.
 pub fn map<'a, T: Sync, R: Send>(items: &'a [T], threads: usize, work: impl Fn(&'a T) -> R + Sync) -> Vec<R> {
-    let next = AtomicUsize::new(0);
-    let claim = || Some(next.fetch_add(1, Relaxed)).filter(|at| *at < items.len());
-    let drain = || std::iter::from_fn(claim).map(|at| (at, work(&items[at]))).collect::<Vec<_>>();
+    let next_position = AtomicUsize::new(0);
+    let work_until_none_is_left = || {
+        let mut results = Vec::new();
+        loop {
+            let position = next_position.fetch_add(1, Relaxed);
+            let Some(item) = items.get(position) else { return results };
+            results.push((position, work(item)));
+        }
+    };
     let mut results = thread::scope(|scope| {
-        let helpers: Vec<_> = (1..threads.min(items.len())).map(|_| spawn(scope, "request", drain)).collect();
-        let own = drain();
-        helpers.into_iter().flat_map(|helper| helper.join().expect("no panic")).chain(own).collect::<Vec<_>>()
+        let other_threads: Vec<_> =
+            (1..threads.min(items.len())).map(|_| spawn(scope, "request", work_until_none_is_left)).collect();
+        let mut results = work_until_none_is_left();
+        for other_thread in other_threads {
+            results.extend(other_thread.join().expect("no panic"));
+        }
+        results
     });
-    results.sort_by_key(|(at, _)| *at);
+    results.sort_by_key(|(position, _)| *position);
     results.into_iter().map(|(_, result)| result).collect()
 }
 
@@ -87,33 +116,41 @@ pub fn run<W: Worker + Send>(
     produce: impl FnOnce(&Submitter<W>) -> Result<()> + Send,
     mut consume: impl FnMut(W::Output) -> Result<()>,
 ) -> Result<()> {
-    let (tasks, queue) = bounded::<(W::Task, Sender<W::Output>)>(workers.len());
-    let (order, results) = bounded(workers.len() * RESULTS_PER_WORKER);
+    let (assignments, queue) = bounded(workers.len());
+    let (outputs_in_order, awaited_outputs) = bounded(workers.len() * RESULTS_PER_WORKER);
     thread::scope(|scope| {
-        for mut worker in workers {
+        for worker in workers {
             let queue = queue.clone();
-            spawn(scope, name, move || {
-                // After a failure the queue is still drained, so that nobody waits on a reply.
-                for (task, reply) in queue {
-                    if let Some(output) = abort.on_failure(abort.check().and_then(|()| worker.process(task))) {
-                        reply.send(output).ok();
-                    }
-                }
-                abort.on_failure(abort.check().and_then(|()| worker.finish()));
-            });
+            spawn(scope, name, move || work_through(queue, worker, abort));
         }
         drop(queue);
         spawn(scope, "planner", move || {
-            let submitter = Submitter { tasks, order, abort };
+            let submitter = Submitter { assignments, outputs_in_order, abort };
             abort.on_failure(produce(&submitter));
         });
-        for result in results {
-            if result.recv().ok().and_then(|output| abort.on_failure(consume(output))).is_none() {
+        for awaited_output in awaited_outputs {
+            // A channel closes without an output only after a failure.
+            let Ok(output) = awaited_output.recv() else { break };
+            if abort.on_failure(consume(output)).is_none() {
                 break;
             }
         }
     });
     abort.check()
+}
+
+fn work_through<W: Worker>(queue: Receiver<Assignment<W>>, mut worker: W, abort: &Abort) {
+    for assignment in queue {
+        // After a failure the queue is still drained, so that nobody waits for an output.
+        if abort.check().is_ok()
+            && let Some(output) = abort.on_failure(worker.process(assignment.task))
+        {
+            assignment.output.send(output).ok();
+        }
+    }
+    if abort.check().is_ok() {
+        abort.on_failure(worker.finish());
+    }
 }
 
 #[cfg(test)]
@@ -130,7 +167,9 @@ mod tests {
         type Output = u32;
 
         fn process(&mut self, task: u32) -> Result<u32> {
-            (0..task % 7).for_each(|_| thread::yield_now());
+            for _ in 0..task % 7 {
+                thread::yield_now();
+            }
             if task == self.fails_at { Err(damaged(task)) } else { Ok(task) }
         }
 

@@ -6,10 +6,15 @@ use std::time::{Duration, Instant};
 use super::pipeline::Abort;
 use crate::reporting::error::Result;
 
+/// A waiting thread looks this often whether the work has failed.
+const ABORT_CHECK_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Each use books the time that its bytes cost, and waits until that time has passed.
 pub struct RateLimit {
+    /// `None` is no limit.
     bytes_per_second: Option<u64>,
     started: Instant,
-    /// Since `started`: when all that was granted so far will have been paid for.
+    /// When, counted from `started`, all that was booked so far will have been paid for.
     booked_nanos: AtomicU64,
 }
 
@@ -18,15 +23,16 @@ impl RateLimit {
         Self { bytes_per_second, started: Instant::now(), booked_nanos: AtomicU64::new(0) }
     }
 
-    /// Counts `bytes` against the limit, and returns when they will have been paid for. Time that went
-    /// unused pays for this call alone, so there is no burst.
+    /// Counts `bytes` against the limit, and returns when they will have been paid for. Time that went unused pays
+    /// for this call alone, so there is no burst.
     pub fn book(&self, bytes: usize) -> Instant {
         let Some(rate) = self.bytes_per_second else { return self.started };
-        let cost = (bytes as f64 / rate as f64 * 1e9) as u64;
-        let now = self.started.elapsed().as_nanos() as u64;
-        let paid_at = |booked: u64| (booked + cost).max(now);
-        let (Ok(before) | Err(before)) = self.booked_nanos.fetch_update(Relaxed, Relaxed, |it| Some(paid_at(it)));
-        self.started + Duration::from_nanos(paid_at(before))
+        let cost_nanos = (bytes as f64 / rate as f64 * 1e9) as u64;
+        let now_nanos = self.started.elapsed().as_nanos() as u64;
+        let add_cost = |booked_nanos: u64| (booked_nanos + cost_nanos).max(now_nanos);
+        let update = self.booked_nanos.fetch_update(Relaxed, Relaxed, |booked_nanos| Some(add_cost(booked_nanos)));
+        let booked_before = update.expect("the update is never declined");
+        self.started + Duration::from_nanos(add_cost(booked_before))
     }
 
     /// Waits until `bytes` are paid for, or the work has failed.
@@ -34,7 +40,7 @@ impl RateLimit {
         let due = self.book(bytes);
         while let Some(left) = due.checked_duration_since(Instant::now()) {
             abort.check()?;
-            std::thread::sleep(left.min(Duration::from_millis(200)));
+            std::thread::sleep(left.min(ABORT_CHECK_INTERVAL));
         }
         abort.check()
     }

@@ -3,15 +3,18 @@
 pub mod env_file;
 pub mod pem;
 
-/// These two tell a process which env file its launcher read, and which variables came from there.
+/// This variable tells a process which env file its launcher read.
 pub const ENV_FILE_PATH: &str = "TIPTOE_SETTINGS_FILE";
+/// This variable lists, with commas between them, the variables that came from that file.
 pub const ENV_FILE_NAMES: &str = "TIPTOE_SETTINGS_FROM_FILE";
 
-/// Without the blanks and newline around it. Set to nothing counts as unset.
+/// Removes the blanks and the newline around a value. An empty value counts as unset.
 pub fn trimmed(value: &str) -> Option<String> {
-    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+    let value = value.trim();
+    (!value.is_empty()).then(|| value.to_owned())
 }
 
+/// Returns a variable's trimmed value, unless it is unset or empty.
 pub fn variable(name: &str) -> Option<String> {
     trimmed(&std::env::var(name).ok()?)
 }
@@ -21,13 +24,22 @@ pub fn variable(name: &str) -> Option<String> {
 /// A variable never changes, so the file that `NAME_FILE` names comes first, and then the env file that the variable
 /// was read from. The value is not trimmed, since blanks may be part of a password.
 pub fn credential(name: &str) -> Option<String> {
-    let from_own_file = || std::fs::read_to_string(variable(&format!("{name}_FILE"))?).ok();
-    let value = from_own_file().or_else(|| from_env_file(name)).or_else(|| std::env::var(name).ok())?;
+    let value = read_own_file(name).or_else(|| read_env_file_again(name)).or_else(|| std::env::var(name).ok())?;
     Some(value.trim_start_matches('\u{feff}').to_owned())
 }
 
-fn from_env_file(name: &str) -> Option<String> {
-    variable(ENV_FILE_NAMES)?.split(',').find(|listed| *listed == name)?;
-    let settings = env_file::read(variable(ENV_FILE_PATH)?.as_ref()).ok()?;
-    settings.into_iter().rfind(|(other, _)| other == name).map(|(_, value)| value)
+fn read_own_file(name: &str) -> Option<String> {
+    let path = variable(&format!("{name}_FILE"))?;
+    std::fs::read_to_string(path).ok()
+}
+
+fn read_env_file_again(name: &str) -> Option<String> {
+    let came_from_file = variable(ENV_FILE_NAMES)?.split(',').any(|listed| listed == name);
+    if !came_from_file {
+        return None;
+    }
+    let path = variable(ENV_FILE_PATH)?;
+    let settings = env_file::read(path.as_ref()).ok()?;
+    let (_, value) = settings.into_iter().rfind(|(setting_name, _)| setting_name == name)?;
+    Some(value)
 }

@@ -6,3 +6,4 @@ pub mod heap;
 pub mod io;
 pub mod machine;
 pub mod random;
+mod sysfs;

@@ -11,13 +11,14 @@ pub fn invalid_settings(message: impl Into<String>, hint: impl Into<String>) -> 
     Failure::new(Reason::InvalidSettings, message, hint)
 }
 
-/// Something in the repository is not what its manifest or index says.
+/// Makes the failure for something in the repository that is not what its manifest or index says.
 pub fn damaged(what: impl std::fmt::Display) -> Failure {
     let hint = "restore another backup (see `tiptoe list`), and take a new one";
     Failure::new(Reason::RepositoryDamaged, format!("the repository is damaged: {what}"), hint)
 }
 
-/// Where damage is a finding. Any other failure means that nothing can be said.
+/// Serves callers for whom damage is a finding. Damage ends up in the inner result. Any other failure, such as an
+/// outage, means that nothing can be said, and ends up in the outer one.
 pub fn unless_damage<T>(result: Result<T>) -> Result<Result<T>> {
     match result {
         Err(failure) if !failure.reason.is_damage() => Err(failure),
@@ -31,6 +32,7 @@ fn is_out_of_files(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
+/// Makes the failure for a local file that cannot be read, with a hint that fits the cause.
 pub fn unreadable(path: &Path, error: impl Into<io::Error>) -> Failure {
     let error = error.into();
     let hint = match error.kind() {
@@ -42,6 +44,7 @@ pub fn unreadable(path: &Path, error: impl Into<io::Error>) -> Failure {
     Failure::new(Reason::SourceUnreadable, format!("cannot read {}: {error}", path.display()), hint)
 }
 
+/// Makes the failure for a local file that cannot be written, with a hint that fits the cause.
 pub fn unwritable(path: &Path, error: impl Into<io::Error>) -> Failure {
     let error = error.into();
     let hint = match error.kind() {
@@ -55,14 +58,17 @@ pub fn unwritable(path: &Path, error: impl Into<io::Error>) -> Failure {
     Failure::new(Reason::WriteFailed, format!("cannot write {}: {error}", path.display()), hint)
 }
 
-/// An error and its causes on one line, without the repeats that wrappers add.
+/// Puts an error and its causes on one line, without the repeats that wrappers add.
 pub fn chain(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = String::new();
     for cause in std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text.push_str(if text.is_empty() { "" } else { ": " });
-            text.push_str(&cause);
+        if text.contains(&cause) {
+            continue;
         }
+        if !text.is_empty() {
+            text.push_str(": ");
+        }
+        text.push_str(&cause);
     }
     text
 }

@@ -1,104 +1,141 @@
-//! Finding this process's cgroups, v1 or v2, and the limits on them.
+//! Finds this process's cgroups, v1 or v2, and the limits on them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use procfs::ProcessCGroup;
+use procfs::process::{MountInfo, Process};
+
+use crate::host::sysfs::read_numbers;
+
+/// cgroup v1 spells "no limit" as a number near 2^63.
+const UNLIMITED_FROM_BYTES: u64 = 1 << 62;
+
+/// The cgroup that this process is in, for one controller such as `cpu`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cgroup {
-    /// The controllers that share this v1 hierarchy, such as `cpu,cpuacct`; `None` on v2.
-    pub v1_controllers: Option<String>,
-    /// The path within the hierarchy.
+    pub version: CgroupVersion,
+    /// The cgroup's path within its hierarchy.
     pub path: PathBuf,
     /// Where the hierarchy, or the part of it that this process may see, is mounted.
     pub mount: PathBuf,
+    /// The directory that holds the cgroup's control files.
     pub dir: PathBuf,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CgroupVersion {
+    /// Version 1 has several hierarchies. `controllers` share this one, as `cpu` and `cpuacct` often do.
+    V1 {
+        controllers: Vec<String>,
+    },
+    V2,
+}
+
 impl Cgroup {
-    pub fn own(controller: &str) -> Option<Self> {
-        let read = |file| fs::read_to_string(file).ok();
-        Self::locate(controller, &read("/proc/self/cgroup")?, &read("/proc/self/mountinfo")?)
+    /// Returns `None` if the controller is not mounted where this process can see it.
+    pub fn of_this_process(controller: &str) -> Option<Self> {
+        let process = Process::myself().ok()?;
+        Self::locate(controller, &process.cgroups().ok()?.0, &process.mountinfo().ok()?.0)
     }
 
-    fn locate(controller: &str, membership: &str, mountinfo: &str) -> Option<Self> {
-        let lists = |list: &str| list.split(',').any(|item| item == controller);
-        let memberships = || membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-        let (controllers, path) =
-            memberships().find(|(list, _)| lists(list)).or_else(|| memberships().find(|(list, _)| list.is_empty()))?;
-        mountinfo.lines().rev().find_map(|line| {
-            let (mount, file_system) = line.split_once(" - ")?;
-            let fits = match file_system.split(' ').collect::<Vec<_>>()[..] {
-                ["cgroup2", ..] => controllers.is_empty(),
-                ["cgroup", _, options] => !controllers.is_empty() && lists(options),
-                _ => false,
+    fn locate(controller: &str, memberships: &[ProcessCGroup], mounts: &[MountInfo]) -> Option<Self> {
+        // A machine may have both versions. Each controller then belongs to v2 only if no v1 hierarchy has it.
+        let in_v1 = memberships.iter().find(|membership| membership.controllers.iter().any(|name| name == controller));
+        let in_v2 = memberships.iter().find(|membership| membership.controllers.is_empty());
+        let path = Path::new(&in_v1.or(in_v2)?.pathname);
+        let version = match in_v1 {
+            Some(membership) => CgroupVersion::V1 { controllers: membership.controllers.clone() },
+            None => CgroupVersion::V2,
+        };
+
+        // A later mount covers an earlier one.
+        for mount in mounts.iter().rev() {
+            let is_this_hierarchy = match version {
+                CgroupVersion::V1 { .. } => mount.fs_type == "cgroup" && mount.super_options.contains_key(controller),
+                CgroupVersion::V2 => mount.fs_type == "cgroup2",
             };
-            let mut fields = mount.split(' ').skip(3);
-            let (root, mount) = (fields.next().filter(|_| fits)?, Path::new(fields.next()?));
-            Some(Self {
-                v1_controllers: (!controllers.is_empty()).then(|| controllers.to_owned()),
-                path: path.into(),
-                mount: mount.to_owned(),
-                dir: mount.join(Path::new(path).strip_prefix(root).ok()?),
-            })
-        })
+            if is_this_hierarchy && let Ok(below_mount) = path.strip_prefix(&mount.root) {
+                let dir = mount.mount_point.join(below_mount);
+                return Some(Self { version, path: path.to_owned(), mount: mount.mount_point.clone(), dir });
+            }
+        }
+        None
     }
 
     /// Whether this cgroup or one above it confines its CPUs or its I/O.
     pub fn is_confined(&self) -> bool {
-        let is_set = |file: PathBuf| fs::read_to_string(file).is_ok_and(|text| !text.trim().is_empty());
-        let below_the_top = self.dir.ancestors().take_while(|dir| *dir != self.mount);
-        below_the_top.flat_map(|dir| [dir.join("cpuset.cpus"), dir.join("io.max")]).any(is_set)
+        let mut below_the_top = self.dir.ancestors().take_while(|dir| *dir != self.mount);
+        below_the_top.any(|dir| holds_a_setting(&dir.join("cpuset.cpus")) || holds_a_setting(&dir.join("io.max")))
     }
 
-    /// The tightest value that `read` finds in this cgroup and those above it.
-    fn tightest(&self, read: impl Fn(&Path) -> Option<u64>) -> Option<u64> {
-        self.dir.ancestors().take_while(|dir| dir.starts_with(&self.mount)).filter_map(read).min()
+    /// Returns the lowest limit that `read_limit` finds in this cgroup's directory and those above it.
+    fn tightest_limit(&self, read_limit: impl Fn(&Path) -> Option<u64>) -> Option<u64> {
+        self.dir.ancestors().take_while(|dir| dir.starts_with(&self.mount)).filter_map(read_limit).min()
     }
 }
 
-/// The first words of a control file as numbers; `max` and `-1` end the list.
-pub fn numbers(file: &Path) -> Vec<u64> {
-    fs::read_to_string(file).unwrap_or_default().split_whitespace().map_while(|word| word.parse().ok()).collect()
+fn holds_a_setting(control_file: &Path) -> bool {
+    fs::read_to_string(control_file).is_ok_and(|text| !text.trim().is_empty())
+}
+
+/// Reads those of `files` that exist in `dir`, so that one list can name the files of both versions.
+fn read_control_files(dir: &Path, files: &[&str]) -> Vec<u64> {
+    files.iter().flat_map(|file| read_numbers(&dir.join(file))).collect()
 }
 
 pub fn memory_limit_bytes() -> Option<u64> {
-    let files = ["memory.max", "memory.high", "memory.limit_in_bytes"];
-    let limit = Cgroup::own("memory")?.tightest(|dir| files.iter().flat_map(|file| numbers(&dir.join(file))).min());
-    // v1 spells "no limit" as a number near 2^63.
-    limit.filter(|bytes| *bytes < 1 << 62)
+    let limit = Cgroup::of_this_process("memory")?.tightest_limit(read_memory_limit)?;
+    (limit < UNLIMITED_FROM_BYTES).then_some(limit)
 }
 
-/// The CPU quota in whole CPUs, rounded up.
+fn read_memory_limit(dir: &Path) -> Option<u64> {
+    read_control_files(dir, &["memory.max", "memory.high", "memory.limit_in_bytes"]).into_iter().min()
+}
+
+/// Returns the CPU quota in whole CPUs, rounded up.
 pub fn cpu_limit() -> Option<u32> {
-    let cpus = Cgroup::own("cpu")?.tightest(|dir| {
-        let files = ["cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"];
-        match files.iter().flat_map(|file| numbers(&dir.join(file))).collect::<Vec<_>>()[..] {
-            [quota, period] if period > 0 => Some(quota.div_ceil(period)),
-            _ => None,
-        }
-    });
-    cpus?.try_into().ok()
+    let cpus = Cgroup::of_this_process("cpu")?.tightest_limit(read_cpu_limit)?;
+    cpus.try_into().ok()
+}
+
+fn read_cpu_limit(dir: &Path) -> Option<u64> {
+    match read_control_files(dir, &["cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"])[..] {
+        [quota, period] if period > 0 => Some(quota.div_ceil(period)),
+        _ => None,
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use procfs::process::MountInfos;
+    use procfs::{FromRead, ProcessCGroups};
+
     use super::*;
+
+    /// Takes the texts of `/proc/self/cgroup` and `/proc/self/mountinfo`.
+    fn locate_cpu_cgroup(memberships: &str, mounts: &str) -> Cgroup {
+        let memberships = ProcessCGroups::from_read(memberships.as_bytes()).unwrap();
+        let mounts = MountInfos::from_read(mounts.as_bytes()).unwrap();
+        Cgroup::locate("cpu", &memberships.0, &mounts.0).unwrap()
+    }
 
     #[test]
     fn v2_in_the_hosts_namespace() {
         let mounts = "30 25 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate\n";
-        let cgroup = Cgroup::locate("cpu", "0::/kubepods/burstable/pod1/c\n", mounts).unwrap();
-        assert_eq!((cgroup.v1_controllers, cgroup.dir), (None, "/sys/fs/cgroup/kubepods/burstable/pod1/c".into()));
+        let cgroup = locate_cpu_cgroup("0::/kubepods/burstable/pod1/c\n", mounts);
+        assert_eq!(cgroup.version, CgroupVersion::V2);
+        assert_eq!(cgroup.dir, Path::new("/sys/fs/cgroup/kubepods/burstable/pod1/c"));
     }
 
     #[test]
     fn v1_in_a_container_that_sees_only_its_own_part() {
-        let membership = "4:cpuset:/other\n3:cpu,cpuacct:/kubepods/pod1/c\n0::/\n";
+        let memberships = "4:cpuset:/other\n3:cpu,cpuacct:/kubepods/pod1/c\n0::/\n";
         let mounts = "1 0 0:1 /kubepods/pod1/c /sys/fs/cgroup/cpu,cpuacct ro - cgroup cgroup rw,cpu,cpuacct\n\
                       2 0 0:2 /other /sys/fs/cgroup/cpuset ro - cgroup cgroup rw,cpuset\n\
                       3 0 0:3 / /sys/fs/cgroup/unified ro - cgroup2 cgroup2 rw\n";
-        let cgroup = Cgroup::locate("cpu", membership, mounts).unwrap();
-        assert_eq!(cgroup.v1_controllers.as_deref(), Some("cpu,cpuacct"));
+        let cgroup = locate_cpu_cgroup(memberships, mounts);
+        assert_eq!(cgroup.version, CgroupVersion::V1 { controllers: vec!["cpu".into(), "cpuacct".into()] });
         assert_eq!(cgroup.dir, Path::new("/sys/fs/cgroup/cpu,cpuacct"));
     }
 }

@@ -1,58 +1,62 @@
-//! Keeping a CPU ratio in user space, where the cgroup hierarchy cannot.
+//! Keeps a backup to its share of the CPUs by pausing its readers, which works where cgroup weights cannot.
 //!
-//! Idle CPU is free to use. On a busy machine this process gets its weight's share of what everyone
-//! else uses. `/proc/stat` describes the whole machine even inside an unprivileged container.
+//! Idle CPU is free to use. On a busy machine this process gets its weight's share of what everyone else uses.
+//! `/proc/stat` describes the whole machine even inside an unprivileged container.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use procfs::{CurrentSI, KernelStats};
 use rustix::time::{ClockId, clock_gettime};
 
+/// This process's own use is compared with its allowance this often.
 const TICK: Duration = Duration::from_millis(10);
-/// `/proc/stat` counts in hundredths of a second, so a shorter window would be mostly noise.
-const WINDOW: Duration = Duration::from_millis(250);
-/// Left idle, as a fraction of the others' use, so that their wish for more shows up in the next window.
+/// The allowance is set this often. `/proc/stat` counts in hundredths of a second, so less would be mostly noise.
+const MEASURING_PERIOD: Duration = Duration::from_millis(250);
+/// This fraction of the others' use is left idle, so that their wish for more shows up in the next period.
 const HEADROOM: f64 = 0.1;
-/// So that a backup always ends.
+/// The allowance never falls below this, so that a backup always ends.
 const MIN_CPUS: f64 = 0.05;
-/// Copying WAL never pauses, and may take the whole allowance by itself. The readers still get a turn this often.
+/// Copying WAL never pauses, and may take the whole allowance by itself. The readers still get to read this often.
 const MAX_PAUSE: Duration = Duration::from_secs(1);
-
 /// The others are not the database alone, but also its clients and the node's daemons, so the aim is lower.
 const MARGIN: f64 = 0.65;
 /// With less than this share of the machine left by the others, our threads may wait long for a CPU.
 const SATURATED_BELOW: f64 = 0.2;
 
-/// The default holds nothing back.
+/// Tells readers when to pause. The default never does.
 #[derive(Default)]
-pub struct CpuHold(Arc<State>);
+pub struct CpuHold(Arc<HoldFlags>);
 
+/// The watching thread writes these, and the readers read them.
 #[derive(Default)]
-struct State {
-    paused: AtomicBool,
-    saturated: AtomicBool,
+struct HoldFlags {
+    is_pausing: AtomicBool,
+    is_saturated: AtomicBool,
 }
 
 impl CpuHold {
-    /// Watches the machine until dropped.
+    /// Starts a thread that watches the machine until the hold is dropped. `weight` stands against the others' 100.
     pub fn start(weight: u32) -> Self {
-        let state = Arc::<State>::default();
-        let watched = Arc::downgrade(&state);
-        thread::spawn(move || watch(&watched, f64::from(weight) / 100.0 * MARGIN));
-        Self(state)
+        let flags = Arc::<HoldFlags>::default();
+        let watched = Arc::downgrade(&flags);
+        let ratio = f64::from(weight) / 100.0 * MARGIN;
+        thread::spawn(move || watch_machine(&watched, ratio));
+        Self(flags)
     }
 
     pub fn is_pausing(&self) -> bool {
-        self.0.paused.load(Relaxed)
+        self.0.is_pausing.load(Relaxed)
     }
 
+    /// Whether others use nearly all of the machine.
     pub fn is_saturated(&self) -> bool {
-        self.0.saturated.load(Relaxed)
+        self.0.is_saturated.load(Relaxed)
     }
 
-    /// Call between reads, holding nothing that the database could be waiting for.
+    /// Waits out a pause. The caller must hold nothing that the database could be waiting for.
     pub fn wait(&self) {
         let started = Instant::now();
         while self.is_pausing() && started.elapsed() < MAX_PAUSE {
@@ -61,63 +65,108 @@ impl CpuHold {
     }
 }
 
-/// The CPUs that this process may use next, given how many it, the others and nobody just used.
-fn allowance(own: f64, others: f64, idle: f64, ratio: f64) -> f64 {
-    (others * ratio).max(own + idle - others * HEADROOM).max(MIN_CPUS)
-}
-
-fn watch(state: &Weak<State>, ratio: f64) {
-    let Some(mut window) = Sample::now() else { return };
-    let (mut allowed, mut debt_seconds) = (None::<f64>, 0.0_f64);
-    let (mut last_tick, mut last_own) = (window.at, window.own_seconds);
-    while let Some(state) = state.upgrade() {
+/// Sets the flags until nobody holds them. `ratio` is how much CPU we may use for each that the others use.
+fn watch_machine(flags: &Weak<HoldFlags>, ratio: f64) {
+    let Some(mut period_start) = CpuCounters::read() else { return };
+    let mut debt = CpuDebt { seconds: 0.0, updated_at: period_start.at, own_seconds: period_start.own_seconds };
+    let mut allowed_cpus = None;
+    while let Some(flags) = flags.upgrade() {
         thread::sleep(TICK);
-        let (now, own_seconds) = (Instant::now(), own_cpu_seconds());
-        if let Some(cpus) = allowed {
-            let earned = cpus * (now - last_tick).as_secs_f64();
-            debt_seconds =
-                (debt_seconds + own_seconds - last_own - earned).clamp(-earned, cpus * MAX_PAUSE.as_secs_f64());
-            state.paused.store(debt_seconds > earned / 2.0, Relaxed);
-        }
-        (last_tick, last_own) = (now, own_seconds);
-        if now - window.at >= WINDOW
-            && let Some(next) = Sample::now()
+        let now = Instant::now();
+        let must_pause = debt.update(now, own_cpu_seconds(), allowed_cpus);
+        flags.is_pausing.store(must_pause, Relaxed);
+
+        if now - period_start.at >= MEASURING_PERIOD
+            && let Some(period_end) = CpuCounters::read()
         {
-            let seconds = (next.at - window.at).as_secs_f64();
-            let own = (next.own_seconds - window.own_seconds) / seconds;
-            let others = ((next.busy_seconds - window.busy_seconds) / seconds - own).max(0.0);
-            let idle = (next.idle_seconds - window.idle_seconds) / seconds;
-            allowed = Some(allowance(own, others, idle, ratio));
-            // A window that ran long means that this very thread was starved, as within a cpuset.
-            let starved = next.at - window.at > 2 * WINDOW;
-            state.saturated.store(starved || own + idle < (own + idle + others) * SATURATED_BELOW, Relaxed);
-            window = next;
+            let usage = CpuUsage::between(&period_start, &period_end);
+            allowed_cpus = Some(usage.allowance(ratio));
+            // A period that ran long means that this very thread was starved, as happens within a cpuset.
+            let was_starved = period_end.at - period_start.at > 2 * MEASURING_PERIOD;
+            flags.is_saturated.store(was_starved || usage.is_saturated(), Relaxed);
+            period_start = period_end;
         }
     }
 }
 
-struct Sample {
+/// The CPU time that this process has used beyond its allowance.
+struct CpuDebt {
+    seconds: f64,
+    updated_at: Instant,
+    /// What the process had used in all at the last update.
+    own_seconds: f64,
+}
+
+impl CpuDebt {
+    /// Accounts for the time since the last update, and says whether the readers must pause to pay the debt off.
+    fn update(&mut self, now: Instant, own_seconds: f64, allowed_cpus: Option<f64>) -> bool {
+        let used_seconds = own_seconds - self.own_seconds;
+        let elapsed = now - self.updated_at;
+        self.own_seconds = own_seconds;
+        self.updated_at = now;
+        let Some(allowed_cpus) = allowed_cpus else { return false };
+
+        let earned_seconds = allowed_cpus * elapsed.as_secs_f64();
+        // Credit lasts for one tick, and the debt never takes longer to pay than the longest pause.
+        let max_debt_seconds = allowed_cpus * MAX_PAUSE.as_secs_f64();
+        self.seconds = (self.seconds + used_seconds - earned_seconds).clamp(-earned_seconds, max_debt_seconds);
+        self.seconds > earned_seconds / 2.0
+    }
+}
+
+/// How many CPUs were used during one period, on average.
+struct CpuUsage {
+    own: f64,
+    others: f64,
+    idle: f64,
+}
+
+impl CpuUsage {
+    fn between(start: &CpuCounters, end: &CpuCounters) -> Self {
+        let seconds = (end.at - start.at).as_secs_f64();
+        let own = (end.own_seconds - start.own_seconds) / seconds;
+        let busy = (end.busy_seconds - start.busy_seconds) / seconds;
+        let idle = (end.idle_seconds - start.idle_seconds) / seconds;
+        Self { own, others: (busy - own).max(0.0), idle }
+    }
+
+    /// Returns the CPUs that this process may use next: its share, or what nobody else wants, whichever is more.
+    fn allowance(&self, ratio: f64) -> f64 {
+        let share = self.others * ratio;
+        let unwanted = self.own + self.idle - self.others * HEADROOM;
+        share.max(unwanted).max(MIN_CPUS)
+    }
+
+    fn is_saturated(&self) -> bool {
+        let left_by_others = self.own + self.idle;
+        left_by_others < (left_by_others + self.others) * SATURATED_BELOW
+    }
+}
+
+/// The CPU time of this process since it started, and that of the machine since it booted.
+struct CpuCounters {
     at: Instant,
     own_seconds: f64,
     busy_seconds: f64,
     idle_seconds: f64,
 }
 
-impl Sample {
-    fn now() -> Option<Self> {
-        let stat = std::fs::read_to_string("/proc/stat").ok()?;
-        let ticks: Vec<f64> = stat.lines().next()?.split_whitespace().filter_map(|n| n.parse().ok()).collect();
-        let [user, nice, system, idle, iowait, irq, softirq, ..] = ticks[..] else { return None };
-        let per_second = rustix::param::clock_ticks_per_second() as f64;
+impl CpuCounters {
+    fn read() -> Option<Self> {
+        let ticks = KernelStats::current().ok()?.total;
+        let busy_ticks = ticks.user + ticks.nice + ticks.system + ticks.irq? + ticks.softirq?;
+        let idle_ticks = ticks.idle + ticks.iowait?;
+        let ticks_per_second = procfs::ticks_per_second() as f64;
         Some(Self {
             at: Instant::now(),
             own_seconds: own_cpu_seconds(),
-            busy_seconds: (user + nice + system + irq + softirq) / per_second,
-            idle_seconds: (idle + iowait) / per_second,
+            busy_seconds: busy_ticks as f64 / ticks_per_second,
+            idle_seconds: idle_ticks as f64 / ticks_per_second,
         })
     }
 }
 
+/// Returns the CPU time that all threads of this process have used.
 pub fn own_cpu_seconds() -> f64 {
     let time = clock_gettime(ClockId::ProcessCPUTime);
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
@@ -127,26 +176,35 @@ pub fn own_cpu_seconds() -> f64 {
 mod tests {
     use super::*;
 
-    /// The worst case: the scheduler gives the backup all that it asks for, and the database the rest.
-    fn settle(cpus: f64, database_wants: f64) -> (f64, f64) {
-        let mut own = cpus * 0.9;
+    /// Plays the worst case, in which the scheduler gives the backup all that it asks for and the database the rest.
+    fn settle(cpus: f64, database_wants: f64) -> CpuUsage {
+        let usage_with = |own: f64| {
+            let others = database_wants.min(cpus - own);
+            CpuUsage { own, others, idle: cpus - own - others }
+        };
+        let mut usage = usage_with(cpus * 0.9);
         for _ in 0..60 {
-            let database = database_wants.min(cpus - own);
-            own = allowance(own, database, cpus - own - database, 0.25).min(cpus);
+            usage = usage_with(usage.allowance(0.25).min(cpus));
         }
-        (own, database_wants.min(cpus - own))
+        usage
     }
 
     #[test]
     fn a_saturating_database_gets_four_times_the_backups_cpu() {
-        let (own, database) = settle(48.0, 48.0);
-        assert!((own / database - 0.25).abs() < 0.01, "{own} against {database}");
+        let CpuUsage { own, others, .. } = settle(48.0, 48.0);
+        assert!((own / others - 0.25).abs() < 0.01, "{own} against {others}");
     }
 
     #[test]
     fn idle_cpu_is_free_to_use() {
-        assert_eq!(settle(48.0, 0.0), (48.0, 0.0));
-        let (own, database) = settle(48.0, 16.0);
-        assert!(own > 30.0 && database == 16.0, "{own} beside {database}");
+        assert_eq!(settle(48.0, 0.0).own, 48.0);
+        let CpuUsage { own, others, .. } = settle(48.0, 16.0);
+        assert!(own > 30.0 && others == 16.0, "{own} beside {others}");
+    }
+
+    #[test]
+    fn the_machines_counters_can_be_read() {
+        let counters = CpuCounters::read().unwrap();
+        assert!(counters.own_seconds > 0.0 && counters.busy_seconds > 0.0);
     }
 }

@@ -1,19 +1,21 @@
-//! Giving this process a CPU weight of 25 against the database's 100.
+//! Gives this process a CPU weight of 25 against the database's 100, by its cgroup or else by its priority.
 //!
-//! Only sibling cgroups compete, so a weight alone keeps the ratio only where ours and the database's
-//! are siblings. [`crate::host::cpu::hold`] keeps it everywhere else.
+//! Only sibling cgroups compete, so a weight alone keeps the ratio only where ours and the database's are siblings.
+//! [`super::hold`] keeps it everywhere else.
 
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
+use rustix::process::{getpriority_process, setpriority_process};
 
-use super::cgroup::{self, Cgroup, numbers};
+use super::cgroup::{self, Cgroup, CgroupVersion};
+use crate::host::sysfs::read_numbers;
 
-/// Nice 7 weighs 215 against nice 0's 1024: the first step at or under a quarter.
+/// Nice 7 weighs 215 against nice 0's 1024, which is the first step at or under a quarter.
 const NICE: i32 = 7;
-/// On a bare host, at the top of the hierarchy. Backups that run at once share it.
+/// On a bare host this cgroup is made at the top of the hierarchy. Backups that run at once share it.
 const HOST_CGROUP: &str = "tiptoe";
 
 /// Text that identifies cgroups by their names, such as a pod's UID.
@@ -24,44 +26,49 @@ pub struct CgroupNames {
     pub database: Option<String>,
 }
 
+/// The lowered weight or priority of this process. The default has changed nothing.
 #[derive(Default)]
 pub struct CpuShare {
+    /// Tells the user how the share is kept.
     pub explanation: String,
-    weighted: Option<Weighted>,
+    cgroup: Option<WeightedCgroup>,
 }
 
 /// The cgroup whose weight we set.
-struct Weighted {
+struct WeightedCgroup {
     dir: PathBuf,
-    scale: Scale,
+    scale: WeightScale,
     weight: u64,
-    /// Where this process was, if it moved.
+    /// The cgroup that this process was in, if it moved.
     came_from: Option<PathBuf>,
-    /// What `dir` is reached through.
+    /// `dir` may be reached through a mount that lasts only as long as this descriptor.
     _mount: Option<OwnedFd>,
 }
 
+/// How one version of cgroups writes CPU weights.
 #[derive(Clone, Copy)]
-struct Scale {
+struct WeightScale {
     file: &'static str,
     default: u64,
     minimum: u64,
 }
 
-impl Scale {
+impl WeightScale {
     fn of(cgroup: &Cgroup) -> Self {
-        match cgroup.v1_controllers {
-            Some(_) => Self { file: "cpu.shares", default: 1024, minimum: 2 },
-            None => Self { file: "cpu.weight", default: 100, minimum: 1 },
+        match cgroup.version {
+            CgroupVersion::V1 { .. } => Self { file: "cpu.shares", default: 1024, minimum: 2 },
+            CgroupVersion::V2 => Self { file: "cpu.weight", default: 100, minimum: 1 },
         }
     }
 
-    fn share(self, theirs: Option<u64>, percent: u32) -> u64 {
-        (theirs.unwrap_or(self.default) * u64::from(percent) / 100).max(self.minimum)
+    /// Returns `percent` of the database's weight, or of the default weight where that is not known.
+    fn share_of(self, database_weight: Option<u64>, percent: u32) -> u64 {
+        let share = database_weight.unwrap_or(self.default) * u64::from(percent) / 100;
+        share.max(self.minimum)
     }
 }
 
-impl Weighted {
+impl WeightedCgroup {
     fn write_weight(&self) -> io::Result<()> {
         // An idle cgroup takes no weight. Kernels before 5.15 have no such file.
         fs::write(self.dir.join("cpu.idle"), "0").ok();
@@ -70,82 +77,120 @@ impl Weighted {
 }
 
 impl CpuShare {
-    /// Call before starting threads: they inherit their priority from this one.
+    /// Lowers this process's weight to `percent` of the database's, or else its priority.
+    ///
+    /// It must be called before any thread starts, since threads inherit their priority.
     pub fn claim(names: &CgroupNames, percent: u32) -> Self {
-        let cgroup = Cgroup::own("cpu").ok_or_else(|| io::Error::other("no CPU controller is mounted"));
-        let claimed = cgroup.and_then(|cgroup| match &names.own {
-            Some(own) => weigh_enclosing(&cgroup, own, names.database.as_deref(), percent),
-            None => move_to_new(&cgroup, percent),
+        let mut share = set_cgroup_weight(names, percent).unwrap_or_else(|error| Self {
+            explanation: format!("{}, as no cgroup weight can be set ({error})", lower_priority()),
+            cgroup: None,
         });
-        let (weighted, means) = match claimed {
-            Ok((weighted, means)) => (Some(weighted), means),
-            Err(error) => {
-                let nice = NICE.max(rustix::process::getpriority_process(None).unwrap_or(0));
-                let lowered = rustix::process::setpriority_process(None, nice);
-                let priority =
-                    lowered.map_or("unchanged priority".to_owned(), |()| format!("priority lowered to nice {nice}"));
-                (None, format!("{priority}, as no cgroup weight can be set ({error})"))
-            }
-        };
-        Self {
-            explanation: format!("CPU: {means}; it holds itself to {percent}:100 while the machine is busy"),
-            weighted,
-        }
+        share.explanation =
+            format!("CPU: {}; it holds itself to {percent}:100 while the machine is busy", share.explanation);
+        share
     }
 
-    /// A light weight still lets a reader finish its time slice while a query waits. An idle cgroup
-    /// gives way at once, but starves on a machine with no CPU to spare.
-    pub fn set_idle(&self, idle: bool) {
-        let Some(weighted) = &self.weighted else { return };
-        if idle { fs::write(weighted.dir.join("cpu.idle"), "1") } else { weighted.write_weight() }.ok();
+    /// Turns the cgroup into an idle one, or back.
+    ///
+    /// A light weight still lets a reader finish its time slice while a query waits. An idle cgroup gives way at
+    /// once, but starves on a machine with no CPU to spare.
+    pub fn set_idle(&self, is_idle: bool) {
+        let Some(cgroup) = &self.cgroup else { return };
+        if is_idle {
+            fs::write(cgroup.dir.join("cpu.idle"), "1").ok();
+        } else {
+            cgroup.write_weight().ok();
+        }
     }
 
     /// Leaves a cgroup that this process made, and removes it unless another backup is in it.
     pub fn release(&self) {
-        if let Some(Weighted { dir, came_from: Some(came_from), .. }) = &self.weighted {
-            self.set_idle(false);
-            join(came_from).and_then(|()| fs::remove_dir(dir)).ok();
+        let Some(WeightedCgroup { dir, came_from: Some(came_from), .. }) = &self.cgroup else { return };
+        self.set_idle(false);
+        if move_into(came_from).is_ok() {
+            fs::remove_dir(dir).ok();
         }
     }
 }
 
-fn join(dir: &Path) -> io::Result<()> {
-    fs::write(dir.join("cgroup.procs"), std::process::id().to_string())
+fn set_cgroup_weight(names: &CgroupNames, percent: u32) -> io::Result<CpuShare> {
+    let cgroup = Cgroup::of_this_process("cpu").ok_or_else(|| io::Error::other("no CPU controller is mounted"))?;
+    match &names.own {
+        Some(own_name) => weigh_enclosing_cgroup(&cgroup, own_name, names.database.as_deref(), percent),
+        None => move_to_host_cgroup(&cgroup, percent),
+    }
 }
 
-fn move_to_new(cgroup: &Cgroup, percent: u32) -> io::Result<(Weighted, String)> {
-    let is_v2 = cgroup.v1_controllers.is_none();
-    if cgroup::cpu_limit().is_some() || cgroup.is_confined() || (is_v2 && cgroup::memory_limit_bytes().is_some()) {
+/// Returns what it did, in words.
+fn lower_priority() -> String {
+    let nice = NICE.max(getpriority_process(None).unwrap_or(0));
+    match setpriority_process(None, nice) {
+        Ok(()) => format!("priority lowered to nice {nice}"),
+        Err(_) => "unchanged priority".to_owned(),
+    }
+}
+
+fn move_into(cgroup_dir: &Path) -> io::Result<()> {
+    fs::write(cgroup_dir.join("cgroup.procs"), std::process::id().to_string())
+}
+
+/// Outside a container the process shares its cgroup with others, so it moves into one of its own.
+fn move_to_host_cgroup(current: &Cgroup, percent: u32) -> io::Result<CpuShare> {
+    // On v1 memory has a hierarchy of its own, in which the process would stay.
+    let would_escape_memory_limit = current.version == CgroupVersion::V2 && cgroup::memory_limit_bytes().is_some();
+    if cgroup::cpu_limit().is_some() || current.is_confined() || would_escape_memory_limit {
         return Err(io::Error::other("moving would escape this cgroup's limits"));
     }
-    let (dir, scale) = (cgroup.mount.join(HOST_CGROUP), Scale::of(cgroup));
-    fs::create_dir_all(&dir)?;
-    let weighted =
-        Weighted { dir, scale, weight: scale.share(None, percent), came_from: Some(cgroup.dir.clone()), _mount: None };
-    if let Err(error) = weighted.write_weight().and_then(|()| join(&weighted.dir)) {
+
+    let scale = WeightScale::of(current);
+    let weighted = WeightedCgroup {
+        dir: current.mount.join(HOST_CGROUP),
+        scale,
+        weight: scale.share_of(None, percent),
+        came_from: Some(current.dir.clone()),
+        _mount: None,
+    };
+    fs::create_dir_all(&weighted.dir)?;
+    if let Err(error) = weighted.write_weight().and_then(|()| move_into(&weighted.dir)) {
         fs::remove_dir(&weighted.dir).ok();
         return Err(error);
     }
-    Ok((weighted, format!("moved to cgroup /{HOST_CGROUP} with weight {percent}")))
+    let explanation = format!("moved to cgroup /{HOST_CGROUP} with weight {percent}");
+    Ok(CpuShare { explanation, cgroup: Some(weighted) })
 }
 
-fn weigh_enclosing(cgroup: &Cgroup, own: &str, database: Option<&str>, percent: u32) -> io::Result<(Weighted, String)> {
-    let outer = cgroup.path.ancestors().filter(|path| is_named(path, own)).last();
-    let outer = outer.ok_or_else(|| io::Error::other("the node's cgroups are out of sight"))?;
-    let scale = Scale::of(cgroup);
-    fs::write(cgroup.dir.join(scale.file), scale.share(None, percent).to_string())?;
+/// In a pod it is the pod's cgroup, and not the container's, that competes with the database's.
+fn weigh_enclosing_cgroup(
+    current: &Cgroup,
+    own_name: &str,
+    database_name: Option<&str>,
+    percent: u32,
+) -> io::Result<CpuShare> {
+    let outermost = current.path.ancestors().filter(|path| is_named(path, own_name)).last();
+    let outermost = outermost.ok_or_else(|| io::Error::other("the node's cgroups are out of sight"))?;
+    let scale = WeightScale::of(current);
+    fs::write(current.dir.join(scale.file), scale.share_of(None, percent).to_string())?;
 
-    let whole_v1 = cgroup.v1_controllers.as_deref().map(mount_whole_v1).transpose()?;
-    let top = whole_v1.as_ref().map_or(cgroup.mount.clone(), |fd| format!("/proc/self/fd/{}", fd.as_raw_fd()).into());
-    let dir = top.join(outer.strip_prefix("/").unwrap_or(outer));
-    let theirs = database.and_then(|name| numbers(&sibling(&dir, name)?.join(scale.file)).first().copied());
-    let weighted = Weighted { dir, scale, weight: scale.share(theirs, percent), came_from: None, _mount: whole_v1 };
+    let own_mount = match &current.version {
+        CgroupVersion::V1 { controllers } => Some(mount_whole_v1(controllers)?),
+        CgroupVersion::V2 => None,
+    };
+    let top = match &own_mount {
+        Some(descriptor) => PathBuf::from(format!("/proc/self/fd/{}", descriptor.as_raw_fd())),
+        None => current.mount.clone(),
+    };
+    let dir = top.join(outermost.strip_prefix("/").unwrap_or(outermost));
+    let database_dir = database_name.and_then(|name| find_sibling(&dir, name));
+    let database_weight = database_dir.and_then(|dir| read_numbers(&dir.join(scale.file)).first().copied());
+
+    let weight = scale.share_of(database_weight, percent);
+    let weighted = WeightedCgroup { dir, scale, weight, came_from: None, _mount: own_mount };
     weighted.write_weight()?;
-    let means = match theirs {
-        Some(theirs) => format!("cgroup weight {} against the database's {theirs}", weighted.weight),
+    let explanation = match database_weight {
+        Some(database_weight) => format!("cgroup weight {weight} against the database's {database_weight}"),
         None => format!("cgroup weight {percent}"),
     };
-    Ok((weighted, means))
+    Ok(CpuShare { explanation, cgroup: Some(weighted) })
 }
 
 /// systemd's cgroup driver writes a name's dashes as underscores.
@@ -154,15 +199,15 @@ fn is_named(path: &Path, text: &str) -> bool {
     name.replace('_', "-").contains(text)
 }
 
-fn sibling(dir: &Path, name: &str) -> Option<PathBuf> {
+fn find_sibling(dir: &Path, name: &str) -> Option<PathBuf> {
     fs::read_dir(dir.parent()?).ok()?.flatten().map(|entry| entry.path()).find(|path| is_named(path, name))
 }
 
 /// On v1 even a privileged container is shown only its own cgroup. This mount of the whole
 /// hierarchy is attached nowhere, and ends with the descriptor.
-fn mount_whole_v1(controllers: &str) -> io::Result<OwnedFd> {
+fn mount_whole_v1(controllers: &[String]) -> io::Result<OwnedFd> {
     let context = mount::fsopen("cgroup", FsOpenFlags::FSOPEN_CLOEXEC)?;
-    for controller in controllers.split(',') {
+    for controller in controllers {
         mount::fsconfig_set_flag(&context, controller)?;
     }
     mount::fsconfig_create(&context)?;

@@ -1,52 +1,96 @@
-//! The stripe under a directory, read from sysfs: md, LVM, a partition of either, or a single drive.
+//! Finds the stripe under a directory in sysfs: that of md, of LVM, of a partition of either, or of a single drive.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{major, minor};
 use tiptoe_api::plan::Device;
 
-/// Layers such as dm-crypt over LVM over md; anything deeper is taken as not striped.
+/// Devices may lie on each other, such as dm-crypt on LVM on md. Anything deeper than this is taken as not striped.
 const MAX_LAYERS: u32 = 8;
 
-/// `None` where no one block device backs the file system (btrfs, ZFS, overlay, NFS, tmpfs).
-pub fn device(sysfs: &Path, dev: u64) -> Option<Device> {
-    let (major, minor) = (rustix::fs::major(dev), rustix::fs::minor(dev));
-    describe(&sysfs.join(format!("dev/block/{major}:{minor}")), MAX_LAYERS)
+/// Describes the device with the number `st_dev`. Returns `None` where no one block device backs the file system, as
+/// with btrfs, ZFS, overlay, NFS and tmpfs.
+pub fn device(sysfs: &Path, st_dev: u64) -> Option<Device> {
+    let link = sysfs.join(format!("dev/block/{}:{}", major(st_dev), minor(st_dev)));
+    describe(&link, MAX_LAYERS)
 }
 
-fn describe(node: &Path, layers_left: u32) -> Option<Device> {
-    let node = fs::canonicalize(node).ok()?;
-    let name = node.file_name()?.to_string_lossy().into_owned();
-    let text = |file: &str| fs::read_to_string(node.join(file)).ok().map(|text| text.trim().to_owned());
-    let number = |file: &str| text(file)?.parse::<u64>().ok().filter(|number| *number > 0);
-    let members: Vec<PathBuf> =
-        fs::read_dir(node.join("slaves")).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    let label = match (text("md/level"), text("dm/name")) {
-        (Some(kind), _) | (_, Some(kind)) => format!("{name} ({kind})"),
-        _ => name,
-    };
-
-    // A partition has no queue of its own, and a layer over one device only passes its stripe through.
-    let below = match members.as_slice() {
-        _ if node.join("partition").exists() => node.parent(),
-        [only] => Some(only.as_path()),
-        _ => None,
-    };
-    if let Some(below) = below.filter(|_| layers_left > 0).and_then(|below| describe(below, layers_left - 1)) {
+fn describe(link: &Path, layers_left: u32) -> Option<Device> {
+    let device = BlockDevice { dir: fs::canonicalize(link).ok()? };
+    let label = device.label()?;
+    if layers_left > 0
+        && let Some(link_below) = device.only_device_below()
+        && let Some(below) = describe(&link_below, layers_left - 1)
+    {
         return Some(Device { description: format!("{label} on {}", below.description), ..below });
     }
-
-    let stripe = if text("md/level").as_deref() == Some("raid0") {
-        number("md/chunk_size").zip(number("md/raid_disks"))
-    } else {
-        // A plain drive may report these hints too, but it has no members to stripe over.
-        let hints = number("queue/minimum_io_size").zip(number("queue/optimal_io_size"));
-        hints.map(|(chunk, stripe)| (chunk, stripe / chunk)).filter(|(_, drives)| *drives <= members.len() as u64)
-    };
-    Some(match stripe.filter(|(_, drives)| *drives > 1) {
-        Some((chunk, drives)) => Device { description: label, drives: drives as u32, chunk_bytes: Some(chunk) },
-        None => Device { description: label, drives: 1, chunk_bytes: None },
+    Some(match device.stripe() {
+        Some(Stripe { chunk_bytes, drives }) if drives > 1 => {
+            Device { description: label, drives: drives as u32, chunk_bytes: Some(chunk_bytes) }
+        }
+        _ => Device { description: label, drives: 1, chunk_bytes: None },
     })
+}
+
+/// Each of the drives takes one chunk in turn.
+struct Stripe {
+    chunk_bytes: u64,
+    drives: u64,
+}
+
+/// A device's directory in sysfs.
+struct BlockDevice {
+    dir: PathBuf,
+}
+
+impl BlockDevice {
+    fn read_text(&self, file: &str) -> Option<String> {
+        let text = fs::read_to_string(self.dir.join(file)).ok()?;
+        Some(text.trim().to_owned())
+    }
+
+    /// The kernel writes 0 for what it does not know.
+    fn read_number(&self, file: &str) -> Option<u64> {
+        self.read_text(file)?.parse().ok().filter(|number| *number > 0)
+    }
+
+    /// Returns the devices that this one is made of.
+    fn members(&self) -> Vec<PathBuf> {
+        let Ok(entries) = fs::read_dir(self.dir.join("slaves")) else { return Vec::new() };
+        entries.flatten().map(|entry| entry.path()).collect()
+    }
+
+    /// Returns a name for people, such as `md0 (raid0)`.
+    fn label(&self) -> Option<String> {
+        let name = self.dir.file_name()?.to_string_lossy();
+        Some(match self.read_text("md/level").or_else(|| self.read_text("dm/name")) {
+            Some(kind) => format!("{name} ({kind})"),
+            None => name.into_owned(),
+        })
+    }
+
+    /// A partition has no queue of its own, and a layer over one device only passes that device's stripe through.
+    fn only_device_below(&self) -> Option<PathBuf> {
+        if self.dir.join("partition").exists() {
+            return self.dir.parent().map(Path::to_owned);
+        }
+        match &self.members()[..] {
+            [only] => Some(only.clone()),
+            _ => None,
+        }
+    }
+
+    fn stripe(&self) -> Option<Stripe> {
+        if self.read_text("md/level").as_deref() == Some("raid0") {
+            let chunk_bytes = self.read_number("md/chunk_size")?;
+            return Some(Stripe { chunk_bytes, drives: self.read_number("md/raid_disks")? });
+        }
+        let chunk_bytes = self.read_number("queue/minimum_io_size")?;
+        let drives = self.read_number("queue/optimal_io_size")? / chunk_bytes;
+        // A plain drive may report these hints too, but it has no members to stripe over.
+        (drives <= self.members().len() as u64).then_some(Stripe { chunk_bytes, drives })
+    }
 }
 
 #[cfg(test)]
@@ -55,38 +99,45 @@ mod tests {
 
     use super::*;
 
-    /// A name, its files and its members.
-    type Node<'a> = (&'a str, &'a [(&'a str, &'a str)], &'a [&'a str]);
+    struct FakeDevice {
+        name: &'static str,
+        files: &'static [(&'static str, &'static str)],
+        members: &'static [&'static str],
+    }
 
-    /// Layouts that the RAID guest does not build; it covers md, a partition and striped LVM for real.
-    fn found(nodes: &[Node]) -> Device {
+    /// Describes the first of `devices`. The RAID guest covers md, a partition and striped LVM for real.
+    fn describe_first(devices: &[FakeDevice]) -> Device {
         let sysfs = tempfile::tempdir().unwrap();
-        for (name, files, members) in nodes {
-            let node = sysfs.path().join("devices").join(name);
-            for sub in ["md", "dm", "queue", "slaves"] {
-                fs::create_dir_all(node.join(sub)).unwrap();
+        for FakeDevice { name, files, members } in devices {
+            let dir = sysfs.path().join("devices").join(name);
+            for folder in ["md", "dm", "queue", "slaves"] {
+                fs::create_dir_all(dir.join(folder)).unwrap();
             }
-            files.iter().for_each(|(file, text)| fs::write(node.join(file), format!("{text}\n")).unwrap());
-            members.iter().for_each(|m| symlink(format!("../../{m}"), node.join("slaves").join(m)).unwrap());
+            for (file, text) in *files {
+                fs::write(dir.join(file), format!("{text}\n")).unwrap();
+            }
+            for member in *members {
+                symlink(format!("../../{member}"), dir.join("slaves").join(member)).unwrap();
+            }
         }
         fs::create_dir_all(sysfs.path().join("dev/block")).unwrap();
-        symlink(format!("../../devices/{}", nodes[0].0), sysfs.path().join("dev/block/9:0")).unwrap();
+        symlink(format!("../../devices/{}", devices[0].name), sysfs.path().join("dev/block/9:0")).unwrap();
         device(sysfs.path(), rustix::fs::makedev(9, 0)).unwrap()
     }
 
-    const HINTS: &[(&str, &str)] = &[("queue/minimum_io_size", "4096"), ("queue/optimal_io_size", "131072")];
-
     #[test]
     fn encryption_over_md_keeps_the_stripe() {
-        let md = [("md/level", "raid0"), ("md/chunk_size", "262144"), ("md/raid_disks", "3")];
-        let device = found(&[("dm-0", &[("dm/name", "crypt")], &["md0"]), ("md0", &md, &["a", "b", "c"])]);
+        let encrypted = FakeDevice { name: "dm-0", files: &[("dm/name", "crypt")], members: &["md0"] };
+        let files = &[("md/level", "raid0"), ("md/chunk_size", "262144"), ("md/raid_disks", "3")];
+        let array = FakeDevice { name: "md0", files, members: &["a", "b", "c"] };
         let description = "dm-0 (crypt) on md0 (raid0)".to_owned();
-        assert_eq!(device, Device { description, drives: 3, chunk_bytes: Some(262144) });
+        assert_eq!(describe_first(&[encrypted, array]), Device { description, drives: 3, chunk_bytes: Some(262144) });
     }
 
     #[test]
     fn a_drives_own_hints_are_not_a_stripe() {
-        assert_eq!(found(&[("nvme0n1", HINTS, &[])]).drives, 1);
-        assert_eq!(found(&[("dm-0", HINTS, &["a", "b"])]).drives, 1);
+        let files = &[("queue/minimum_io_size", "4096"), ("queue/optimal_io_size", "131072")];
+        assert_eq!(describe_first(&[FakeDevice { name: "nvme0n1", files, members: &[] }]).drives, 1);
+        assert_eq!(describe_first(&[FakeDevice { name: "dm-0", files, members: &["a", "b"] }]).drives, 1);
     }
 }

@@ -1,31 +1,43 @@
-//! How long a device's writes take. A backup only reads the database's device, so they are the database's.
+//! Measures how long a device's writes take. A backup only reads the database's device, so they are the database's.
 
 use std::path::PathBuf;
 
+use rustix::fs::{major, minor};
+
+use crate::host::sysfs::read_numbers;
+
 /// Fewer writes than this say nothing, as the kernel sums their times in whole milliseconds.
 const MIN_WRITES: u64 = 20;
+// These are positions in a device's `stat` file, from the kernel's `Documentation/block/stat.rst`.
+const WRITES_FIELD: usize = 4;
+const WRITE_MILLIS_FIELD: usize = 7;
 
 pub struct WriteLatency {
-    stat: PathBuf,
-    last: (u64, u64),
+    stat_file: PathBuf,
+    last_totals: WriteTotals,
+}
+
+/// What the device has written since the machine booted.
+#[derive(Clone, Copy, Default)]
+struct WriteTotals {
+    writes: u64,
+    millis: u64,
 }
 
 impl WriteLatency {
-    pub fn of(dev: u64) -> Self {
-        Self {
-            stat: format!("/sys/dev/block/{}:{}/stat", rustix::fs::major(dev), rustix::fs::minor(dev)).into(),
-            last: (0, 0),
-        }
+    /// `device` is a file's `st_dev`.
+    pub fn of(device: u64) -> Self {
+        let stat_file = format!("/sys/dev/block/{}:{}/stat", major(device), minor(device));
+        Self { stat_file: stat_file.into(), last_totals: WriteTotals::default() }
     }
 
-    /// The mean since the last call, if there were enough writes and the device is known.
+    /// Returns the mean time of a write since the last call, if there were enough writes and the device is known.
     pub fn take_micros(&mut self) -> Option<f64> {
-        // `Documentation/block/stat.rst`
-        let [_, _, _, _, writes, _, _, millis, ..] = crate::host::cpu::cgroup::numbers(&self.stat)[..] else {
-            return None;
-        };
-        let (old_writes, old_millis) = std::mem::replace(&mut self.last, (writes, millis));
-        let count = writes.checked_sub(old_writes).filter(|count| *count >= MIN_WRITES)?;
-        Some(millis.checked_sub(old_millis)? as f64 * 1000.0 / count as f64)
+        let fields = read_numbers(&self.stat_file);
+        let totals = WriteTotals { writes: *fields.get(WRITES_FIELD)?, millis: *fields.get(WRITE_MILLIS_FIELD)? };
+        let earlier = std::mem::replace(&mut self.last_totals, totals);
+        let writes = totals.writes.checked_sub(earlier.writes)?;
+        let millis = totals.millis.checked_sub(earlier.millis)?;
+        (writes >= MIN_WRITES).then(|| millis as f64 * 1000.0 / writes as f64)
     }
 }

@@ -9,19 +9,24 @@ use tiptoe_api::plan::HUGE_PAGE_BYTES;
 
 use super::ALIGN_BYTES;
 
-/// Starts on a memory page and holds a whole number of [`ALIGN_BYTES`]. Untouched parts cost no memory.
+/// A buffer for direct I/O. It starts on a memory page and holds a whole number of [`ALIGN_BYTES`].
+///
+/// It is mapped and not allocated, so the parts that are never touched cost no memory.
 pub struct AlignedBuf {
     map: MmapMut,
+    /// The part of the mapping that is the buffer.
     used: Range<usize>,
 }
 
 impl AlignedBuf {
-    /// One that can hold a huge page starts on one, which Linux before 6.7 does not see to.
+    /// A buffer that can hold a huge page starts on one, which Linux before 6.7 does not see to.
     pub fn new(min_bytes: usize) -> Self {
-        let (len, huge) = (min_bytes.next_multiple_of(ALIGN_BYTES), HUGE_PAGE_BYTES as usize);
-        let slack = if len >= huge { huge } else { 0 };
-        let map = MmapMut::map_anon(len + slack).expect("address space for a buffer");
-        let start = if len >= huge { map.as_ptr().align_offset(huge) } else { 0 };
+        let len = min_bytes.next_multiple_of(ALIGN_BYTES);
+        let huge_page_bytes = HUGE_PAGE_BYTES as usize;
+        let holds_huge_page = len >= huge_page_bytes;
+        let room_to_align = if holds_huge_page { huge_page_bytes } else { 0 };
+        let map = MmapMut::map_anon(len + room_to_align).expect("address space for a buffer");
+        let start = if holds_huge_page { map.as_ptr().align_offset(huge_page_bytes) } else { 0 };
         // Huge pages make faults and direct I/O cheaper, where they are on offer.
         map.advise_range(Advice::HugePage, start, len).ok();
         Self { map, used: start..start + len }
@@ -48,7 +53,7 @@ impl DerefMut for AlignedBuf {
     }
 }
 
-/// Waiting for a buffer here is what slows the readers to the store's pace.
+/// A fixed number of buffers. Waiting for one here is what slows the readers to the store's pace.
 pub struct Pool {
     free: Receiver<AlignedBuf>,
     give_back: Sender<AlignedBuf>,
@@ -63,6 +68,7 @@ impl Pool {
         Self { free, give_back }
     }
 
+    /// Waits until a buffer is free.
     pub fn take(&self) -> Loan {
         let buffer = self.free.recv().expect("the pool holds a sender");
         Loan { buffer: Some(buffer), give_back: self.give_back.clone() }

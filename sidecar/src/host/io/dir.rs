@@ -15,43 +15,50 @@ use std::sync::Arc;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-/// The kernel's own limit.
+/// The kernel follows no more links in one path either.
 const MAX_LINKS: usize = 40;
-const STEP: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+/// These flags open one directory, and never a link.
+const OPEN_DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+const MAX_SMALL_FILE_BYTES: u64 = 1 << 20;
 
 /// The directory that stands for `/`.
 #[derive(Clone)]
 pub struct Root(Arc<OwnedFd>);
 
+/// A directory that the resolving of a path has passed through.
+struct Ancestor {
+    name: OsString,
+    fd: OwnedFd,
+}
+
 impl Root {
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(Arc::new(fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)))
+        let fd = fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(Self(Arc::new(fd)))
     }
 
     /// Opens the directory at an absolute path, following links within the root.
     pub fn resolve(&self, path: &Path) -> io::Result<Dir> {
-        let mut pending: Vec<OsString> = Vec::new();
-        let push = |pending: &mut Vec<OsString>, path: &Path| {
-            pending.extend(path.components().rev().map(|part| part.as_os_str().to_owned()));
-        };
-        push(&mut pending, path);
-        let mut stack: Vec<(OsString, OwnedFd)> = Vec::new();
-        let mut links = 0;
-        while let Some(name) = pending.pop() {
+        // The next step is the last of these, so that a link's steps can take the link's place.
+        let mut steps_left = steps_last_to_first(path);
+        let mut ancestors: Vec<Ancestor> = Vec::new();
+        let mut links_followed = 0;
+        while let Some(name) = steps_left.pop() {
             match Path::new(&name).components().next() {
-                Some(Component::RootDir) => stack.clear(),
-                Some(Component::ParentDir) => drop(stack.pop()),
+                Some(Component::RootDir) => ancestors.clear(),
+                Some(Component::ParentDir) => drop(ancestors.pop()),
                 Some(Component::Normal(_)) => {
-                    let parent = stack.last().map_or(self.0.as_fd(), |(_, fd)| fd.as_fd());
+                    let parent = self.innermost(&ancestors);
                     match fs::readlinkat(parent, &name, Vec::new()) {
-                        Ok(_) if links == MAX_LINKS => return Err(Errno::LOOP.into()),
+                        Ok(_) if links_followed == MAX_LINKS => return Err(Errno::LOOP.into()),
                         Ok(target) => {
-                            links += 1;
-                            push(&mut pending, Path::new(OsStr::from_bytes(target.as_bytes())));
+                            links_followed += 1;
+                            steps_left.extend(steps_last_to_first(Path::new(OsStr::from_bytes(target.as_bytes()))));
                         }
+                        // This is the answer for anything that is not a link.
                         Err(Errno::INVAL) => {
-                            let fd = fs::openat(parent, &name, STEP | OFlags::PATH, Mode::empty())?;
-                            stack.push((name, fd));
+                            let fd = fs::openat(parent, &name, OPEN_DIRECTORY | OFlags::PATH, Mode::empty())?;
+                            ancestors.push(Ancestor { name, fd });
                         }
                         Err(error) => return Err(error.into()),
                     }
@@ -59,13 +66,22 @@ impl Root {
                 _ => {}
             }
         }
-        let last = stack.last().map_or(self.0.as_fd(), |(_, fd)| fd.as_fd());
-        let fd = fs::openat(last, ".", STEP, Mode::empty())?;
-        let path = Path::new("/").join(stack.iter().map(|(name, _)| name).collect::<PathBuf>());
+        let fd = fs::openat(self.innermost(&ancestors), ".", OPEN_DIRECTORY, Mode::empty())?;
+        let mut path = PathBuf::from("/");
+        path.extend(ancestors.iter().map(|ancestor| &ancestor.name));
         Ok(Dir { fd, path, root: self.clone() })
+    }
+
+    fn innermost<'a>(&'a self, ancestors: &'a [Ancestor]) -> BorrowedFd<'a> {
+        ancestors.last().map_or(self.0.as_fd(), |ancestor| ancestor.fd.as_fd())
     }
 }
 
+fn steps_last_to_first(path: &Path) -> Vec<OsString> {
+    path.components().rev().map(|component| component.as_os_str().to_owned()).collect()
+}
+
+/// An open directory inside a [`Root`].
 pub struct Dir {
     fd: OwnedFd,
     path: PathBuf,
@@ -73,19 +89,19 @@ pub struct Dir {
 }
 
 impl Dir {
-    /// By a path of this process's own, which may be relative or empty.
+    /// Opens a directory under the real root. The path may be relative or empty.
     pub fn open(path: &Path) -> io::Result<Self> {
         Root::open("/".as_ref())?.resolve(&std::path::absolute(Path::new(".").join(path))?)
     }
 
-    /// The path within the root, free of links.
+    /// Returns its path within the root, which holds no link.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
     /// Opens a subdirectory that is not a link.
     pub fn child(&self, name: &OsStr) -> io::Result<Dir> {
-        let fd = fs::openat(&self.fd, name, STEP, Mode::empty())?;
+        let fd = fs::openat(&self.fd, name, OPEN_DIRECTORY, Mode::empty())?;
         Ok(Dir { fd, path: self.path.join(name), root: self.root.clone() })
     }
 
@@ -98,6 +114,7 @@ impl Dir {
         Ok(fs::fstat(&self.fd)?)
     }
 
+    /// Describes a link itself, and not what it leads to.
     pub fn stat_child(&self, name: impl AsRef<OsStr>) -> io::Result<Stat> {
         Ok(fs::statat(&self.fd, name.as_ref(), AtFlags::SYMLINK_NOFOLLOW)?)
     }
@@ -127,7 +144,7 @@ impl Dir {
     /// Reads up to the first MiB of a small file through the page cache.
     pub fn read_small(&self, name: impl AsRef<OsStr>) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.open_file(name.as_ref(), OFlags::empty())?.take(1 << 20).read_to_end(&mut bytes)?;
+        self.open_file(name.as_ref(), OFlags::empty())?.take(MAX_SMALL_FILE_BYTES).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
@@ -137,15 +154,14 @@ impl Dir {
             let entry = entry?;
             let name = entry.file_name().to_bytes();
             if name != b"." && name != b".." {
-                let start = u32::try_from(names.text.len()).map_err(|_| io::Error::other("too many entries"))?;
-                names.spans.push((start, name.len() as u16));
-                names.text.extend_from_slice(name);
+                names.push(name)?;
             }
         }
-        names.spans.sort_unstable_by_key(|span| slice(&names.text, *span));
+        names.positions.sort_unstable_by_key(|position| position.name_in(&names.text));
         Ok(names)
     }
 
+    /// Returns the space on its file system that an ordinary user may still fill.
     pub fn free_bytes(&self) -> io::Result<u64> {
         let usage = fs::fstatvfs(&self.fd)?;
         Ok(usage.f_bavail.saturating_mul(usage.f_frsize))
@@ -161,21 +177,36 @@ impl AsFd for Dir {
 /// A directory's names in byte order, packed so that a million of them take about 16 MB.
 #[derive(Default)]
 pub struct Names {
+    /// All names stand here back to back.
     text: Vec<u8>,
-    spans: Vec<(u32, u16)>,
+    positions: Vec<NamePosition>,
 }
 
-fn slice(text: &[u8], (start, len): (u32, u16)) -> &[u8] {
-    &text[start as usize..][..usize::from(len)]
+struct NamePosition {
+    start: u32,
+    len: u16,
+}
+
+impl NamePosition {
+    fn name_in<'a>(&self, text: &'a [u8]) -> &'a [u8] {
+        &text[self.start as usize..][..usize::from(self.len)]
+    }
 }
 
 impl Names {
+    fn push(&mut self, name: &[u8]) -> io::Result<()> {
+        let start = u32::try_from(self.text.len()).map_err(|_| io::Error::other("too many entries"))?;
+        self.positions.push(NamePosition { start, len: name.len() as u16 });
+        self.text.extend_from_slice(name);
+        Ok(())
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &OsStr> {
-        self.spans.iter().map(|span| OsStr::from_bytes(slice(&self.text, *span)))
+        self.positions.iter().map(|position| OsStr::from_bytes(position.name_in(&self.text)))
     }
 
     pub fn contains(&self, name: &[u8]) -> bool {
-        self.spans.binary_search_by_key(&name, |span| slice(&self.text, *span)).is_ok()
+        self.positions.binary_search_by_key(&name, |position| position.name_in(&self.text)).is_ok()
     }
 }
 

@@ -1,8 +1,9 @@
-//! The local machine: aligned buffers, reads and writes that bypass the page cache, devices and cgroups.
+//! Reading and writing local files in ways that leave the page cache to the database.
 
 pub mod buffer;
 pub mod cache;
 pub mod dir;
+pub mod direct;
 pub mod reader;
 mod sparing;
 pub mod writer;

@@ -18,7 +18,7 @@ const MIN_DIRECT_BYTES: usize = 128 * 1024;
 pub struct FileWriter {
     path: PathBuf,
     buffered: File,
-    /// A second descriptor, since O_DIRECT cannot be chosen per write. `None` where it is refused.
+    /// O_DIRECT cannot be chosen for each write, so it has a descriptor of its own. That is `None` where it is refused.
     direct: OnceLock<Option<File>>,
 }
 
@@ -51,21 +51,23 @@ impl FileWriter {
 
     /// Writes the aligned part of `data` directly, and what is left through the cache.
     pub fn write_at(&self, data: &[u8], offset: u64) -> io::Result<()> {
-        let aligned = (data.as_ptr() as usize).is_multiple_of(rustix::param::page_size())
-            && offset.is_multiple_of(ALIGN_BYTES as u64);
-        let mut done = 0;
-        if aligned
-            && data.len() >= MIN_DIRECT_BYTES
-            && let Some(direct) = self.direct.get_or_init(|| self.open_direct())
-        {
-            let whole = data.len() - data.len() % ALIGN_BYTES;
-            match direct.write_all_at(&data[..whole], offset) {
-                Ok(()) => done = whole,
-                Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {}
-                Err(error) => return Err(error),
-            }
+        let written = self.write_directly(data, offset)?;
+        self.buffered.write_all_at(&data[written..], offset + written as u64)
+    }
+
+    /// Returns how many bytes it wrote, which is none where O_DIRECT is refused or would not pay.
+    fn write_directly(&self, data: &[u8], offset: u64) -> io::Result<usize> {
+        let is_memory_aligned = data.as_ptr().addr().is_multiple_of(rustix::param::page_size());
+        if !is_memory_aligned || !offset.is_multiple_of(ALIGN_BYTES as u64) || data.len() < MIN_DIRECT_BYTES {
+            return Ok(0);
         }
-        self.buffered.write_all_at(&data[done..], offset + done as u64)
+        let Some(direct) = self.direct.get_or_init(|| self.open_direct()) else { return Ok(0) };
+        let aligned_len = data.len() - data.len() % ALIGN_BYTES;
+        match direct.write_all_at(&data[..aligned_len], offset) {
+            Ok(()) => Ok(aligned_len),
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => Ok(0),
+            Err(error) => Err(error),
+        }
     }
 
     fn open_direct(&self) -> Option<File> {
