@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::value_parser;
 
+use crate::environment;
 use crate::reporting::error::{Result, invalid_settings};
 use crate::repository::Repository;
 use crate::repository::keys::user_key::{UserKey, UserKeys};
@@ -72,24 +73,31 @@ pub struct RepositoryArgs {
     s3_attempts: u32,
 }
 
+/// An option that is empty or blank counts as not given, since that is how an unset template variable arrives.
 fn given(value: &Option<String>) -> Option<String> {
-    value.as_deref().and_then(crate::environment::trimmed)
+    value.as_deref().and_then(environment::trimmed)
+}
+
+/// Returns the option if it was given, and else the first of the variables that is set.
+fn given_or_variable(value: &Option<String>, variables: [&str; 2]) -> Option<String> {
+    given(value).or_else(|| variables.into_iter().find_map(environment::variable))
+}
+
+fn absolute_text(path: impl AsRef<Path>) -> String {
+    let path = path.as_ref();
+    std::path::absolute(path).as_deref().unwrap_or(path).to_string_lossy().into_owned()
 }
 
 impl RepositoryArgs {
     pub fn location(&self) -> Result<Location> {
-        let unnamed = || {
-            invalid_settings(
-                "no repository is named",
-                "pass --repo or set TIPTOE_REPO: s3://bucket/prefix, or a directory",
-            )
+        let Some(address) = given(&self.repo) else {
+            let hint = "pass --repo or set TIPTOE_REPO: s3://bucket/prefix, or a directory";
+            return Err(invalid_settings("no repository is named", hint));
         };
-        given(&self.repo)
-            .ok_or_else(unnamed)?
-            .parse()
-            .map_err(|hint| invalid_settings("cannot use the repository's address", hint))
+        address.parse().map_err(|hint| invalid_settings("cannot use the repository's address", hint))
     }
 
+    /// Opens the store, which tries each request as often as the options say, and `max_attempts` times at most.
     pub fn store(&self, max_attempts: u32) -> Result<Arc<dyn Store>> {
         let options = s3::Options {
             endpoint: given(&self.s3_endpoint),
@@ -106,35 +114,37 @@ impl RepositoryArgs {
         store::open(&self.location()?, &options)
     }
 
-    /// The options that bring another process to this repository. They hold no secret.
+    /// Returns the options that bring another process to this repository, from any directory. They hold no secret.
     pub fn to_arguments(&self) -> Result<Vec<String>> {
-        let absolute =
-            |path: &Path| std::path::absolute(path).unwrap_or(path.to_owned()).to_string_lossy().into_owned();
-        let from_environment = |names: [&str; 2]| names.into_iter().find_map(crate::environment::variable);
-        let options = [
-            ("repo", Some(self.location()?.to_string())),
-            ("key-file", self.key_file.as_deref().map(absolute)),
-            ("previous-key-file", self.previous_key_file.as_deref().map(absolute)),
-            (
-                "s3-endpoint",
-                given(&self.s3_endpoint).or_else(|| from_environment(["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"])),
-            ),
-            ("s3-region", given(&self.s3_region).or_else(|| from_environment(["AWS_REGION", "AWS_DEFAULT_REGION"]))),
-            ("s3-path-style", self.s3_path_style.map(|is_on| is_on.to_string())),
-            ("s3-ca-file", given(&self.s3_ca_file).map(|path| absolute(path.as_ref()))),
+        let location = self.location()?;
+        let mut options = vec![
+            ("repo", Some(location.to_string())),
+            ("key-file", self.key_file.as_ref().map(absolute_text)),
+            ("previous-key-file", self.previous_key_file.as_ref().map(absolute_text)),
         ];
-        let is_directory = matches!(self.location()?, Location::Directory(_));
-        let relevant = options.into_iter().filter(|(name, _)| !(is_directory && name.starts_with("s3-")));
-        Ok(relevant.filter_map(|(name, value)| Some(format!("--{name}={}", value?))).collect())
+        if !matches!(location, Location::Directory(_)) {
+            options.extend([
+                ("s3-endpoint", given_or_variable(&self.s3_endpoint, ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"])),
+                ("s3-region", given_or_variable(&self.s3_region, ["AWS_REGION", "AWS_DEFAULT_REGION"])),
+                ("s3-path-style", self.s3_path_style.map(|is_on| is_on.to_string())),
+                ("s3-ca-file", given(&self.s3_ca_file).map(absolute_text)),
+            ]);
+        }
+        Ok(options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))).collect())
     }
 
     pub fn key_files(&self) -> Vec<PathBuf> {
         self.key_file.iter().chain(&self.previous_key_file).cloned().collect()
     }
 
+    /// Reads the key files as they are now.
     pub fn keys(&self) -> Result<UserKeys> {
-        let previous = self.previous_key_file.as_deref().map(UserKey::read_if_present).transpose()?.flatten();
-        Ok(UserKeys { current: self.key_file.as_deref().map(UserKey::read).transpose()?, previous })
+        let previous = match &self.previous_key_file {
+            Some(file) => UserKey::read_if_present(file)?,
+            None => None,
+        };
+        let current = self.key_file.as_deref().map(UserKey::read).transpose()?;
+        Ok(UserKeys { current, previous })
     }
 
     pub fn open(&self) -> Result<Repository> {

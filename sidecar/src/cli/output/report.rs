@@ -1,6 +1,7 @@
 //! All that a command prints: JSON lines, or text with a progress bar on a terminal.
 
 use std::io::Write;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -20,24 +21,29 @@ const BAR_INTERVAL: Duration = Duration::from_millis(200);
 /// Kubernetes keeps only 4 KiB of a termination message.
 const MAX_RESULT_TEXT_BYTES: usize = 1500;
 
-#[derive(Clone)]
-pub struct Report(Arc<Shared>);
+const BAR_TEMPLATE: &str = "{wide_bar} {binary_bytes} of {binary_total_bytes}, {binary_bytes_per_sec}, {eta} left";
 
-struct Shared {
-    json: bool,
+/// A command's output. Clones share it, so that any thread may print.
+#[derive(Clone)]
+pub struct Report(Arc<SharedReport>);
+
+struct SharedReport {
+    is_json: bool,
+    /// The result or the error also goes here, which is how the operator learns it.
     result_file: Option<PathBuf>,
     bar: ProgressBar,
     done_bytes: AtomicU64,
     total_bytes: AtomicU64,
-    state: Mutex<State>,
+    state: Mutex<ReportState>,
 }
 
 #[derive(Default)]
-struct State {
+struct ReportState {
+    /// Progress is shown only while there is a stage.
     stage: Option<Stage>,
     copying_since: Option<Instant>,
-    /// No progress may follow the result.
-    ended: bool,
+    /// The result has been printed, and nothing may follow it.
+    has_ended: bool,
     secured: Option<Secured>,
 }
 
@@ -49,23 +55,22 @@ pub struct Secured {
 }
 
 impl Report {
-    pub fn new(json: bool, result_file: Option<PathBuf>) -> Self {
-        let (done_bytes, total_bytes) = Default::default();
-        Self(Arc::new(Shared {
-            json,
+    pub fn new(is_json: bool, result_file: Option<PathBuf>) -> Self {
+        Self(Arc::new(SharedReport {
+            is_json,
             result_file,
             bar: ProgressBar::hidden(),
-            done_bytes,
-            total_bytes,
+            done_bytes: AtomicU64::new(0),
+            total_bytes: AtomicU64::new(0),
             state: Mutex::default(),
         }))
     }
 
     pub fn is_json(&self) -> bool {
-        self.0.json
+        self.0.is_json
     }
 
-    /// A closed pipe is no reason to abandon a backup, so errors are ignored.
+    /// Prints a line to standard output. A closed pipe is no reason to abandon a backup, so errors are ignored.
     pub fn text(&self, text: impl std::fmt::Display) {
         writeln!(std::io::stdout(), "{text}").ok();
     }
@@ -74,7 +79,7 @@ impl Report {
         self.text(serde_json::to_string(value).expect("events are plain data"));
     }
 
-    /// One line for people, or one for programs.
+    /// Prints `value` as JSON if that was asked for, and else `text`.
     pub fn either(&self, text: impl std::fmt::Display, value: &impl Serialize) {
         self.0.bar.suspend(|| if self.is_json() { self.json(value) } else { self.text(text) });
     }
@@ -85,10 +90,12 @@ impl Report {
         self.0.bar.finish_and_clear();
     }
 
+    /// Prints a line for people to standard error.
     pub fn note(&self, text: impl std::fmt::Display) {
         self.0.bar.suspend(|| writeln!(std::io::stderr(), "{text}").ok());
     }
 
+    /// Prints the command's result, as `event` or as `text`. It is the last thing that the command prints.
     pub fn result(&self, event: &Event, text: &str) {
         self.end(event);
         if !self.is_json() {
@@ -96,13 +103,14 @@ impl Report {
         }
     }
 
-    /// Writes the result file at once, since the process may yet be killed.
+    /// Keeps the result of a stored backup for the case that the process ends early. The result file is written at
+    /// once, since the process may yet be killed.
     pub fn secure(&self, secured: Secured) {
         self.write_result_file(&secured.event);
         self.state().secured = Some(secured);
     }
 
-    /// For a process that must end early. If a result is secured, this prints it and returns its exit code.
+    /// Prints the secured result, if there is one, and returns its exit code. `cause` says why the process ends early.
     pub fn fall_back_on_secured(&self, cause: &str) -> Option<u8> {
         let Secured { event, text, exit_code } = self.state().secured.take()?;
         self.warn(Warning::new("PruneFailed", format!("the backup is stored, but its prune did not finish: {cause}")));
@@ -110,19 +118,21 @@ impl Report {
         Some(exit_code)
     }
 
-    /// Returns the exit code.
+    /// Prints a failure as the last word, unless a result is secured, and returns the exit code.
     pub fn fail(&self, failure: &Failure) -> u8 {
         if let Some(exit_code) = self.fall_back_on_secured(&failure.message) {
             return exit_code;
         }
-        let clip = |text: &str| text[..text.floor_char_boundary(MAX_RESULT_TEXT_BYTES)].replace(char::is_control, " ");
-        self.end(&Event::Error(Failure::new(failure.reason, clip(&failure.message), clip(&failure.hint))));
+        let shortened = Failure::new(failure.reason, short_line(&failure.message), short_line(&failure.hint));
+        self.end(&Event::Error(shortened));
         self.note(format_args!("error: {}\nhint: {}", failure.message, failure.hint));
         failure.reason.exit_code()
     }
 
     fn end(&self, event: &Event) {
-        if std::mem::replace(&mut self.state().ended, true) {
+        // A signal may arrive just as the command finishes, and only the first of the two is reported.
+        let had_ended = std::mem::replace(&mut self.state().has_ended, true);
+        if had_ended {
             return;
         }
         self.0.bar.finish_and_clear();
@@ -140,66 +150,86 @@ impl Report {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, ReportState> {
         self.0.state.lock().expect("no panic holds this lock")
     }
 
-    /// Returns whether the work is still going on.
-    fn show_progress(&self) -> bool {
+    /// Prints a progress event, or moves the bar. It breaks once there is no more progress to show.
+    fn show_progress(&self) -> ControlFlow<()> {
+        // The lock is held while printing, so that no progress can follow the result.
         let state = self.state();
-        let Some(stage) = state.stage.filter(|_| !state.ended) else { return false };
+        let (Some(stage), false) = (state.stage, state.has_ended) else { return ControlFlow::Break(()) };
         let done_bytes = self.0.done_bytes.load(Relaxed);
         let total_bytes = self.0.total_bytes.load(Relaxed).max(done_bytes);
         if self.is_json() {
-            let seconds = state.copying_since.map_or(f64::INFINITY, |since| since.elapsed().as_secs_f64());
-            let bytes_per_second = (done_bytes as f64 / seconds.max(0.001)) as u64;
+            let bytes_per_second = match state.copying_since {
+                Some(since) => (done_bytes as f64 / since.elapsed().as_secs_f64().max(0.001)) as u64,
+                None => 0,
+            };
             self.json(&Event::Progress(Progress { stage, done_bytes, total_bytes, bytes_per_second }));
         } else {
             self.0.bar.set_length(total_bytes);
             self.0.bar.set_position(done_bytes);
         }
-        true
+        ControlFlow::Continue(())
     }
+
+    fn start_progress_thread(&self) {
+        let report = self.clone();
+        let interval = if self.is_json() { JSON_INTERVAL } else { BAR_INTERVAL };
+        std::thread::spawn(move || {
+            std::thread::sleep(interval);
+            while report.show_progress().is_continue() {
+                std::thread::sleep(interval);
+            }
+        });
+    }
+
+    fn show_bar(&self) {
+        self.0.bar.set_style(ProgressStyle::with_template(BAR_TEMPLATE).expect("a valid template"));
+        self.0.bar.set_draw_target(ProgressDrawTarget::stderr());
+        self.0.bar.reset();
+    }
+}
+
+/// Cuts a text to fit the result file, and takes control characters out of it.
+fn short_line(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_RESULT_TEXT_BYTES)].replace(char::is_control, " ")
 }
 
 impl Observer for Report {
     fn plan(&self, plan: &Plan) {
         if self.is_json() {
-            return self.json(&Event::Plan(plan.clone()));
+            self.json(&Event::Plan(plan.clone()));
+            return;
         }
-        let (read, memory) = (size::format(plan.read_size_bytes), size::format(plan.memory_bytes));
         self.note(format_args!(
-            "plan: {} reads of {read}, readers: {}, memory: up to {memory}",
-            plan.io_mode, plan.readers
+            "plan: {} reads of {}, readers: {}, memory: up to {}",
+            plan.io_mode,
+            size::format(plan.read_size_bytes),
+            plan.readers,
+            size::format(plan.memory_bytes),
         ));
-        plan.reasons.iter().filter(|reason| reason.starts_with("CPU")).for_each(|reason| self.note(reason));
+        // `tiptoe plan` shows the other reasons, but only a running backup knows how it keeps its CPU share.
+        for reason in plan.reasons.iter().filter(|reason| reason.starts_with("CPU")) {
+            self.note(reason);
+        }
     }
 
     fn stage(&self, stage: Stage) {
-        let is_first = self.state().stage.replace(stage).is_none();
-        match stage {
-            Stage::Checkpoint if !self.is_json() => self.note("waiting for a checkpoint"),
-            Stage::Copying => {
-                self.state().copying_since = Some(Instant::now());
-                if !self.is_json() {
-                    let template =
-                        "{wide_bar} {binary_bytes} of {binary_total_bytes}, {binary_bytes_per_sec}, {eta} left";
-                    self.0.bar.set_style(ProgressStyle::with_template(template).expect("a valid template"));
-                    self.0.bar.set_draw_target(ProgressDrawTarget::stderr());
-                    self.0.bar.reset();
-                }
-            }
-            _ => {}
+        let previous_stage = self.state().stage.replace(stage);
+        if stage == Stage::Copying {
+            self.state().copying_since = Some(Instant::now());
         }
-        self.show_progress();
-        if is_first {
-            let (report, interval) = (self.clone(), if self.is_json() { JSON_INTERVAL } else { BAR_INTERVAL });
-            std::thread::spawn(move || {
-                std::thread::sleep(interval);
-                while report.show_progress() {
-                    std::thread::sleep(interval);
-                }
-            });
+        if !self.is_json() {
+            match stage {
+                Stage::Checkpoint => self.note("waiting for a checkpoint"),
+                Stage::Copying => self.show_bar(),
+                Stage::Finishing => {}
+            }
+        }
+        if self.show_progress().is_continue() && previous_stage.is_none() {
+            self.start_progress_thread();
         }
     }
 

@@ -1,0 +1,76 @@
+//! The command line as clap parses it. The doc comments here are the text of `--help`.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use super::BackupNameArgs;
+use super::backups::{backup, export, list, restore, show, verify};
+use super::options::repository::RepositoryArgs;
+use super::retention::prune;
+use super::setup::{check, key, plan};
+use super::wal;
+use super::walg::{backup_list, delete_retain};
+
+/// PostgreSQL backups that the database does not notice.
+#[derive(Parser)]
+#[command(name = "tiptoe", version, max_term_width = 110)]
+#[command(after_help = "The database login comes from PGHOST, PGPORT, PGUSER, PGPASSWORD and the other usual PG* \
+                        variables, and S3 credentials from the usual AWS_* ones.\n\n\
+                        --env-file FILE reads more variables, such as a wal-g.env. wal-g's backup-push, \
+                        backup-fetch, backup-list, wal-push, wal-fetch and delete retain work too.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// Print one JSON object a line; the last is the result
+    #[arg(long, global = true, help_heading = "Output")]
+    pub json: bool,
+
+    /// Also write a backup's or restore's result, or any error, to this file as JSON
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Output")]
+    pub result_file: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub repository: RepositoryArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Back up a running or stopped cluster, or a plain directory
+    Backup(backup::Args),
+    /// Restore a backup
+    Restore(restore::Args),
+    /// Write a backup to standard output as a tar
+    Export(export::Args),
+    /// List the backups, oldest first
+    List(list::Args),
+    /// Describe one backup
+    Show(show::Args),
+    /// Find out whether backups would restore
+    Verify(verify::Args),
+    /// Delete expired backups, and what dead runs left
+    Prune(prune::Args),
+    /// Delete one backup; all others still restore
+    Delete(BackupNameArgs),
+    /// Keep a backup from being pruned or deleted
+    Pin(BackupNameArgs),
+    /// Let a backup expire again
+    Unpin(BackupNameArgs),
+    /// Archive WAL, for recovery to any moment
+    #[command(subcommand)]
+    Wal(wal::Command),
+    /// Manage the encryption key
+    #[command(subcommand)]
+    Key(key::Command),
+    /// Try everything that a backup needs, and say what to fix
+    Check(check::Args),
+    /// Show the read size, readers and memory for this machine or an instance type
+    Plan(plan::Args),
+    /// Print a script that completes commands and options in a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    BackupList(backup_list::Args),
+    #[command(hide = true)]
+    DeleteRetain(delete_retain::Args),
+}
