@@ -81,15 +81,22 @@ fn a_privileged_backup_reads_nothing_through_the_databases_links() {
     let link = |script: &str| {
         namespace.exec("orders-db", &["sh", "-ec", &format!("cd /var/lib/postgresql/data; {script}")]).text()
     };
-    link("ln -s /data/neighbour dir; ln -s /data/neighbour/file file; ln -s ../../../../../proc/self/environ environ");
+    link("ln -s /data/neighbour dir; ln -s /data/neighbour/file file");
+    // The neighbour is not even mounted in the sidecar. These do lead somewhere there, if the kernel follows them.
+    link("ln -s /etc/tiptoe/s3-keys keys; ln -s /etc/tiptoe/s3-keys/AWS_SECRET_ACCESS_KEY key");
+    link("ln -s ../../../../../proc/self/environ environ");
     namespace.policy("orders", json!({})).ok();
     namespace.ended(&namespace.backup_named("orders-first"), "Succeeded");
-    namespace.repository().restore(&scratch.path("restored")).text();
-    assert!(
-        ["dir", "file", "environ"].iter().all(|name| scratch.path("restored").join(name).symlink_metadata().is_err())
-    );
+    let restored = scratch.path("restored");
+    namespace.repository().restore(&restored).text();
+    assert!(restored.join("PG_VERSION").exists());
+    for name in ["dir", "file", "keys", "key", "environ"] {
+        assert!(restored.join(name).symlink_metadata().is_err(), "{name} was backed up");
+    }
 
-    for (name, target) in [("neighbour", "/data/neighbour"), ("devices", "../../../../../../dev")] {
+    for (name, target) in
+        [("neighbour", "/data/neighbour"), ("keys", "/etc/tiptoe/s3-keys"), ("devices", "../../../../../../dev")]
+    {
         link(&format!("ln -sfn {target} pg_tblspc/99999"));
         let ready = namespace.ended(&namespace.back_up_now(name, "orders"), "Failed")["conditions"][0].to_string();
         assert!(ready.contains("cannot follow"), "{ready}");

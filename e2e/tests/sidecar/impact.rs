@@ -23,13 +23,23 @@ fn a_busy_database_is_watched_and_yielded_to() {
         let _query = server.tool("psql").arg("--command=SELECT pg_sleep(600)").start();
         server.wait_for("count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'");
 
-        let result = tiptoe.backup(&server.dir).arg("--max-read-rate=20MiB").outcome().ok().last_json();
+        let outcome = tiptoe.backup(&server.dir).args(["--max-read-rate=20MiB", "--readers=1"]).outcome().ok();
+        let result = outcome.last_json();
         let impact = &result["impact"];
-        assert!(number(&impact["yieldedMillis"]) > 0 && number(&impact["cpuMillis"]) > 0, "{impact:#}");
+        // Beside a busy database the reader is stopped for at least 300 ms, to learn what is usual. The rate limit's
+        // own wait is not counted, and may overlap that.
+        assert!(number(&impact["yieldedMillis"]) >= 100, "{impact:#}");
         for probe in [&impact["probeBefore"], &impact["probeDuring"]] {
-            assert!((1..=number(&probe["p99Micros"])).contains(&number(&probe["p50Micros"])), "{impact:#}");
+            assert!(number(&probe["samples"]) > 1 && number(&probe["p50Micros"]) > 0, "{impact:#}");
         }
-        assert!(number(&impact["cachedBytesAfter"]) > 0 && number(&impact["peakMemoryBytes"]) > 0, "{impact:#}");
+        // The data has just been written, so most of it is cached before the backup, and still is after it.
+        let size_bytes = number(&result["sizeBytes"]);
+        for cached in [&impact["cachedBytesBefore"], &impact["cachedBytesAfter"]] {
+            assert!((size_bytes / 2..size_bytes * 2).contains(&number(cached)), "{result:#}");
+        }
+        let planned_bytes = number(&tiptoe.show()["plan"]["memoryBytes"]);
+        assert!((4 << 20..planned_bytes).contains(&number(&impact["peakMemoryBytes"])), "{impact:#}");
+        assert!(number(&impact["cpuMillis"]) > 0, "{impact:#}");
         assert_eq!(tiptoe.show()["impact"], *impact);
         assert!(tiptoe.command(&["show"]).text().contains("yielded to the database"));
     }
