@@ -1,276 +1,203 @@
-//! Taking a backup. Nothing here writes to the source.
+//! Taking a backup, step by step. Nothing here writes to the source, which is the directory that is backed up.
+//!
+//! 1. [`BackupAttempt::start`] measures the source, chooses the parent that an incremental builds on, and takes a
+//!    lease, which keeps prunes away from all that the backup needs (`basis`).
+//! 2. [`BackupAttempt::store`] uploads the pages that the repository lacks (`files`). For a running server it also
+//!    stores the WAL (`online`), and slows down while the database suffers (`governor`).
+//! 3. [`BackupAttempt::commit`] writes the manifest. It goes last, so a listed backup is always whole.
+//! 4. [`BackupAttempt::end`] releases the lease.
+//!
+//! `retry` deals with a backup that is tried more than once, and `preflight` tries what a backup needs without
+//! taking one.
 
 pub mod basis;
-pub mod files;
+mod context;
+mod files;
 pub mod governor;
+mod interruption;
+mod manifest;
 mod online;
-mod wal;
+pub mod preflight;
+mod request;
+pub mod retry;
 mod warnings;
 
-use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tiptoe_api::event::{Impact, Method, Stage, Warning};
-use tiptoe_api::plan::{IoMode, Plan};
+use tiptoe_api::event::{Stage, Warning};
 
-use self::basis::foundation::Foundation;
-use self::basis::parent::Wanted;
-use self::files::copy::{self, Copied};
-use self::files::survey::{Survey, survey};
-use self::governor::pace::Pace;
-use self::governor::{Budget, Felt};
-use self::online::CopiedCluster;
-use self::warnings::Recorder;
-use crate::host::cpu::hold;
-use crate::host::cpu::share::CpuShare;
-use crate::host::io::buffer::AlignedBuf;
-use crate::host::io::reader::{FileReader, ReadMethod};
-use crate::host::machine;
-use crate::postgres::client::session::{Checkpoint, Session};
-use crate::postgres::on_disk::control::Control;
-use crate::reporting::error::{Result, invalid_settings, unreadable};
+use self::basis::{BackupBasis, BackupKind, LeasedBasis};
+use self::context::BackupContext;
+use self::files::measure::{SourceSize, measure_source};
+use self::manifest::{ManifestBuilder, StoredContents};
+pub use self::request::{BackupRequest, RequestedBackupType};
+use self::warnings::WarningRecorder;
+pub use self::warnings::corruption_warning;
+use crate::postgres::client::session::Session;
+use crate::postgres::client::shutdown::Departure;
+use crate::reporting::error::{Result, unreadable};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::repository::backups::succession::Acknowledgement;
-use crate::repository::backups::uploads::Uploads;
-use crate::repository::format::codec::Codec;
-use crate::repository::format::manifest::{Corruption, FileSet, Manifest, Parent, Postgres};
-use crate::repository::format::names::BackupId;
+use crate::repository::format::manifest::Manifest;
 use crate::repository::format::record::Attributes;
+use crate::repository::leases::lease::Lease;
 use crate::source::Source;
-use crate::store::Location;
 
-pub struct Request<'a> {
-    pub id: BackupId,
-    pub wanted: Wanted,
-    pub acknowledgement: Acknowledgement,
-    pub full_every: Duration,
-    pub max_incrementals: Option<u32>,
-    pub checkpoint: Checkpoint,
-    pub codec: Codec,
-    pub plan: Plan,
-    /// What was asked for, where the plan says what can be had.
-    pub io_mode: IoMode,
-    pub pace: Pace,
-    pub max_upload_bytes_per_second: Option<u64>,
-    pub cpu: &'a CpuShare,
-    pub budget: Budget,
-    /// What planning had to say.
-    pub warnings: Vec<Warning>,
-}
-
-/// What every thread of one backup shares.
-#[derive(Clone, Copy)]
-pub(crate) struct Context<'a> {
-    source: &'a Source,
-    request: &'a Request<'a>,
-    repository: &'a Repository,
-    foundation: &'a Foundation,
-    method: ReadMethod,
-    expected_bytes: u64,
-    new_file_attributes: Attributes,
-    uploads: &'a Uploads<'a>,
-    observer: &'a dyn Observer,
-}
-
-impl Context<'_> {
-    fn is_online(&self) -> bool {
-        self.source.cluster.as_ref().is_some_and(|cluster| cluster.running)
-    }
-
-    /// A direct read holds a lock that writers need, until this thread next gets a CPU. So `auto` avoids
-    /// it for a file that is being written, and for every file while the machine has no CPU to spare.
-    fn read(&self, file: &FileReader, buffer: &mut AlignedBuf, offset: u64, len: usize) -> io::Result<usize> {
-        let is_auto = self.request.io_mode == IoMode::Auto && file.is_direct();
-        if is_auto && (self.request.pace.cpu.is_saturated() || file.is_being_written(offset, len)?) {
-            file.read_beside_writers(buffer, offset, len)
-        } else {
-            file.read_at(buffer, offset, len)
-        }
-    }
-}
-
-/// The source comes from [`Source::open_for_backup`].
+/// Takes a backup, and returns its committed manifest. The source and the session come from
+/// [`OpenedSource::open_for_backup`](crate::source::OpenedSource::open_for_backup).
 pub fn take(
     source: &Source,
     session: Option<Session>,
     repository: &Repository,
-    request: &Request,
+    request: &BackupRequest,
     observer: &dyn Observer,
 ) -> Result<Manifest> {
-    take_and_amend(source, session, repository, request, observer, |_| {})
+    let attempt = BackupAttempt::start(source, session.as_ref(), repository, request, observer)?;
+    let stored = attempt.store(session);
+    let committed = stored.and_then(|manifest| attempt.commit(manifest));
+    attempt.end(committed)
 }
 
-/// `amend` may change the manifest before it is committed, which lets a simulation do without a server.
+/// One attempt at a backup, from taking its lease to releasing it.
+pub struct BackupAttempt<'a> {
+    source: &'a Source,
+    repository: &'a Repository,
+    request: &'a BackupRequest<'a>,
+    observer: WarningRecorder<'a>,
+    size_before: SourceSize,
+    basis: BackupBasis,
+    lease: Lease,
+    /// This tells whether the session was closed because the server is shutting down.
+    server_shutdown: Departure,
+}
+
+impl<'a> BackupAttempt<'a> {
+    /// Measures the source, chooses what to build on, and leases it.
+    pub fn start(
+        source: &'a Source,
+        session: Option<&Session>,
+        repository: &'a Repository,
+        request: &'a BackupRequest<'a>,
+        observer: &'a dyn Observer,
+    ) -> Result<Self> {
+        let observer = WarningRecorder::new(observer);
+        source.refuse_repository_inside(repository.location())?;
+        observer.plan(&request.plan);
+        for warning in request.warnings.iter().cloned().chain(source.warnings(session)) {
+            observer.warn(warning);
+        }
+        let server_shutdown = session.map(|session| session.departure.clone()).unwrap_or_default();
+
+        let size_before = measure_source(source, request.plan.readers)?;
+        observer.total(size_before.bytes);
+
+        repository.prepare_for_writing()?;
+        let LeasedBasis { basis, lease } = basis::choose_and_lease(repository, source, request, &observer)?;
+        if request.wanted == RequestedBackupType::Incremental
+            && let BackupKind::Full { reason } = &basis.kind
+        {
+            observer.warn(Warning::new("FullInstead", format!("taking a full backup instead: {reason}")));
+        }
+        Ok(Self { source, repository, request, observer, size_before, basis, lease, server_shutdown })
+    }
+
+    /// Stores all of the backup but its manifest, which it returns. The session is closed as soon as it has served.
+    pub fn store(&self, session: Option<Session>) -> Result<Manifest> {
+        let started = Instant::now();
+        let tablespaces = self.source.tablespaces()?;
+        let contents = self.upload_contents(session)?;
+        interruption::check_source_is_unchanged(self.source, &tablespaces)?;
+        if let Some(warning) = corruption_warning(&contents.files.corruption) {
+            self.observer.warn(warning);
+        }
+        let builder = ManifestBuilder {
+            source: self.source,
+            repository: self.repository,
+            request: self.request,
+            basis: &self.basis,
+            size_before: self.size_before,
+            started,
+        };
+        Ok(builder.build(contents, tablespaces, self.observer.take_warnings()))
+    }
+
+    /// Copies the files, and a running server's WAL. It succeeds only once all of that is durable in the store.
+    fn upload_contents(&self, session: Option<Session>) -> Result<StoredContents> {
+        let source_dir = &self.source.dir;
+        let source_stat = source_dir.stat().map_err(|error| unreadable(source_dir.path(), error))?;
+        let upload_threads = self.request.plan.pack_buffers() + self.request.plan.wal_pack_buffers();
+        self.repository.upload(upload_threads, self.request.max_upload_bytes_per_second, |uploads| {
+            let context = BackupContext {
+                source: self.source,
+                request: self.request,
+                repository: self.repository,
+                basis: &self.basis,
+                read_method: self.request.read_method(),
+                expected_bytes: self.size_before.bytes,
+                new_file_attributes: Attributes::from(&source_stat).for_file_inside(),
+                uploads,
+                observer: &self.observer,
+            };
+            copy_contents(&context, session)
+        })
+    }
+
+    /// Writes the manifest, which makes the backup exist, and returns it as it was written.
+    pub fn commit(&self, mut manifest: Manifest) -> Result<Manifest> {
+        let commit = basis::ManifestCommit {
+            repository: self.repository,
+            basis: &self.basis,
+            lease: &self.lease,
+            acknowledgement: &self.request.acknowledgement,
+        };
+        commit.write(&mut manifest)?;
+        Ok(manifest)
+    }
+
+    /// Releases the lease, and passes `outcome` on. If the attempt met damage, the parent is marked as damaged.
+    pub fn end(self, outcome: Result<Manifest>) -> Result<Manifest> {
+        // Of all that the repository holds, only the parent's indexes are read and trusted, so the damage is there.
+        if let Err(failure) = &outcome
+            && failure.reason.is_damage()
+            && let Some(parent) = self.basis.parent()
+        {
+            self.repository.set_damaged(parent, true).ok();
+        }
+        let outcome = outcome.map_err(|failure| self.server_shutdown.explain(failure));
+        self.lease.release_after(outcome)
+    }
+}
+
+/// Copies a running cluster if there is a session, and otherwise just the files.
+fn copy_contents(context: &BackupContext, session: Option<Session>) -> Result<StoredContents> {
+    let Some(session) = session else {
+        context.observer.stage(Stage::Copying);
+        let files = files::copy::copy_files(context, None, None)?;
+        return Ok(StoredContents { files, online: None });
+    };
+    let cluster = online::copy_cluster(context, session)?;
+    Ok(StoredContents { files: cluster.files, online: Some(cluster.online) })
+}
+
+// FORWARDERS
+#[cfg(test)]
+#[deprecated(note = "use BackupRequest")]
+pub type Request<'a> = BackupRequest<'a>;
+
+#[cfg(test)]
+#[deprecated(note = "call BackupAttempt's start, store, commit and end, as this does")]
 pub fn take_and_amend(
     source: &Source,
     session: Option<Session>,
     repository: &Repository,
-    request: &Request,
+    request: &BackupRequest,
     observer: &dyn Observer,
     amend: impl FnOnce(&mut Manifest),
 ) -> Result<Manifest> {
-    let (plan, observer) = (&request.plan, Recorder::new(observer));
-    refuse_repository_inside(source, repository.location())?;
-    observer.plan(plan);
-    request.warnings.iter().cloned().chain(source.warnings(session.as_ref())).for_each(|it| observer.warn(it));
-    let departure = session.as_ref().map(|session| session.departure.clone()).unwrap_or_default();
-    let before = survey(source, plan.readers)?;
-    observer.total(before.bytes);
-    repository.prepare_for_writing()?;
-
-    let (foundation, lease) = Foundation::lay(repository, source, request, &observer)?;
-    if let Some(why) = foundation.parent.as_ref().err().filter(|_| request.wanted == Wanted::Incremental) {
-        observer.warn(Warning::new("FullInstead", format!("taking a full backup instead: {why}")));
-    }
-    let stored = store(source, session, repository, request, &foundation, before, observer);
-    let outcome = stored.and_then(|mut manifest| {
+    let attempt = BackupAttempt::start(source, session.as_ref(), repository, request, observer)?;
+    let committed = attempt.store(session).and_then(|mut manifest| {
         amend(&mut manifest);
-        foundation.commit(repository, &lease, &mut manifest).map(|()| manifest)
+        attempt.commit(manifest)
     });
-    // Of all that the repository holds, only the parent's indexes are read and trusted.
-    if let (Err(failure), Ok(parent)) = (&outcome, &foundation.parent)
-        && failure.reason.is_damage()
-    {
-        repository.set_damaged(parent, true).ok();
-    }
-    lease.release_after(outcome.map_err(|failure| departure.explain(failure)))
-}
-
-/// Stores all but the manifest.
-fn store(
-    source: &Source,
-    session: Option<Session>,
-    repository: &Repository,
-    request: &Request,
-    foundation: &Foundation,
-    before: Survey,
-    observer: Recorder,
-) -> Result<Manifest> {
-    let (plan, started) = (&request.plan, Instant::now());
-    let tablespaces = source.tablespaces()?;
-    let top = source.dir.stat().map_err(|error| unreadable(source.dir.path(), error))?;
-    let method = match (request.io_mode, plan.io_mode) {
-        (IoMode::Buffered, _) => ReadMethod::Buffered,
-        (_, IoMode::Buffered) => ReadMethod::Sparing,
-        _ => ReadMethod::Direct,
-    };
-    let (threads, max_rate) = (plan.pack_buffers() + plan.wal_pack_buffers(), request.max_upload_bytes_per_second);
-    let (copied, online, felt, why_scanned) = repository.upload(threads, max_rate, |uploads| {
-        let new_file_attributes = Attributes::from(&top).for_file_inside();
-        let context = Context {
-            source,
-            request,
-            repository,
-            foundation,
-            method,
-            expected_bytes: before.bytes,
-            new_file_attributes,
-            uploads,
-            observer: &observer,
-        };
-        match session {
-            Some(session) => {
-                let CopiedCluster { copied, online, stopped_at, felt, why_scanned } =
-                    online::copy_cluster(&context, session)?;
-                Ok((copied, Some((online, stopped_at)), felt, why_scanned))
-            }
-            None => {
-                observer.stage(Stage::Copying);
-                Ok((
-                    copy::copy_files(&context, None, None)?,
-                    None,
-                    Felt::default(),
-                    Some("no server is running".into()),
-                ))
-            }
-        }
-    })?;
-    let Copied { index, corruption, elapsed, counts } = copied;
-
-    // The manifest must list exactly the tablespaces that the walk saw.
-    if source.tablespaces()? != tablespaces {
-        return Err(online::changed_meanwhile("a tablespace was created or dropped while it ran"));
-    }
-    if let Some(cluster) = source.cluster.as_ref().filter(|cluster| !cluster.running)
-        && (source.dir.contains("postmaster.pid") || Control::read(&source.dir)? != cluster.control)
-    {
-        return Err(online::changed_meanwhile("the stopped cluster was started while it ran"));
-    }
-    corruption_warning(&corruption).into_iter().for_each(|warning| observer.warn(warning));
-
-    let impact = Impact {
-        bytes_per_second: (counts.read_bytes as f64 / elapsed.as_secs_f64()) as u64,
-        cached_bytes_before: before.cached_bytes,
-        // A report is no reason to lose a backup.
-        cached_bytes_after: survey(source, plan.readers).ok().and_then(|after| after.cached_bytes),
-        cpu_millis: (hold::own_cpu_seconds() * 1000.0) as u64,
-        peak_memory_bytes: machine::peak_memory_bytes(),
-        probe_before: felt.before,
-        probe_during: felt.during,
-        yielded_millis: (request.pace.yielded() / plan.readers).as_millis() as u64,
-    };
-    let parent = foundation.parent.as_ref().ok();
-    let (method, type_reason) = match (&foundation.parent, why_scanned) {
-        (Err(why_full), _) => (Method::Scan, why_full.clone()),
-        (Ok(_), Some(why)) => (Method::Scan, format!("every page was compared, since {why}")),
-        (Ok(_), None) => (Method::Summaries, "WAL summaries named the pages to read".to_owned()),
-    };
-    let layers = parent.iter().flat_map(|parent| &parent.data.layers).copied().chain([index]).collect();
-    let (online, stopped_at) = online.unzip();
-    let finished_at = stopped_at.map_or_else(|| repository.now(), |(time, instant)| time + instant.elapsed());
-    Ok(Manifest {
-        id: request.id.clone(),
-        parent: parent.map(|it| Parent {
-            id: it.id.clone(),
-            method: method.into(),
-            full_started_at: it.full_started_at(),
-        }),
-        type_reason,
-        sequence: 0,
-        replaces: Vec::new(),
-        started_at: finished_at - started.elapsed(),
-        finished_at,
-        source_path: source.dir.path().to_string_lossy().into_owned(),
-        postgres: source.cluster.as_ref().map(|cluster| Postgres {
-            major_version: cluster.major_version,
-            page_checksums: cluster.control.page_checksums,
-            wal_segment_bytes: cluster.control.wal_segment_bytes,
-            tablespaces,
-            tablespace_bytes: counts.tablespace_bytes.into_iter().collect(),
-            online,
-        }),
-        data: FileSet { runs: foundation.data_runs(|run| counts.resumed_bytes.contains_key(&run)), layers },
-        read_bytes: counts.read_bytes,
-        stored_bytes: foundation.data.to_ref().bytes + foundation.wal.to_ref().bytes,
-        resumed_bytes: counts.resumed_bytes.values().sum(),
-        plan: plan.clone().into(),
-        impact: impact.into(),
-        corruption,
-        warnings: observer.into_warnings().into_iter().map(Into::into).collect(),
-        cluster: source.cluster_id(),
-        fingerprint_key: foundation.fingerprint_key.clone(),
-    })
-}
-
-pub fn refuse_repository_inside(source: &Source, location: &Location) -> Result<()> {
-    let Location::Directory(path) = location else { return Ok(()) };
-    let real = path.ancestors().find_map(|existing| existing.canonicalize().ok());
-    if real.is_some_and(|real| real.starts_with(source.dir.path())) {
-        let message = format!("the repository {location} lies inside {}", source.dir.path().display());
-        return Err(invalid_settings(message, "keep the repository outside the directory that is backed up"));
-    }
-    Ok(())
-}
-
-pub fn corruption_warning(corruption: &Corruption) -> Option<Warning> {
-    let named: Vec<_> =
-        corruption.examples.iter().take(5).map(|page| format!("{} block {}", page.path, page.block)).collect();
-    let message = format!(
-        "pages that fail their checksum in the database: {}, including {}; the backup holds them as they are, so \
-         keep an older one and check the storage",
-        corruption.pages,
-        named.join(", "),
-    );
-    (corruption.pages > 0).then(|| Warning::new("CorruptPages", message))
+    attempt.end(committed)
 }

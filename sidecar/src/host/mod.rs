@@ -5,4 +5,5 @@ pub mod device;
 pub mod heap;
 pub mod io;
 pub mod machine;
+pub mod planning;
 pub mod random;

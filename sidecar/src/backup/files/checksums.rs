@@ -1,128 +1,188 @@
-//! Telling corrupt pages from pages that were read while PostgreSQL was writing them.
+//! Verifying page checksums, and telling corrupt pages from pages that were read while PostgreSQL was writing them.
 //!
-//! A page that fails its checksum is read again, and the good copy takes its place. One that keeps
-//! failing is looked at once more when the backup ends: if the server has since rewritten or
-//! removed it, WAL replay overwrites our copy. Otherwise it is corrupt.
+//! A page that fails its checksum is read again, and the good copy takes its place. One that keeps failing is a
+//! suspect, and is looked at once more when the backup ends. If the server has since rewritten or removed it, WAL
+//! replay overwrites our copy. Otherwise it is corrupt.
 
-use std::io;
-use std::sync::Mutex;
+use std::io::{self, ErrorKind};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
+use tiptoe_api::plan::IoMode;
+
+use crate::backup::context::BackupContext;
 use crate::host::io::buffer::AlignedBuf;
-use crate::host::io::reader::{FileReader, ReadMethod};
+use crate::host::io::reader::FileReader;
 use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::control::Control;
 use crate::postgres::on_disk::{files, page};
 use crate::repository::format::manifest::{CorruptPage, Corruption};
 use crate::repository::format::path::RelPath;
-use crate::source::Source;
 
-/// Past this many the damage is beyond doubt, so pages are only counted.
-const MAX_SUSPECTS: usize = 100;
-const REREAD_DELAYS_MS: [u64; 6] = [0, 1, 4, 16, 64, 128];
-/// PostgreSQL's largest block.
-pub const WINDOW_BYTES: usize = 32 * 1024;
+/// PostgreSQL's largest block size.
+pub const MAX_BLOCK_BYTES: usize = 32 * 1024;
+/// Past this many suspects the damage is beyond doubt, so further pages are only counted.
+const MAX_LISTED_SUSPECTS: usize = 100;
 
-struct Suspect {
+/// The pauses before each new read of a page that has failed its checksum.
+const REREAD_DELAYS_MS: &[u64] = &[0, 1, 4, 16, 64, 128];
+const REREAD_DELAYS_ONCE_DAMAGED_MS: &[u64] = &[0];
+const REREAD_DELAYS_AT_END_MS: &[u64] = &[0, 1, 4];
+
+/// Verifies the pages of one backup. All of its readers share it.
+pub struct ChecksumVerifier<'a> {
+    context: &'a BackupContext<'a>,
+    control: &'a Control,
+    /// This is locked only when a page fails.
+    suspects: Mutex<SuspectPages>,
+}
+
+/// An open file whose pages carry checksums.
+pub struct ChecksummedFile<'a> {
+    path: &'a RelPath,
+    reader: &'a FileReader,
+    /// The block number of its first page, counted from the start of the relation.
+    first_block: u32,
+}
+
+#[derive(Default)]
+struct SuspectPages {
+    listed: Vec<SuspectPage>,
+    unlisted_count: u64,
+}
+
+struct SuspectPage {
     path: RelPath,
+    location: PageLocation,
+}
+
+#[derive(Clone, Copy)]
+struct PageLocation {
+    /// Where the page starts in its file.
     offset: u64,
+    /// Its number in its relation, which is part of its checksum.
     block: u32,
 }
 
-pub struct PageChecks<'a> {
-    control: &'a Control,
-    /// A torn page is being written this moment, which is no time for a direct read.
-    spares_writers: bool,
-    /// Locked only when a page fails.
-    suspects: Mutex<(Vec<Suspect>, u64)>,
+/// The outcome of reading a page again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum PageReread {
+    Intact,
+    StillFailing,
 }
 
-impl<'a> PageChecks<'a> {
-    /// `None` where the source has no checksums.
-    pub fn new(source: &'a Source, spares_writers: bool) -> Option<Self> {
-        let control = &source.cluster.as_ref()?.control;
-        control.page_checksums.then(|| Self { control, spares_writers, suspects: Mutex::default() })
+impl<'a> ChecksumVerifier<'a> {
+    /// Returns `None` if the source has no page checksums.
+    pub fn new(context: &'a BackupContext<'a>) -> Option<Self> {
+        let control = &context.source.cluster.as_ref()?.control;
+        if !control.page_checksums {
+            return None;
+        }
+        Some(Self { context, control, suspects: Mutex::default() })
     }
 
-    /// The block number of the file's first page, if its pages carry checksums.
-    pub fn first_block(&self, path: &RelPath) -> Option<u32> {
+    /// Prepares to verify the file at `path`. Returns `None` if its pages carry no checksums.
+    pub fn checksummed_file<'f>(&self, path: &'f RelPath, reader: &'f FileReader) -> Option<ChecksummedFile<'f>> {
         let segment = files::checksummed_segment(path.parent(), path.name().as_encoded_bytes())?;
-        segment.checked_mul(self.control.blocks_per_segment)
+        let first_block = segment.checked_mul(self.control.blocks_per_segment)?;
+        Some(ChecksummedFile { path, reader, first_block })
     }
 
-    /// Checks `pages`, which were read from `offset`, and mends torn ones in place.
-    pub fn check(
-        &self,
-        path: &RelPath,
-        file: &FileReader,
-        first_block: u32,
-        offset: u64,
-        pages: &mut [u8],
-    ) -> io::Result<()> {
+    /// Verifies `pages`, which were read from `offset` of the file, and mends torn ones in place.
+    pub fn verify_and_mend(&self, file: &ChecksummedFile, offset: u64, pages: &mut [u8]) -> io::Result<()> {
         let block_bytes = self.control.block_bytes;
-        for (page, offset) in pages.chunks_exact_mut(block_bytes).zip((offset..).step_by(block_bytes)) {
-            let block = first_block.wrapping_add((offset / block_bytes as u64) as u32);
-            if page::is_intact(page, block) {
-                continue;
-            }
-            let patient = self.lock().0.len() < MAX_SUSPECTS;
-            if !self.reread(file, offset, block, page, if patient { &REREAD_DELAYS_MS } else { &[0] })? {
-                let (listed, unlisted) = &mut *self.lock();
-                match listed.len() {
-                    MAX_SUSPECTS => *unlisted += 1,
-                    _ => listed.push(Suspect { path: path.clone(), offset, block }),
-                }
+        let page_offsets = (offset..).step_by(block_bytes);
+        for (page, offset) in pages.chunks_exact_mut(block_bytes).zip(page_offsets) {
+            let block = file.first_block.wrapping_add((offset / block_bytes as u64) as u32);
+            if !page::is_intact(page, block) {
+                self.mend_or_suspect(file, PageLocation { offset, block }, page)?;
             }
         }
         Ok(())
     }
 
-    fn lock(&self) -> std::sync::MutexGuard<'_, (Vec<Suspect>, u64)> {
+    /// Replaces a page that has failed its checksum with an intact copy, or else records it as a suspect.
+    fn mend_or_suspect(&self, file: &ChecksummedFile, location: PageLocation, page: &mut [u8]) -> io::Result<()> {
+        let is_damage_certain = self.lock_suspects().listed.len() >= MAX_LISTED_SUSPECTS;
+        let delays_ms = if is_damage_certain { REREAD_DELAYS_ONCE_DAMAGED_MS } else { REREAD_DELAYS_MS };
+        if self.reread(file.reader, location, page, delays_ms)? == PageReread::Intact {
+            return Ok(());
+        }
+        let mut suspects = self.lock_suspects();
+        if suspects.listed.len() < MAX_LISTED_SUSPECTS {
+            suspects.listed.push(SuspectPage { path: file.path.clone(), location });
+        } else {
+            suspects.unlisted_count += 1;
+        }
+        Ok(())
+    }
+
+    fn lock_suspects(&self) -> MutexGuard<'_, SuspectPages> {
         self.suspects.lock().expect("no panic holds this lock")
     }
 
-    /// Call before stopping the backup, so that any rewrite seen here is in its WAL.
-    pub fn verdict(&self, source: &Source, method: ReadMethod, start: Option<Lsn>) -> Corruption {
-        let (listed, unlisted) = std::mem::take(&mut *self.lock());
-        let is_repaired = |suspect: &Suspect| {
-            let mut page = vec![0; self.control.block_bytes];
-            let intact = source.dir.follow(String::from_utf8_lossy(suspect.path.parent()).as_ref()).and_then(|dir| {
-                let file = FileReader::open(&dir, suspect.path.name(), method)?;
-                self.reread(&file, suspect.offset, suspect.block, &mut page, &REREAD_DELAYS_MS[..3])
-            });
-            start.is_some_and(|start| match intact {
-                Ok(intact) => intact && (page::is_new(&page) || page::lsn(&page) >= start),
-                Err(error) => error.kind() == io::ErrorKind::NotFound,
-            })
-        };
-        let corrupt = listed.iter().filter(|suspect| !is_repaired(suspect));
-        let mut examples: Vec<_> = corrupt.map(|s| CorruptPage { path: s.path.to_string(), block: s.block }).collect();
+    /// Looks at each suspect once more, and returns those that are corrupt. `wal_start` is where an online backup's WAL
+    /// begins. Call this before stopping the backup, so that any rewrite that is seen here is in its WAL.
+    pub fn find_corrupt_pages(&self, wal_start: Option<Lsn>) -> Corruption {
+        let suspects = std::mem::take(&mut *self.lock_suspects());
+        let mut examples = Vec::new();
+        for suspect in &suspects.listed {
+            if !self.is_repaired_by_replay(suspect, wal_start) {
+                examples.push(CorruptPage { path: suspect.path.to_string(), block: suspect.location.block });
+            }
+        }
         examples.sort();
-        Corruption { pages: examples.len() as u64 + unlisted, examples }
+        Corruption { pages: examples.len() as u64 + suspects.unlisted_count, examples }
     }
 
-    /// Whether an intact copy turned up, which is then in `page`. Past the end of the file, that is zeros.
+    /// Whether the server has rewritten, truncated or removed the page since `wal_start`, so that replay does the same.
+    fn is_repaired_by_replay(&self, suspect: &SuspectPage, wal_start: Option<Lsn>) -> bool {
+        let mut page = vec![0; self.control.block_bytes];
+        let reread = self.reopen_and_reread(suspect, &mut page);
+        let Some(wal_start) = wal_start else { return false };
+        match reread {
+            Ok(PageReread::Intact) => page::is_new(&page) || page::lsn(&page) >= wal_start,
+            Ok(PageReread::StillFailing) => false,
+            Err(error) => error.kind() == ErrorKind::NotFound,
+        }
+    }
+
+    fn reopen_and_reread(&self, suspect: &SuspectPage, page: &mut [u8]) -> io::Result<PageReread> {
+        let dir_path = String::from_utf8_lossy(suspect.path.parent());
+        let dir = self.context.source.dir.follow(dir_path.as_ref())?;
+        let file = FileReader::open(&dir, suspect.path.name(), self.context.read_method)?;
+        self.reread(&file, suspect.location, page, REREAD_DELAYS_AT_END_MS)
+    }
+
+    /// Reads a page again after each of the delays, until an intact copy turns up, and puts that copy in `page`. Past
+    /// the end of the file the copy is zeros, which count as intact.
     fn reread(
         &self,
         file: &FileReader,
-        offset: u64,
-        block: u32,
+        location: PageLocation,
         page: &mut [u8],
         delays_ms: &[u64],
-    ) -> io::Result<bool> {
-        let mut window = AlignedBuf::new(WINDOW_BYTES);
-        let skip = (offset % WINDOW_BYTES as u64) as usize;
-        for delay in delays_ms {
-            std::thread::sleep(Duration::from_millis(*delay));
-            let read = if self.spares_writers { FileReader::read_beside_writers } else { FileReader::read_at };
-            let count = read(file, &mut window, offset - skip as u64, skip + page.len())?;
-            window[count..].fill(0);
-            let fresh = &window[skip..][..page.len()];
-            if page::is_intact(fresh, block) {
-                page.copy_from_slice(fresh);
-                return Ok(true);
+    ) -> io::Result<PageReread> {
+        // A direct read must be aligned, which a small block is not, so the read starts at an edge of the largest.
+        let mut buffer = AlignedBuf::new(MAX_BLOCK_BYTES);
+        let page_start = (location.offset % MAX_BLOCK_BYTES as u64) as usize;
+        let page_end = page_start + page.len();
+        let read_offset = location.offset - page_start as u64;
+        for delay_ms in delays_ms {
+            std::thread::sleep(Duration::from_millis(*delay_ms));
+            // A torn page is being written at this moment, which is no time for a direct read if there is a choice.
+            let read_bytes = if self.context.request.io_mode == IoMode::Auto {
+                file.read_beside_writers(&mut buffer, read_offset, page_end)?
+            } else {
+                file.read_at(&mut buffer, read_offset, page_end)?
+            };
+            buffer[read_bytes..].fill(0);
+            let fresh_copy = &buffer[page_start..page_end];
+            if page::is_intact(fresh_copy, location.block) {
+                page.copy_from_slice(fresh_copy);
+                return Ok(PageReread::Intact);
             }
         }
-        Ok(false)
+        Ok(PageReread::StillFailing)
     }
 }

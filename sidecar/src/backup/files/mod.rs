@@ -1,9 +1,14 @@
 //! Reading the files of the source, and storing the pages that the repository lacks.
+//!
+//! `walk` finds the files, and `tasks` cuts them into slices. `known_pages` looks up what the repository holds of each
+//! slice. A `reader` then reads the slice, verifies its `checksums`, and stores its `changed_pages`. `copy` runs all of
+//! this, and writes the index of the files. `measure` walks the source without reading it.
 
-pub mod baseline;
-pub mod changed_pages;
-pub mod checksums;
+mod changed_pages;
+mod checksums;
 pub mod copy;
-pub mod survey;
-pub mod tasks;
+mod known_pages;
+pub mod measure;
+mod reader;
+mod tasks;
 pub mod walk;

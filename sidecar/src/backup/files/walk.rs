@@ -1,7 +1,8 @@
-//! Walking the source in the index's order, by the rules that fit its kind.
+//! Walking the source, the directory that is backed up, to find the entries that belong in a backup.
 //!
-//! Under a running server, what vanishes is skipped: WAL replay accounts for it. Anything else that
-//! cannot be read is an error, never a gap in the backup.
+//! The entries come in the order of a backup's index: depth first, and sorted by name. Which ones belong depends on
+//! whether the source is a running cluster, a stopped one, or plain files. Under a running server, what vanishes is
+//! skipped, since WAL replay accounts for it. Anything else that cannot be read is an error, never a gap in the backup.
 
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
@@ -18,182 +19,248 @@ use crate::reporting::error::{Failure, Reason, Result, unreadable};
 use crate::repository::format::manifest::MAX_ENTRIES;
 use crate::repository::format::path::RelPath;
 use crate::repository::format::record::{Entry, Kind, MAX_FILE_BYTES};
-use crate::source::{self, Cluster, Source};
+use crate::source::{Source, SourceCluster, follow_link};
 
-/// A restore puts the target's own path in front, and Linux takes 4,096 bytes in all.
+/// A restore puts its own directory's path in front, and Linux takes 4,096 bytes in all.
 const MAX_PATH_BYTES: usize = 3072;
-/// Each level holds a descriptor and some stack.
+/// Each level of directories holds a file descriptor and some stack.
 const MAX_DEPTH: usize = 256;
 
-pub struct Walk<'a> {
-    source: &'a Source,
-    /// Gets each entry with the directory that holds it.
-    visit: &'a mut dyn FnMut(&Arc<Dir>, Entry) -> Result<()>,
-    warn: &'a dyn Fn(Warning),
-    entries: u64,
-}
-
-pub fn walk(
+/// Calls `visit` for each entry, with the open directory that holds it. A directory comes with itself.
+pub fn walk_source(
     source: &Source,
     warn: &dyn Fn(Warning),
     visit: &mut dyn FnMut(&Arc<Dir>, Entry) -> Result<()>,
 ) -> Result<()> {
-    let top = Arc::new(source::follow(&source.dir, ".")?);
-    let mut walk = Walk { source, visit, warn, entries: 0 };
-    walk.emit_directory(&top, &RelPath::default(), Kind::Directory)?;
-    walk.children(&top, &RelPath::default())
+    let top = follow_link(&source.dir, ".")?;
+    let mut walker = SourceWalker { source, visit, warn, names_seen: 0 };
+    walker.walk_directory(top, &RelPath::default())
 }
 
-/// `None` if it is gone.
+/// Turns the result of an operation on `name` in `dir` into `None` if that file is gone, and any other error into a
+/// failure that names the file.
 pub fn unless_vanished<T>(result: io::Result<T>, dir: &Dir, name: &OsStr) -> Result<Option<T>> {
     match result {
+        Ok(value) => Ok(Some(value)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).map_err(|error| unreadable(&dir.path().join(name), error)),
+        Err(error) => Err(unreadable(&dir.path().join(name), error)),
     }
 }
 
-fn refuse(dir: &Dir, name: &OsStr, cause: &str, hint: &str) -> Failure {
-    let message = format!("cannot back up {}: {cause}", dir.path().join(name).display());
-    Failure::new(Reason::SourceUnreadable, message, hint)
+/// In the methods of this type, `path` is an entry's path in the backup, and `parent_dir` the directory that holds it.
+struct SourceWalker<'a> {
+    source: &'a Source,
+    visit: &'a mut dyn FnMut(&Arc<Dir>, Entry) -> Result<()>,
+    warn: &'a dyn Fn(Warning),
+    /// How many names were listed so far, including those that are left out.
+    names_seen: u64,
 }
 
-impl<'a> Walk<'a> {
-    fn cluster(&self) -> Option<&'a Cluster> {
+impl<'a> SourceWalker<'a> {
+    /// This is `None` for plain files.
+    fn cluster(&self) -> Option<&'a SourceCluster> {
         self.source.cluster.as_ref()
     }
 
-    fn running(&self) -> Option<&'a Cluster> {
-        self.cluster().filter(|cluster| cluster.running)
-    }
-
-    fn emit(&mut self, dir: &Arc<Dir>, path: &RelPath, kind: Kind, stat: &Stat) -> Result<()> {
+    fn visit_entry(&mut self, dir: &Arc<Dir>, path: &RelPath, kind: Kind, stat: &Stat) -> Result<()> {
         (self.visit)(dir, Entry { path: path.clone(), kind, attributes: stat.into() })
     }
 
-    fn emit_directory(&mut self, dir: &Arc<Dir>, path: &RelPath, kind: Kind) -> Result<()> {
-        self.emit(dir, path, kind, &dir.stat().map_err(|error| unreadable(dir.path(), error))?)
+    /// Visits a directory or a tablespace at `path`, with the owner and mode that `dir` has.
+    fn visit_directory(&mut self, dir: &Arc<Dir>, path: &RelPath, kind: Kind) -> Result<()> {
+        let stat = dir.stat().map_err(|error| unreadable(dir.path(), error))?;
+        self.visit_entry(dir, path, kind, &stat)
     }
 
-    fn children(&mut self, dir: &Arc<Dir>, path: &RelPath) -> Result<()> {
-        let Some(names) = unless_vanished(dir.list(), dir, OsStr::new(""))? else { return Ok(()) };
-        if self.cluster().is_none() && names.contains(b"postmaster.pid") && names.contains(b"PG_VERSION") {
-            let message = format!("cannot copy {} as plain files: PostgreSQL is running on it", dir.path().display());
-            return Err(Failure::new(
-                Reason::WrongDataDirectory,
-                message,
-                "back up that directory itself, with a login",
-            ));
-        }
-        self.entries += names.iter().count() as u64;
-        let refuse_here = |cause: String| Err(refuse(dir, "".as_ref(), &cause, "move some out of the directory"));
-        if self.entries > MAX_ENTRIES {
-            return refuse_here(format!("with it there are over {MAX_ENTRIES} files"));
-        }
-        if path.as_bytes().split(|byte| *byte == b'/').count() > MAX_DEPTH {
-            return refuse_here(format!("it lies over {MAX_DEPTH} directories deep"));
-        }
+    /// Visits `dir`, and then all that lies under it.
+    fn walk_directory(&mut self, dir: Dir, path: &RelPath) -> Result<()> {
+        let dir = Arc::new(dir);
+        self.visit_directory(&dir, path, Kind::Directory)?;
+
+        let Some(names) = unless_vanished(dir.list(), &dir, OsStr::new(""))? else { return Ok(()) };
+        self.refuse_running_server_among_plain_files(&dir, &names)?;
+        self.names_seen += names.iter().count() as u64;
+        self.check_count_and_depth(&dir, path)?;
+
         for name in names.iter() {
-            let too_long = || refuse(dir, name, "the path is too long", &format!("keep to {MAX_PATH_BYTES} bytes"));
-            let child = path.join(name).filter(|it| it.as_bytes().len() <= MAX_PATH_BYTES).ok_or_else(too_long)?;
+            let child_path = child_path(&dir, path, name)?;
+            // A collected configuration file takes the place of whatever lies at its path.
+            if self.source.configuration.files.contains_key(&child_path) {
+                continue;
+            }
             match self.treatment(path, name, &names) {
                 Treatment::Omit => {}
-                _ if self.source.configuration.files.contains_key(&child) => {}
-                Treatment::EmptyDirectory => self.emptied(dir, &child)?,
-                Treatment::Copy => self.child(dir, &child)?,
+                Treatment::EmptyDirectory => self.visit_as_empty_directory(&dir, &child_path)?,
+                Treatment::Copy => self.walk_entry(&dir, &child_path)?,
             }
         }
         Ok(())
     }
 
+    /// A copy of a running server's files, without its WAL, would not be consistent.
+    fn refuse_running_server_among_plain_files(&self, dir: &Dir, names: &Names) -> Result<()> {
+        if self.cluster().is_none() && names.contains(b"postmaster.pid") && names.contains(b"PG_VERSION") {
+            let message = format!("cannot copy {} as plain files: PostgreSQL is running on it", dir.path().display());
+            let hint = "back up that directory itself, with a login";
+            return Err(Failure::new(Reason::WrongDataDirectory, message, hint));
+        }
+        Ok(())
+    }
+
+    fn check_count_and_depth(&self, dir: &Dir, path: &RelPath) -> Result<()> {
+        let depth = path.as_bytes().split(|byte| *byte == b'/').count();
+        let cause = if self.names_seen > MAX_ENTRIES {
+            format!("with it there are over {MAX_ENTRIES} files")
+        } else if depth > MAX_DEPTH {
+            format!("it lies over {MAX_DEPTH} directories deep")
+        } else {
+            return Ok(());
+        };
+        Err(cannot_back_up(dir, OsStr::new(""), &cause, "move some out of the directory"))
+    }
+
+    /// Decides whether `name`, which lies among `siblings` in the directory at `parent`, is copied.
     fn treatment(&self, parent: &RelPath, name: &OsStr, siblings: &Names) -> Treatment {
-        match self.cluster() {
-            // It belongs to the file system, and only root may read it.
-            _ if name == "lost+found" && (parent.is_root() || self.cluster().is_some()) => Treatment::Omit,
-            Some(cluster) if cluster.running => files::treatment(parent.as_bytes(), name.as_bytes(), siblings),
-            // No recovery follows a clean stop, so unlogged tables, slots and WAL are all kept.
-            Some(_) if parent.is_root() && name == backup_manifest::NAME => Treatment::Omit,
-            _ => Treatment::Copy,
+        // `lost+found` belongs to the file system, and only root may read it.
+        let may_be_top_of_volume = parent.is_root() || self.cluster().is_some();
+        if name == "lost+found" && may_be_top_of_volume {
+            return Treatment::Omit;
         }
+        let Some(cluster) = self.cluster() else { return Treatment::Copy };
+        if cluster.is_running {
+            return files::treatment(parent.as_bytes(), name.as_bytes(), siblings);
+        }
+        // No recovery follows a clean stop, so unlogged tables, slots and WAL are all kept.
+        let is_backup_manifest = parent.is_root() && name == backup_manifest::NAME;
+        if is_backup_manifest { Treatment::Omit } else { Treatment::Copy }
     }
 
-    fn emptied(&mut self, dir: &Arc<Dir>, path: &RelPath) -> Result<()> {
-        self.emit_directory(dir, path, Kind::Directory)?;
-        if let Some(cluster) = self.running().filter(|_| path.name() == "pg_wal") {
+    /// Visits a directory whose contents are left out. `pg_wal` keeps the subdirectories that a server expects in it.
+    fn visit_as_empty_directory(&mut self, parent_dir: &Arc<Dir>, path: &RelPath) -> Result<()> {
+        self.visit_directory(parent_dir, path, Kind::Directory)?;
+        if let Some(cluster) = self.cluster()
+            && cluster.is_running
+            && path.name() == "pg_wal"
+        {
             for name in files::wal_subdirectories(cluster.major_version) {
-                self.emit_directory(dir, &RelPath::known(&format!("pg_wal/{name}")), Kind::Directory)?;
+                self.visit_directory(parent_dir, &RelPath::known(&format!("pg_wal/{name}")), Kind::Directory)?;
             }
         }
         Ok(())
     }
 
-    fn child(&mut self, dir: &Arc<Dir>, path: &RelPath) -> Result<()> {
+    /// Looks at what type of file `path` is, and visits it and whatever lies under it.
+    fn walk_entry(&mut self, parent_dir: &Arc<Dir>, path: &RelPath) -> Result<()> {
         let name = path.name();
-        let Some(stat) = unless_vanished(dir.stat_child(name), dir, name)? else { return Ok(()) };
+        let Some(stat) = unless_vanished(parent_dir.stat_child(name), parent_dir, name)? else { return Ok(()) };
         match FileType::from_raw_mode(stat.st_mode) {
-            FileType::RegularFile if stat.st_size as u64 > MAX_FILE_BYTES => {
-                Err(refuse(dir, name, "it is larger than 32 TiB", "move it out of the directory"))
-            }
-            FileType::RegularFile => self.emit(dir, path, Kind::File { bytes: stat.st_size as u64 }, &stat),
-            FileType::Directory if self.is_tablespace_seen_twice(dir, path)? => Ok(()),
-            FileType::Directory => match unless_vanished(dir.child(name), dir, name)? {
-                Some(child) => self.descend(child, path),
-                None => Ok(()),
-            },
-            FileType::Symlink => self.link(dir, path, &stat),
+            FileType::RegularFile => self.visit_file(parent_dir, path, &stat),
+            FileType::Directory => self.walk_subdirectory(parent_dir, path),
+            FileType::Symlink => self.walk_link(parent_dir, path, &stat),
             _ => {
-                (self.warn)(Warning::new("FileSkipped", format!("{path} is a socket, pipe or device, and is skipped")));
+                self.warn_of_skipped(path, "a socket, pipe or device");
                 Ok(())
             }
         }
     }
 
-    fn descend(&mut self, dir: Dir, path: &RelPath) -> Result<()> {
-        let dir = Arc::new(dir);
-        self.emit_directory(&dir, path, Kind::Directory)?;
-        self.children(&dir, path)
+    fn warn_of_skipped(&self, path: &RelPath, what_it_is: &str) {
+        (self.warn)(Warning::new("FileSkipped", format!("{path} is {what_it_is}, and is skipped")));
     }
 
-    /// A tablespace that someone put inside the data directory is stored through its link alone.
-    fn is_tablespace_seen_twice(&self, dir: &Dir, path: &RelPath) -> Result<bool> {
-        if self.cluster().is_none_or(|cluster| path.name() != cluster.tablespace_version_dir().as_str()) {
+    fn visit_file(&mut self, parent_dir: &Arc<Dir>, path: &RelPath, stat: &Stat) -> Result<()> {
+        let bytes = stat.st_size as u64;
+        if bytes > MAX_FILE_BYTES {
+            let hint = "move it out of the directory";
+            return Err(cannot_back_up(parent_dir, path.name(), "it is larger than 32 TiB", hint));
+        }
+        self.visit_entry(parent_dir, path, Kind::File { bytes }, stat)
+    }
+
+    fn walk_subdirectory(&mut self, parent_dir: &Dir, path: &RelPath) -> Result<()> {
+        // A tablespace that someone has put inside the data directory is stored through its link alone.
+        if self.is_tablespace_contents(parent_dir, path)? {
+            return Ok(());
+        }
+        let name = path.name();
+        let Some(dir) = unless_vanished(parent_dir.child(name), parent_dir, name)? else { return Ok(()) };
+        self.walk_directory(dir, path)
+    }
+
+    /// Whether `path` is this cluster's own directory inside one of its tablespaces.
+    fn is_tablespace_contents(&self, parent_dir: &Dir, path: &RelPath) -> Result<bool> {
+        let Some(cluster) = self.cluster() else { return Ok(false) };
+        if path.name() != cluster.tablespace_version_dir().as_str() {
             return Ok(false);
         }
-        let leads_here = |location: &str| self.source.dir.follow(location).is_ok_and(|to| to.path() == dir.path());
-        Ok(self.source.tablespaces()?.iter().any(|tablespace| leads_here(&tablespace.location)))
+        for tablespace in self.source.tablespaces()? {
+            let location = self.source.dir.follow(tablespace.location.as_str());
+            if location.is_ok_and(|location| location.path() == parent_dir.path()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
-    fn link(&mut self, dir: &Arc<Dir>, path: &RelPath, stat: &Stat) -> Result<()> {
+    /// Follows the links that PostgreSQL knows of, to tablespaces and to `pg_wal`. No other link is ever followed.
+    fn walk_link(&mut self, parent_dir: &Arc<Dir>, path: &RelPath, stat: &Stat) -> Result<()> {
+        let Some(cluster) = self.cluster() else { return self.visit_link(parent_dir, path, stat) };
         let name = path.name();
         let is_oid = name.to_str().is_some_and(|name| name.parse::<u32>().is_ok());
-        match self.cluster() {
-            Some(cluster) if path.parent() == b"pg_tblspc" && is_oid => self.tablespace(cluster, dir, path),
-            Some(_) if path.as_bytes() == b"pg_wal" => self.descend(source::follow(dir, name)?, path),
-            Some(_) if files::is_essential(path.as_bytes()) => Err(refuse(
-                dir,
-                name,
-                "it is a symbolic link, so the backup would lack what it leads to",
-                "mount the storage there instead, or use a tablespace",
-            )),
-            // A restore writes that file, and never through a link.
-            Some(cluster) if cluster.running || path.as_bytes() == recovery_settings::AUTO_CONF_PATH.as_bytes() => {
-                (self.warn)(Warning::new("FileSkipped", format!("{path} is a symbolic link, and is skipped")));
-                Ok(())
-            }
-            _ => match unless_vanished(dir.read_link(name), dir, name)? {
-                Some(target) => {
-                    self.emit(dir, path, Kind::Symlink { target: target.into_os_string().into_vec() }, stat)
-                }
-                None => Ok(()),
-            },
+        if path.parent() == b"pg_tblspc" && is_oid {
+            return self.walk_tablespace(cluster, parent_dir, path);
         }
+        if path.as_bytes() == b"pg_wal" {
+            return self.walk_directory(follow_link(parent_dir, name)?, path);
+        }
+        if files::is_essential(path.as_bytes()) {
+            let cause = "it is a symbolic link, so the backup would lack what it leads to";
+            return Err(cannot_back_up(
+                parent_dir,
+                name,
+                cause,
+                "mount the storage there instead, or use a tablespace",
+            ));
+        }
+        // A restore writes `postgresql.auto.conf`, and never through a link.
+        let is_auto_conf = path.as_bytes() == recovery_settings::AUTO_CONF_PATH.as_bytes();
+        if cluster.is_running || is_auto_conf {
+            self.warn_of_skipped(path, "a symbolic link");
+            return Ok(());
+        }
+        self.visit_link(parent_dir, path, stat)
     }
 
-    fn tablespace(&mut self, cluster: &Cluster, links: &Dir, path: &RelPath) -> Result<()> {
-        let location = Arc::new(source::follow(links, path.name())?);
-        let name = cluster.tablespace_version_dir();
-        // Its absence means an unmounted volume, and a backup without the tablespace's tables.
-        let ours = location.child(name.as_ref()).map_err(|error| unreadable(&location.path().join(&name), error))?;
-        self.emit_directory(&location, path, Kind::Tablespace)?;
-        self.descend(ours, &RelPath::known(&format!("{path}/{name}")))
+    /// Visits a link as the link that it is.
+    fn visit_link(&mut self, parent_dir: &Arc<Dir>, path: &RelPath, stat: &Stat) -> Result<()> {
+        let name = path.name();
+        let Some(target) = unless_vanished(parent_dir.read_link(name), parent_dir, name)? else { return Ok(()) };
+        let kind = Kind::Symlink { target: target.into_os_string().into_vec() };
+        self.visit_entry(parent_dir, path, kind, stat)
     }
+
+    /// Visits the tablespace that the link at `path` leads to, and walks this cluster's own directory inside it.
+    fn walk_tablespace(&mut self, cluster: &SourceCluster, parent_dir: &Dir, path: &RelPath) -> Result<()> {
+        let location = Arc::new(follow_link(parent_dir, path.name())?);
+        let version_dir_name = cluster.tablespace_version_dir();
+        // If that directory is absent, the volume is not mounted, and the backup would lack the tablespace's tables.
+        let version_dir = location
+            .child(version_dir_name.as_ref())
+            .map_err(|error| unreadable(&location.path().join(&version_dir_name), error))?;
+        self.visit_directory(&location, path, Kind::Tablespace)?;
+        self.walk_directory(version_dir, &RelPath::known(&format!("{path}/{version_dir_name}")))
+    }
+}
+
+/// The path in the backup of `name`, which lies in `dir` at `dir_path`. Fails if it is too long to restore.
+fn child_path(dir: &Dir, dir_path: &RelPath, name: &OsStr) -> Result<RelPath> {
+    match dir_path.join(name) {
+        Some(path) if path.as_bytes().len() <= MAX_PATH_BYTES => Ok(path),
+        _ => Err(cannot_back_up(dir, name, "the path is too long", &format!("keep to {MAX_PATH_BYTES} bytes"))),
+    }
+}
+
+fn cannot_back_up(dir: &Dir, name: &OsStr, cause: &str, hint: &str) -> Failure {
+    let message = format!("cannot back up {}: {cause}", dir.path().join(name).display());
+    Failure::new(Reason::SourceUnreadable, message, hint)
 }

@@ -4,27 +4,45 @@ use std::collections::BTreeMap;
 
 use tiptoe_api::event::Latency;
 
-const STEP: f64 = 1.02;
+/// Bucket `n` counts the latencies that are nearest to this ratio to the power of `n`, in microseconds.
+const BUCKET_RATIO: f64 = 1.02;
 
 #[derive(Default)]
-pub struct Histogram(BTreeMap<i32, u64>);
+pub struct LatencyHistogram {
+    counts_by_bucket: BTreeMap<i32, u64>,
+}
 
-impl Histogram {
-    pub fn add(&mut self, micros: &[f64]) {
-        micros.iter().for_each(|micros| *self.0.entry(micros.max(1.0).log(STEP).round() as i32).or_default() += 1);
+impl LatencyHistogram {
+    pub fn add(&mut self, latencies_micros: &[f64]) {
+        for micros in latencies_micros {
+            let bucket = micros.max(1.0).log(BUCKET_RATIO).round() as i32;
+            *self.counts_by_bucket.entry(bucket).or_default() += 1;
+        }
     }
 
+    /// The median and the 99th percentile, or `None` if nothing was added.
     pub fn summary(&self) -> Option<Latency> {
-        let samples: u64 = self.0.values().sum();
-        let percentile = |percent: u64| {
-            let mut seen = 0;
-            let (bucket, _) = self.0.iter().find(|(_, count)| {
-                seen += **count;
-                seen * 100 >= samples * percent
-            })?;
-            Some(STEP.powi(*bucket).round() as u64)
-        };
-        Some(Latency { samples, p50_micros: percentile(50)?, p99_micros: percentile(99)? })
+        Some(Latency {
+            samples: self.count(),
+            p50_micros: self.percentile_micros(50)?,
+            p99_micros: self.percentile_micros(99)?,
+        })
+    }
+
+    fn count(&self) -> u64 {
+        self.counts_by_bucket.values().sum()
+    }
+
+    fn percentile_micros(&self, percent: u64) -> Option<u64> {
+        let total = self.count();
+        let mut counted = 0;
+        for (bucket, count) in &self.counts_by_bucket {
+            counted += count;
+            if counted * 100 >= total * percent {
+                return Some(BUCKET_RATIO.powi(*bucket).round() as u64);
+            }
+        }
+        None
     }
 }
 
@@ -34,10 +52,13 @@ mod tests {
 
     #[test]
     fn percentiles_are_within_a_percent() {
-        let mut histogram = Histogram::default();
+        let mut histogram = LatencyHistogram::default();
         assert_eq!(histogram.summary(), None);
-        histogram.add(&(1..=10_000).map(f64::from).collect::<Vec<_>>());
+
+        let latencies_micros: Vec<_> = (1..=10_000).map(f64::from).collect();
+        histogram.add(&latencies_micros);
         let latency = histogram.summary().unwrap();
-        assert!(latency.p50_micros.abs_diff(5000) <= 50 && latency.p99_micros.abs_diff(9900) <= 99, "{latency:?}");
+        assert!(latency.p50_micros.abs_diff(5000) <= 50, "{latency:?}");
+        assert!(latency.p99_micros.abs_diff(9900) <= 99, "{latency:?}");
     }
 }

@@ -1,10 +1,10 @@
-//! Slowing the readers down between reads.
+//! Slowing a backup's reader threads down between their reads.
 //!
-//! The kernel's own I/O throttle would make a reader wait inside the read, while it holds the inode
-//! lock that PostgreSQL's writes need. Waiting here holds nothing. At full speed no lock is taken.
+//! The kernel's own I/O throttle would make a reader wait inside the read, while it holds the inode lock that
+//! PostgreSQL's writes need. A reader that waits here holds nothing. At full speed no lock is taken.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex};
+use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use crate::concurrency::pipeline::Abort;
@@ -12,88 +12,121 @@ use crate::concurrency::rate::RateLimit;
 use crate::host::cpu::hold::CpuHold;
 use crate::reporting::error::Result;
 
-/// So that one slow read, or one long wait for the store, is not repaid with minutes of rest.
+/// A rest is capped, so that one slow read, or one long wait for the store, is not repaid with minutes of rest.
 const MAX_REST: Duration = Duration::from_secs(1);
 const ABORT_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
-pub struct Pace {
-    pub cpu: CpuHold,
-    rate: RateLimit,
-    /// The bits of an `f64`: how many readers may work at once. Below 1, one works part of the time.
-    allowed: AtomicU64,
-    working: Mutex<u32>,
-    turn_is_free: Condvar,
+/// The three limits that a reader waits for: the user's read rate, the backup's share of the CPU, and the number of
+/// readers that the governor allows for the database's sake.
+pub struct ReaderPace {
+    read_rate: RateLimit,
+    cpu: CpuHold,
+    /// The bits of an `f64`: how many readers may work at once. Below 1, one works for part of the time.
+    allowed_readers_bits: AtomicU64,
+    /// How many readers hold a permit that they had to queue for.
+    working_readers: Mutex<u32>,
+    permit_may_be_free: Condvar,
     yielded_nanos: AtomicU64,
 }
 
-/// Held for one read and the work on its bytes.
-pub struct Turn<'a> {
-    pace: &'a Pace,
-    /// `None` at full speed.
-    since: Option<Instant>,
+/// A reader holds this for one read and the work on its bytes. Dropping it may make the reader rest.
+pub struct ReadPermit<'a> {
+    pace: &'a ReaderPace,
+    /// This is `None` at full speed, where a permit is neither counted nor timed.
+    granted_at: Option<Instant>,
 }
 
-impl Pace {
+impl ReaderPace {
+    /// Starts with no limit on the number of readers.
     pub fn new(cpu: CpuHold, max_bytes_per_second: Option<u64>) -> Self {
-        let (working, turn_is_free, yielded_nanos) = Default::default();
-        let allowed = AtomicU64::new(f64::INFINITY.to_bits());
-        Self { cpu, rate: RateLimit::new(max_bytes_per_second), allowed, working, turn_is_free, yielded_nanos }
+        Self {
+            read_rate: RateLimit::new(max_bytes_per_second),
+            cpu,
+            allowed_readers_bits: AtomicU64::new(f64::INFINITY.to_bits()),
+            working_readers: Mutex::new(0),
+            permit_may_be_free: Condvar::new(),
+            yielded_nanos: AtomicU64::new(0),
+        }
     }
 
-    fn allowed(&self) -> f64 {
-        f64::from_bits(self.allowed.load(Relaxed))
+    /// Whether the machine has no CPU to spare.
+    pub fn is_cpu_saturated(&self) -> bool {
+        self.cpu.is_saturated()
     }
 
-    pub fn is_holding_back(&self) -> bool {
-        self.allowed().is_finite()
+    pub fn is_limiting_readers(&self) -> bool {
+        self.allowed_readers().is_finite()
     }
 
-    /// 0 stops all readers, and infinity frees them.
-    pub fn allow(&self, readers: f64) {
-        let _waiters_are_asleep = self.working.lock().expect("no panic holds this lock");
-        self.allowed.store(readers.to_bits(), Relaxed);
-        self.turn_is_free.notify_all();
+    /// Sets how many readers may work at once. 0 stops all of them, and infinity frees them.
+    pub fn allow_readers(&self, readers: f64) {
+        // With the lock held, no reader can be between reading the old limit and going to sleep.
+        let _working_readers = self.lock_working_readers();
+        self.allowed_readers_bits.store(readers.to_bits(), Relaxed);
+        self.permit_may_be_free.notify_all();
     }
 
-    /// Summed over the readers: time given up for the database's sake.
-    pub fn yielded(&self) -> Duration {
+    /// The time that the readers have given up for the database's sake, summed over all of them.
+    pub fn total_yielded(&self) -> Duration {
         Duration::from_nanos(self.yielded_nanos.load(Relaxed))
+    }
+
+    /// Waits until the calling reader may read `bytes`. Fails if the backup does meanwhile.
+    pub fn wait_for_permit(&self, bytes: usize, abort: &Abort) -> Result<ReadPermit<'_>> {
+        self.read_rate.pay(bytes, abort)?;
+        if !self.is_limiting_readers() && !self.cpu.is_pausing() {
+            return Ok(ReadPermit { pace: self, granted_at: None });
+        }
+
+        let waiting_since = Instant::now();
+        self.cpu.wait();
+        let mut working_readers = self.lock_working_readers();
+        while f64::from(*working_readers) >= self.allowed_readers() {
+            abort.check()?;
+            let woken = self.permit_may_be_free.wait_timeout(working_readers, ABORT_CHECK_INTERVAL);
+            let (locked_again, _timed_out) = woken.expect("no panic holds this lock");
+            working_readers = locked_again;
+        }
+        *working_readers += 1;
+        self.count_as_yielded(waiting_since);
+        Ok(ReadPermit { pace: self, granted_at: Some(Instant::now()) })
+    }
+
+    /// Rests for as long as makes up for a fractional limit. With 1.5 readers allowed, two work, and each rests for a
+    /// quarter of the time.
+    fn rest_after_work(&self, working_since: Instant) {
+        let allowed_readers = self.allowed_readers();
+        let work_ended = Instant::now();
+        // A limit of 0 or infinity has no fraction to make up for.
+        if !allowed_readers.is_normal() {
+            return;
+        }
+        let rest_per_work = allowed_readers.ceil() / allowed_readers - 1.0;
+        let rest = (work_ended - working_since).mul_f64(rest_per_work);
+        std::thread::sleep(rest.min(MAX_REST));
+        self.count_as_yielded(work_ended);
+    }
+
+    fn allowed_readers(&self) -> f64 {
+        f64::from_bits(self.allowed_readers_bits.load(Relaxed))
+    }
+
+    fn lock_working_readers(&self) -> MutexGuard<'_, u32> {
+        self.working_readers.lock().expect("no panic holds this lock")
     }
 
     fn count_as_yielded(&self, since: Instant) {
         self.yielded_nanos.fetch_add(since.elapsed().as_nanos() as u64, Relaxed);
     }
-
-    pub fn turn(&self, bytes: usize, abort: &Abort) -> Result<Turn<'_>> {
-        self.rate.pay(bytes, abort)?;
-        if !self.is_holding_back() && !self.cpu.is_pausing() {
-            return Ok(Turn { pace: self, since: None });
-        }
-        let arrived = Instant::now();
-        self.cpu.wait();
-        let mut working = self.working.lock().expect("no panic holds this lock");
-        while f64::from(*working) >= self.allowed() {
-            abort.check()?;
-            working =
-                self.turn_is_free.wait_timeout(working, ABORT_CHECK_INTERVAL).expect("no panic holds this lock").0;
-        }
-        *working += 1;
-        self.count_as_yielded(arrived);
-        Ok(Turn { pace: self, since: Some(Instant::now()) })
-    }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for ReadPermit<'_> {
     fn drop(&mut self) {
-        let Some(since) = self.since else { return };
-        // With 1.5 allowed, two work and each rests for a quarter of the time.
-        let (allowed, ended) = (self.pace.allowed(), Instant::now());
-        if allowed.is_normal() {
-            std::thread::sleep((ended - since).mul_f64(allowed.ceil() / allowed - 1.0).min(MAX_REST));
-            self.pace.count_as_yielded(ended);
-        }
-        *self.pace.working.lock().expect("no panic holds this lock") -= 1;
-        self.pace.turn_is_free.notify_one();
+        let Some(granted_at) = self.granted_at else { return };
+        // The reader keeps its place while it rests, or another would work in its stead.
+        self.pace.rest_after_work(granted_at);
+        *self.pace.lock_working_readers() -= 1;
+        self.pace.permit_may_be_free.notify_one();
     }
 }
 
@@ -104,13 +137,19 @@ mod tests {
 
     #[test]
     fn a_failure_ends_the_wait_of_a_stopped_reader() {
-        let (pace, abort) = (Pace::new(CpuHold::default(), None), Abort::default());
-        pace.allow(0.0);
+        let pace = ReaderPace::new(CpuHold::default(), None);
+        let abort = Abort::default();
+        pace.allow_readers(0.0);
         std::thread::scope(|scope| {
-            let reader = scope.spawn(|| pace.turn(1, &abort).map(drop));
+            let reader = scope.spawn(|| pace.wait_for_permit(1, &abort).map(drop));
             std::thread::sleep(Duration::from_millis(50));
             abort.on_failure::<()>(Err(damaged("a pack")));
             assert_eq!(reader.join().unwrap(), Err(damaged("a pack")));
         });
     }
 }
+
+// FORWARDERS
+#[cfg(test)]
+#[deprecated(note = "use ReaderPace")]
+pub type Pace = ReaderPace;

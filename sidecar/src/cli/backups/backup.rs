@@ -1,4 +1,7 @@
-//! `tiptoe backup`
+//! `tiptoe backup`: take a backup, report it, and prune by the retention options.
+//!
+//! Once the backup is stored, a prune that fails or is killed does not fail the command. The comments on the fields of
+//! [`BackupArgs`] are the help text.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,35 +12,35 @@ use tiptoe_api::failure::exit_code;
 use tiptoe_api::plan::CPU_WEIGHT;
 use tiptoe_api::{duration, size};
 
-use crate::backup::basis::parent::Wanted;
-use crate::backup::governor::Budget;
-use crate::backup::governor::pace::Pace;
-use crate::backup::{self, Request};
+use crate::backup::governor::pace::ReaderPace;
+use crate::backup::{BackupRequest, RequestedBackupType, retry};
 use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::options::source::SourceArgs;
-use crate::cli::options::tuning::{Tuned, TuningArgs};
+use crate::cli::options::tuning::TuningArgs;
+use crate::cli::output::impact;
 use crate::cli::output::report::{Report, Secured};
 use crate::cli::retention::prune::{self, RetentionArgs};
 use crate::host::cpu::hold::CpuHold;
 use crate::host::cpu::share::{CgroupNames, CpuShare};
+use crate::host::planning::TunedPlan;
 use crate::postgres::client::session::Checkpoint;
-use crate::reporting::error::{Result, invalid_settings};
+use crate::reporting::error::Result;
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
 use crate::repository::backups::succession::Acknowledgement;
 use crate::repository::format::codec::Codec;
 use crate::repository::format::manifest::Manifest;
-use crate::repository::format::names::{BackupId, BackupName, ClusterId};
+use crate::repository::format::names::{BackupId, ClusterId};
 use crate::retention::{self, Selection, expiry};
-use crate::source::Source;
+use crate::source::{OpenedSource, Source};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct BackupArgs {
     #[command(flatten)]
     source: SourceArgs,
 
     #[arg(long = "type", value_name = "TYPE", value_enum, default_value = "auto")]
-    wanted: Wanted,
+    requested_type: RequestedBackupType,
 
     /// How often --type auto takes a full backup
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = duration::parse)]
@@ -89,90 +92,106 @@ pub struct Args {
     retention: RetentionArgs,
 }
 
-impl Args {
+impl BackupArgs {
+    /// Lowers this process's share of the CPU. Call it before any thread starts, since threads inherit their priority.
     pub fn claim_cpu(&self) -> CpuShare {
         let names = CgroupNames { own: self.own_cgroup.clone(), database: self.database_cgroup.clone() };
         CpuShare::claim(&names, CPU_WEIGHT)
     }
+
+    /// Turns the options into a request, with a plan for the machine and the device that `source` lies on.
+    fn to_request<'a>(&self, source: &Source, cpu: &'a CpuShare) -> Result<BackupRequest<'a>> {
+        let unmounted_warnings = source.check_unmounted_volumes(&self.unmounted)?;
+        let tuning = self.tuning.to_tuning();
+        let TunedPlan { mut plan, mut warnings } = tuning.plan_for_this_machine(Some(&source.dir))?;
+        plan.reasons.push(cpu.explanation.clone());
+        warnings.extend(unmounted_warnings);
+        let acknowledgement =
+            Acknowledgement { expected: self.expect_cluster.clone(), beside: self.beside_cluster.clone() };
+        Ok(BackupRequest {
+            id: self.id.clone().unwrap_or_else(|| BackupId::generate(Timestamp::now())),
+            wanted: self.requested_type,
+            acknowledgement,
+            full_every: self.full_every,
+            max_incrementals: self.max_incrementals,
+            checkpoint: self.checkpoint,
+            codec: self.compression,
+            io_mode: tuning.requested_io_mode(),
+            pace: ReaderPace::new(CpuHold::start(plan.cpu_weight), self.tuning.max_read_rate),
+            max_upload_bytes_per_second: self.tuning.max_upload_rate,
+            cpu,
+            budget: self.tuning.governor_budget(),
+            plan,
+            warnings,
+        })
+    }
 }
 
-pub fn run(args: Args, cpu: &CpuShare, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
-    let repository = repository.open()?;
-    let opened = Source::open_for_backup(&args.source.address()?);
-    // This is how a retry learns the result of an attempt that finished but could not report it,
-    // even if the database has gone since. Another source's backup of that name does not count.
-    let cluster = opened.as_ref().ok().map(|(source, _)| source.cluster_id());
+/// Runs the command, and returns its exit code.
+pub fn run(args: BackupArgs, cpu: &CpuShare, repository_args: &RepositoryArgs, report: &Report) -> Result<u8> {
+    let repository = repository_args.open()?;
+    let address = args.source.address()?;
+    // A source that cannot be opened is no failure yet, since the backup may be stored already.
+    let opened = OpenedSource::open_for_backup(&address);
+    let source_if_open = opened.as_ref().ok().map(|opened| &opened.source);
     if let Some(id) = &args.id
-        && let Some(BackupName { cluster, id }) = repository.find(cluster.as_ref(), Some(id))?.pop()
-        && let Some(manifest) = repository.manifest(&cluster, &id)?
+        && let Some(manifest) = retry::find_already_stored(&repository, id, source_if_open)?
     {
-        if opened.is_ok_and(|(source, _)| source.dir.path().to_string_lossy() != manifest.source_path) {
-            return Err(invalid_settings(
-                format!("backup {id} exists, and is of {}", manifest.source_path),
-                "choose another ID",
-            ));
-        }
-        report.warn(Warning::new("AlreadyStored", format!("backup {id} is already stored, so nothing was read")));
-        return conclude(&manifest, &repository, &args, report);
+        // The session must not stay open through the prune.
+        drop(opened);
+        let message = format!("backup {id} is already stored, so nothing was read");
+        report.warn(Warning::new("AlreadyStored", message));
+        return pin_prune_and_report(&manifest, &repository, &args, report);
     }
 
-    let (source, session) = opened?;
-    source.expect_cluster(&args.expect_cluster)?;
-    let left_out = source.account_for_unmounted(&args.unmounted)?;
-    let Tuned { mut plan, warnings } = args.tuning.for_this_machine(Some(&source.dir))?;
-    plan.reasons.push(cpu.explanation.clone());
-    let tuning = &args.tuning;
-    let mut request = Request {
-        id: args.id.clone().unwrap_or_else(|| BackupId::generate(Timestamp::now())),
-        wanted: args.wanted,
-        acknowledgement: Acknowledgement { expected: args.expect_cluster.clone(), beside: args.beside_cluster.clone() },
-        full_every: args.full_every,
-        max_incrementals: args.max_incrementals,
-        checkpoint: args.checkpoint,
-        codec: args.compression,
-        io_mode: tuning.io_mode(),
-        pace: Pace::new(CpuHold::start(plan.cpu_weight), tuning.max_read_rate),
-        max_upload_bytes_per_second: tuning.max_upload_rate,
-        cpu,
-        budget: Budget { latency_percent: tuning.latency_budget, floor_percent: tuning.floor },
-        plan,
-        warnings: [warnings, left_out].concat(),
-    };
-    let manifest = match backup::take(&source, session, &repository, &request, report) {
-        Err(failure) if failure.reason.is_damage() && request.wanted != Wanted::Full => {
-            report.warn(Warning::new("FullInstead", format!("starting again as a full backup: {}", failure.message)));
-            let (again, session) = Source::open_for_backup(&args.source.address()?)?;
-            again.expect_cluster(&[source.cluster_id()])?;
-            request.wanted = Wanted::Full;
-            backup::take(&again, session, &repository, &request, report)?
-        }
-        outcome => outcome?,
-    };
-    conclude(&manifest, &repository, &args, report)
+    let opened = opened?;
+    opened.source.expect_cluster(&args.expect_cluster)?;
+    let mut request = args.to_request(&opened.source, cpu)?;
+    let manifest = retry::take_or_restart_as_full(opened, &address, &repository, &mut request, report)?;
+    pin_prune_and_report(&manifest, &repository, &args, report)
 }
 
-/// The backup is stored, so nothing that goes wrong here fails it.
-fn apply_retention(manifest: &Manifest, repository: &Repository, args: &Args, report: &Report) {
+/// Does all that follows once the backup is stored, and returns the exit code.
+fn pin_prune_and_report(
+    manifest: &Manifest,
+    repository: &Repository,
+    args: &BackupArgs,
+    report: &Report,
+) -> Result<u8> {
+    if args.pin {
+        repository.set_pinned(&manifest.cluster, &manifest.id, true)?;
+    }
+    let summary = BackupSummary { pinned: args.pin, ..manifest.summary() };
+    let text = describe_backup(&summary);
+    let event = Event::Backup(summary.into());
+    let exit_code = if manifest.corruption.pages > 0 { exit_code::CORRUPT_PAGES } else { 0 };
+    // The report falls back on this result if the process is killed during the prune.
+    report.secure(Secured { event: event.clone(), text: text.clone(), exit_code });
+    apply_retention(manifest, repository, args, report);
+    report.result(&event, &text);
+    Ok(exit_code)
+}
+
+/// Prunes the backup's cluster, if any retention option is set. The backup is stored, so nothing here fails it.
+fn apply_retention(manifest: &Manifest, repository: &Repository, args: &BackupArgs, report: &Report) {
     let rules = args.retention.rules();
-    // Most credentials may not read the bucket's rules, which `check` says.
+    // Most credentials may not read the bucket's expiry rules. `tiptoe check` says so, and a backup keeps quiet.
     if let Ok(Some(warning)) = expiry::check(repository, &rules, args.full_every) {
         report.warn(warning);
     }
     if !rules.are_set() && rules.wal_within.is_none() {
         return;
     }
-    match retention::prune(repository, Some(&manifest.cluster), &Selection::Rules(rules), false) {
+    let is_dry_run = false;
+    match retention::prune(repository, Some(&manifest.cluster), &Selection::Rules(rules), is_dry_run) {
         Ok(pruned) => report.either(prune::describe(&pruned.summary), &Event::Prune(pruned.summary)),
         Err(failure) => report.warn(Warning::new("PruneFailed", format!("{}; {}", failure.message, failure.hint))),
     }
 }
 
-fn conclude(manifest: &Manifest, repository: &Repository, args: &Args, report: &Report) -> Result<u8> {
-    if args.pin {
-        repository.set_pinned(&manifest.cluster, &manifest.id, true)?;
-    }
-    let summary = BackupSummary { pinned: args.pin, ..manifest.summary() };
-    let text = format!(
+/// The result as text for people: a headline, and indented details.
+fn describe_backup(summary: &BackupSummary) -> String {
+    let headline = format!(
         "backup {}: read {} in {} files, stored {}, {:.1} s",
         summary.id,
         size::format(summary.read_bytes),
@@ -180,14 +199,15 @@ fn conclude(manifest: &Manifest, repository: &Repository, args: &Args, report: &
         size::format(summary.stored_bytes),
         summary.finished_at.duration_since(summary.started_at).as_secs_f64(),
     );
-    let mut lines = vec![text, format!("{}: {}", summary.backup_type.as_str(), summary.type_reason)];
-    let resumed = Some(summary.resumed_bytes).filter(|bytes| *bytes > 0);
-    lines.extend(resumed.map(|bytes| format!("resumed: {} came from an earlier attempt", size::format(bytes))));
-    let text = [lines, crate::cli::output::impact::lines(&summary.impact)].concat().join("\n  ");
-    let exit_code = if manifest.corruption.pages > 0 { exit_code::CORRUPT_PAGES } else { 0 };
-    let event = Event::Backup(summary.into());
-    report.secure(Secured { event: event.clone(), text: text.clone(), exit_code });
-    apply_retention(manifest, repository, args, report);
-    report.result(&event, &text);
-    Ok(exit_code)
+    let mut lines = vec![headline];
+    lines.push(format!("{}: {}", summary.backup_type.as_str(), summary.type_reason));
+    if summary.resumed_bytes > 0 {
+        lines.push(format!("resumed: {} came from an earlier attempt", size::format(summary.resumed_bytes)));
+    }
+    lines.extend(impact::lines(&summary.impact));
+    lines.join("\n  ")
 }
+
+// FORWARDERS
+#[deprecated(note = "use BackupArgs")]
+pub type Args = BackupArgs;

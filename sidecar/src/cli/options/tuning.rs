@@ -1,13 +1,13 @@
-//! The options that feed the sizing rules, and making a plan from them and the machine.
+//! The options that size a backup's reads, threads and memory, and limit what it may cost the database.
+//!
+//! The comments on the fields are the help text.
 
 use clap::value_parser;
-use tiptoe_api::event::Warning;
-use tiptoe_api::plan::{self, IoMode, Machine, Plan, Settings};
-use tiptoe_api::{instance, size};
+use tiptoe_api::plan::{self, IoMode, Settings};
+use tiptoe_api::size;
 
-use crate::host::io::dir::Dir;
-use crate::host::machine;
-use crate::reporting::error::{Result, invalid_settings, unreadable};
+use crate::backup::governor::GovernorBudget;
+use crate::host::planning::Tuning;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Tuning")]
@@ -45,12 +45,14 @@ pub struct TuningArgs {
     pub max_upload_rate: Option<u64>,
 
     /// How much slower the database may get before readers are shed
-    #[arg(long, value_name = "PERCENT", default_value_t = plan::LATENCY_BUDGET_PERCENT, value_parser = value_parser!(u32).range(1..=10_000))]
-    pub latency_budget: u32,
+    #[arg(long, value_name = "PERCENT", default_value_t = plan::LATENCY_BUDGET_PERCENT)]
+    #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
+    latency_budget: u32,
 
     /// The share of the readers that is never shed; 100 turns the governor off
-    #[arg(long, value_name = "PERCENT", default_value_t = plan::FLOOR_PERCENT, value_parser = value_parser!(u32).range(1..=100))]
-    pub floor: u32,
+    #[arg(long, value_name = "PERCENT", default_value_t = plan::FLOOR_PERCENT)]
+    #[arg(value_parser = value_parser!(u32).range(1..=100))]
+    floor: u32,
 
     /// Shrink the plan to fit, as a cgroup's limit does
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
@@ -58,48 +60,16 @@ pub struct TuningArgs {
 
     /// Such as i8ge.12xlarge
     #[arg(long, value_name = "TYPE")]
-    pub instance_type: Option<String>,
+    instance_type: Option<String>,
 
     /// Local drives, for when the device cannot be seen [default: by instance type]
     #[arg(long, value_name = "N")]
     nvme_count: Option<u32>,
 }
 
-pub struct Tuned {
-    pub plan: Plan,
-    pub warnings: Vec<Warning>,
-}
-
-pub fn make_plan(machine: &Machine, settings: &Settings) -> Result<Plan> {
-    plan::plan(machine, settings).map_err(|error| invalid_settings(error.problem, error.hint))
-}
-
-fn parse_rate(text: &str) -> std::result::Result<u64, String> {
-    match size::parse(text.trim().trim_end_matches("/s")) {
-        Ok(rate) if rate < size::MIN_RATE => Err("choose at least 64KiB, or leave it out for no limit".into()),
-        rate => rate.map_err(|error| error.to_string()),
-    }
-}
-
 impl TuningArgs {
-    pub fn io_mode(&self) -> IoMode {
-        if self.no_tuning { IoMode::Buffered } else { self.io_mode }
-    }
-
-    pub fn for_this_machine(&self, dir: Option<&Dir>) -> Result<Tuned> {
-        let mut machine = machine::detect();
-        if let Some(dir) = dir {
-            machine::examine(&mut machine, dir).map_err(|error| unreadable(dir.path(), error))?;
-        }
-        self.for_machine(machine)
-    }
-
-    pub fn for_machine(&self, mut machine: Machine) -> Result<Tuned> {
-        let instance_type = self.instance_type.as_deref().map(|name| name.trim().to_ascii_lowercase());
-        let instance = instance_type.as_deref().and_then(instance::lookup);
-        machine.family = instance_type.as_deref().map(|name| instance::family(name).to_owned()).or(machine.family);
-        machine.nvme_count = self.nvme_count.or(instance.map(|instance| instance.nvme_count));
-        machine.memory_limit_bytes = machine.memory_limit_bytes.into_iter().chain(self.memory_limit).min();
+    /// The options that a plan is made from.
+    pub fn to_tuning(&self) -> Tuning {
         let settings = Settings {
             io_mode: self.io_mode,
             tuning_off: self.no_tuning,
@@ -110,19 +80,29 @@ impl TuningArgs {
             downloads: None,
             max_upload_bytes_per_second: self.max_upload_rate,
         };
+        Tuning {
+            settings,
+            instance_type: self.instance_type.clone(),
+            nvme_count: self.nvme_count,
+            memory_limit_bytes: self.memory_limit,
+        }
+    }
 
-        let mut warnings = Vec::new();
-        let obstacle = machine.direct_io_obstacle.as_ref().filter(|_| self.io_mode() != IoMode::Buffered);
-        if let Some(obstacle) = obstacle {
-            warnings.push(Warning::new("DirectIoUnavailable", format!("falling back to buffered reads: {obstacle}")));
-        }
-        if let (Some(labelled), Some(device)) = (machine.nvme_count, &machine.device)
-            && labelled.max(1) != device.drives
-        {
-            let (name, drives) = (&device.description, device.drives);
-            let message = format!("labels give {labelled} NVMe drives, but {name} spans {drives}; going by the device");
-            warnings.push(Warning::new("TopologyMismatch", message));
-        }
-        Ok(Tuned { plan: make_plan(&machine, &settings)?, warnings })
+    /// The options that say how far a backup slows down for a busy database.
+    pub fn governor_budget(&self) -> GovernorBudget {
+        GovernorBudget { latency_percent: self.latency_budget, floor_percent: self.floor }
     }
 }
+
+/// Parses bytes a second, such as `200MiB` or `200MiB/s`.
+fn parse_rate(text: &str) -> Result<u64, String> {
+    let size_text = text.trim().trim_end_matches("/s");
+    let bytes_per_second = size::parse(size_text).map_err(|error| error.to_string())?;
+    if bytes_per_second < size::MIN_RATE {
+        return Err("choose at least 64KiB, or leave it out for no limit".into());
+    }
+    Ok(bytes_per_second)
+}
+
+// FORWARDERS
+pub use crate::host::planning::make_plan;

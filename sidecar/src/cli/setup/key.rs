@@ -1,6 +1,9 @@
-//! `tiptoe key`
+//! `tiptoe key`: manage the user's encryption key.
+//!
+//! The user's key encrypts only the repository's data keys, so a rotation rewrites those and no data. The comments in
+//! [`KeyCommand`] are the help text.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
@@ -10,8 +13,11 @@ use crate::reporting::error::{Failure, Reason, Result, invalid_settings};
 use crate::repository::Repository;
 use crate::repository::keys::user_key::{UserKey, UserKeys};
 
+/// The store gets as many attempts as the options allow.
+const NO_ATTEMPT_LIMIT: u32 = u32::MAX;
+
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum KeyCommand {
     /// Move the repository from --key-file to a new key, rewriting no data
     Rotate {
         #[arg(long, value_name = "FILE")]
@@ -19,18 +25,35 @@ pub enum Command {
     },
 }
 
-pub fn run(Command::Rotate { new_key_file }: &Command, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
-    let (old, new) = (repository.keys()?.current, UserKey::read(new_key_file)?);
-    if old.as_ref().is_none_or(|old| *old == new) {
-        return Err(invalid_settings("rotation takes two different keys", "give the present one with --key-file"));
+/// Runs the command, and returns its exit code.
+pub fn run(command: &KeyCommand, repository_args: &RepositoryArgs, report: &Report) -> Result<u8> {
+    match command {
+        KeyCommand::Rotate { new_key_file } => rotate(new_key_file, repository_args, report)?,
     }
-    let (id, keys) = (new.id(), UserKeys { current: Some(new), previous: old });
-    let repository = Repository::open(repository.store(u32::MAX)?, keys)?;
-    let location = repository.location();
-    let moved = repository.rotate_keys()?.ok_or_else(|| {
-        Failure::new(Reason::BackupNotFound, format!("there is no repository at {location}"), "check its address")
-    })?;
-    let text = format!("{location} now opens with key {id}, and no longer with the old one");
-    report.either(text, &json!({"event": "rotated", "keyId": id, "dataKeys": moved}));
     Ok(0)
 }
+
+fn rotate(new_key_file: &Path, repository_args: &RepositoryArgs, report: &Report) -> Result<()> {
+    let old_key = repository_args.keys()?.current;
+    let new_key = UserKey::read(new_key_file)?;
+    if old_key.as_ref().is_none_or(|old_key| *old_key == new_key) {
+        return Err(invalid_settings("rotation takes two different keys", "give the present one with --key-file"));
+    }
+
+    let new_key_id = new_key.id();
+    let keys = UserKeys { current: Some(new_key), previous: old_key };
+    let repository = Repository::open(repository_args.store(NO_ATTEMPT_LIMIT)?, keys)?;
+    let location = repository.location();
+    let Some(moved_data_keys) = repository.rotate_keys()? else {
+        let message = format!("there is no repository at {location}");
+        return Err(Failure::new(Reason::BackupNotFound, message, "check its address"));
+    };
+
+    let text = format!("{location} now opens with key {new_key_id}, and no longer with the old one");
+    report.either(text, &json!({"event": "rotated", "keyId": new_key_id, "dataKeys": moved_data_keys}));
+    Ok(())
+}
+
+// FORWARDERS
+#[deprecated(note = "use KeyCommand")]
+pub type Command = KeyCommand;

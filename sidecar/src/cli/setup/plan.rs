@@ -1,65 +1,76 @@
-//! `tiptoe plan`
+//! `tiptoe plan`: show the read size, threads and memory that a backup would use.
+//!
+//! The comments on the fields of [`PlanArgs`] and in [`PlanFormat`] are the help text.
 
 use std::path::PathBuf;
 
 use tiptoe_api::event::Event;
-use tiptoe_api::plan::Machine;
-use tiptoe_api::{instance, size};
+use tiptoe_api::plan::Plan;
+use tiptoe_api::size;
 
-use crate::cli::options::tuning::{Tuned, TuningArgs};
+use crate::cli::options::tuning::TuningArgs;
 use crate::cli::output::report::Report;
 use crate::host::io::dir::Dir;
-use crate::reporting::error::{Result, invalid_settings, unreadable};
+use crate::host::planning::{self, TunedPlan};
+use crate::reporting::error::{Result, unreadable};
+use crate::walg;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct PlanArgs {
     /// Look at the device under this directory; without it, --instance-type stands for the whole machine
     data_dir: Option<PathBuf>,
 
     #[arg(long, value_enum, default_value = "text")]
-    format: Format,
+    format: PlanFormat,
 
     #[command(flatten)]
     tuning: TuningArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
+enum PlanFormat {
     Text,
     Json,
     /// The settings for a wal-g.env
     WalgEnv,
 }
 
-pub fn run(args: &Args, report: &Report) -> Result<u8> {
-    let Tuned { plan, warnings } = match (&args.data_dir, &args.tuning.instance_type) {
-        (Some(path), _) => {
-            args.tuning.for_this_machine(Some(&Dir::open(path).map_err(|error| unreadable(path, error))?))?
-        }
-        (None, Some(instance_type)) => args.tuning.for_machine(imagined(instance_type)?)?,
-        (None, None) => args.tuning.for_this_machine(None)?,
-    };
-    warnings.iter().for_each(|warning| report.note(format_args!("warning: {}", warning.message)));
-    if args.format == Format::WalgEnv {
-        report.text(crate::walg::settings::of_plan(&plan));
-        return Ok(0);
+/// Runs the command, and returns its exit code.
+pub fn run(args: &PlanArgs, report: &Report) -> Result<u8> {
+    let TunedPlan { plan, warnings } = plan_for_chosen_machine(args)?;
+    for warning in &warnings {
+        report.note(format_args!("warning: {}", warning.message));
     }
-    if report.is_json() || args.format == Format::Json {
-        report.json(&Event::Plan(plan));
-        return Ok(0);
+    match args.format {
+        PlanFormat::WalgEnv => report.text(walg::settings::of_plan(&plan)),
+        PlanFormat::Text if !report.is_json() => print_as_text(&plan, report),
+        PlanFormat::Text | PlanFormat::Json => report.json(&Event::Plan(plan)),
     }
-    plan.reasons.iter().for_each(|reason| report.text(reason));
-    report.text(format_args!("uploaders {}, downloads {}", plan.uploaders, plan.downloads));
-    report.text(format_args!("memory up to {}", size::format(plan.memory_bytes)));
-    report.text(format_args!("CPU weight {} against the database's 100", plan.cpu_weight));
     Ok(0)
 }
 
-fn imagined(instance_type: &str) -> Result<Machine> {
-    let instance = instance::lookup(&instance_type.trim().to_ascii_lowercase()).ok_or_else(|| {
-        let families = instance::known_families().collect::<Vec<_>>().join(", ");
-        let hint = format!("run `tiptoe plan DATA_DIR` on that machine, or name a size of {families}");
-        invalid_settings(format!("instance type {instance_type:?} is not known"), hint)
-    })?;
-    Ok(Machine { vcpus: instance.vcpus, memory_bytes: instance.memory_bytes, ..Machine::default() })
+/// Plans for this machine, unless the options name an instance type and no directory.
+fn plan_for_chosen_machine(args: &PlanArgs) -> Result<TunedPlan> {
+    let tuning = args.tuning.to_tuning();
+    if let Some(path) = &args.data_dir {
+        let data_dir = Dir::open(path).map_err(|error| unreadable(path, error))?;
+        return tuning.plan_for_this_machine(Some(&data_dir));
+    }
+    match &tuning.instance_type {
+        Some(instance_type) => tuning.plan_for(planning::machine_of_instance_type(instance_type)?),
+        None => tuning.plan_for_this_machine(None),
+    }
 }
+
+fn print_as_text(plan: &Plan, report: &Report) {
+    for reason in &plan.reasons {
+        report.text(reason);
+    }
+    report.text(format_args!("uploaders {}, downloads {}", plan.uploaders, plan.downloads));
+    report.text(format_args!("memory up to {}", size::format(plan.memory_bytes)));
+    report.text(format_args!("CPU weight {} against the database's 100", plan.cpu_weight));
+}
+
+// FORWARDERS
+#[deprecated(note = "use PlanArgs")]
+pub type Args = PlanArgs;
