@@ -5,5 +5,6 @@ pub mod device;
 pub mod heap;
 pub mod io;
 pub mod machine;
+pub mod planning;
 pub mod random;
 mod sysfs;
