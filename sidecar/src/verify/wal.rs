@@ -1,95 +1,147 @@
-//! Checking one cluster's archive.
+//! Checking the WAL archive: that no WAL is missing after a backup, and that what is stored can be read.
+//!
+//! The archive holds *pieces*, each of which is an object with a range of WAL. Pieces may overlap, and must agree where
+//! they do. A *route* is the pieces that recovery would replay along one timeline and its ancestors. A recovery
+//! *window* is a span of time that a backup and a route can restore to.
 
-use tiptoe_api::wal::Window;
-
+use super::findings::{ArchiveFindings, VerifyDepth};
 use crate::concurrency::pipeline;
-use crate::postgres::lsn::Lsn;
 use crate::recovery::window;
 use crate::reporting::error::{Reason, Result, unless_damage};
+use crate::repository::Repository;
+use crate::repository::archive::Archive;
 use crate::repository::archive::piece::{Link, Piece};
-use crate::repository::archive::{Archive, Listing};
+use crate::repository::archive::route::Route;
 use crate::repository::format::manifest::Manifest;
+use crate::repository::format::names::BackupName;
 
 const PIECES_AT_ONCE: usize = 4;
+/// The check of one timeline's pieces stops after about this many problems.
 const MAX_PROBLEMS: usize = 100;
 
-#[derive(Default)]
-pub struct Findings {
-    pub windows: Vec<Window>,
-    /// A gap that a shipper recorded is no damage, and shows in the windows alone.
-    pub problems: Vec<String>,
+/// Checks the archive of each cluster that has a backup in `names`, which are sorted. Each cluster is checked only when
+/// the iterator comes to it.
+pub fn check_archives<'a>(
+    repository: &'a Repository,
+    names: &'a [BackupName],
+    depth: VerifyDepth,
+) -> impl Iterator<Item = Result<ArchiveFindings>> + 'a {
+    names.chunk_by(|left, right| left.cluster == right.cluster).map(move |of_cluster| {
+        let archive = Archive { repository, cluster: &of_cluster[0].cluster };
+        check_archive(archive, &repository.load_manifests(of_cluster).manifests, depth)
+    })
 }
 
-/// `manifests` are the cluster's own, oldest first.
-pub fn check(archive: Archive, manifests: &[Manifest], deep: bool) -> Result<Findings> {
-    let mut findings = Findings::default();
-    let checked = window::list(archive, manifests).and_then(|listing| {
-        findings.problems.extend(holes(&listing, manifests));
-        if deep {
-            for history_id in archive.history_ids()? {
-                findings.problems.extend(decode(archive, &history_id)?);
-            }
-        }
-        let health = archive.repository.backup_health(Some(archive.cluster))?;
-        for history in window::branches(&listing) {
-            let restorable = manifests.iter().filter(|manifest| health.is_restorable(manifest));
-            findings.windows.extend(window::of_route(archive.repository, &listing.route(history), restorable)?);
-        }
-        Ok(())
-    });
-    findings.problems.extend(unless_damage(checked)?.err().map(|failure| failure.message));
+/// Checks one cluster's archive. `manifests` are the cluster's own, oldest first.
+pub fn check_archive(archive: Archive, manifests: &[Manifest], depth: VerifyDepth) -> Result<ArchiveFindings> {
+    let mut findings = ArchiveFindings::default();
+    // Damage that ends the check early is one more problem, and what was found until then stands.
+    if let Err(damage) = unless_damage(collect_findings(archive, manifests, depth, &mut findings))? {
+        findings.problems.push(damage.message);
+    }
     findings.problems.dedup();
     Ok(findings)
 }
 
-fn holes(listing: &Listing, manifests: &[Manifest]) -> Vec<String> {
-    let mut holes = Vec::new();
-    for route in window::branches(listing).into_iter().map(|history| listing.route(history)) {
-        for manifest in manifests {
-            // A backup from before shipping began, or whose WAL has expired, has no stretch before it or under it.
-            let has_wal = |end: &Lsn| route.first_span().is_some_and(|first| first.range.start < *end);
-            let Some(end) = window::reach(&route, manifest).filter(has_wal) else { continue };
-            let is_recorded = route.span_after(end).is_some_and(|next| next.link == Link::Fresh);
-            if let Some(resumes) = window::gap_after(&route, end).filter(|_| !is_recorded) {
-                let (timeline, id) = (route.history.timeline.0, &manifest.id);
-                holes.push(format!("WAL is missing from {end} to {resumes} on timeline {timeline}, where recovery from backup {id} stops"));
-            }
+fn collect_findings(
+    archive: Archive,
+    manifests: &[Manifest],
+    depth: VerifyDepth,
+    findings: &mut ArchiveFindings,
+) -> Result<()> {
+    let listing = window::list(archive, manifests)?;
+    for history in window::branches(&listing) {
+        let route = listing.route(history);
+        findings.problems.extend(manifests.iter().filter_map(|manifest| describe_missing_wal(&route, manifest)));
+    }
+    if depth == VerifyDepth::Deep {
+        for history_id in archive.history_ids()? {
+            findings.problems.extend(check_pieces(archive, &history_id)?);
         }
     }
-    holes
+    let health = archive.repository.backup_health(Some(archive.cluster))?;
+    for history in window::branches(&listing) {
+        let restorable = manifests.iter().filter(|manifest| health.is_restorable(manifest));
+        findings.windows.extend(window::of_route(archive.repository, &listing.route(history), restorable)?);
+    }
+    Ok(())
 }
 
-/// Returns the first few problems among one timeline's own pieces.
-fn decode(archive: Archive, history_id: &str) -> Result<Vec<String>> {
-    let (mut problems, mut furthest) = (Vec::new(), None::<(Piece, Vec<u8>)>);
+/// Describes the hole at which recovery from a backup along `route` would stop, if there is one that is damage.
+fn describe_missing_wal(route: &Route, manifest: &Manifest) -> Option<String> {
+    let end = window::reach(route, manifest)?;
+    // A backup from before shipping began, or whose WAL has expired, has no archived WAL before it or under it.
+    let has_archived_wal = route.first_span().is_some_and(|first| first.range.start < end);
+    if !has_archived_wal {
+        return None;
+    }
+    // A shipper that found WAL gone starts afresh, and says so in its next piece.
+    let is_recorded_gap = route.span_after(end).is_some_and(|next| next.link == Link::Fresh);
+    if is_recorded_gap {
+        return None;
+    }
+    let resumes = window::gap_after(route, end)?;
+    let timeline = route.history.timeline.0;
+    let id = &manifest.id;
+    Some(format!(
+        "WAL is missing from {end} to {resumes} on timeline {timeline}, where recovery from backup {id} stops"
+    ))
+}
+
+/// Reads one timeline's own pieces, a few at once, and returns the first few problems among them.
+fn check_pieces(archive: Archive, history_id: &str) -> Result<Vec<String>> {
+    let mut checker = PieceChecker::default();
     let mut pieces = archive.pieces(history_id).peekable();
-    while pieces.peek().is_some() && problems.len() < MAX_PROBLEMS {
-        let batch = &pieces.by_ref().take(PIECES_AT_ONCE).collect::<Result<Vec<_>>>()?;
-        for (piece, raw) in
-            batch.iter().zip(pipeline::map(batch, PIECES_AT_ONCE, |piece| archive.repository.read_piece(piece)))
-        {
-            let raw = match unless_damage(raw)? {
-                Ok(raw) => raw,
-                // A prune or a merge may have taken it since; if anything needs it, that shows as a hole.
-                Err(failure) if failure.reason == Reason::ObjectMissing => continue,
-                Err(failure) => {
-                    problems.push(failure.message);
-                    continue;
-                }
-            };
-            if let Some((other, before)) = &furthest
-                && before
-                    .iter()
-                    .skip(piece.range.start.since(other.range.start) as usize)
-                    .zip(&raw)
-                    .any(|(a, b)| a != b)
-            {
-                problems.push(format!("{} and {} hold different WAL", other.object.key, piece.object.key));
-            }
-            if furthest.as_ref().is_none_or(|(other, _)| other.range.end < piece.range.end) {
-                furthest = Some((piece.clone(), raw));
+    while pieces.peek().is_some() && checker.problems.len() < MAX_PROBLEMS {
+        let next_pieces: Vec<Piece> = pieces.by_ref().take(PIECES_AT_ONCE).collect::<Result<_>>()?;
+        let outcomes = pipeline::map(&next_pieces, PIECES_AT_ONCE, |piece| archive.repository.read_piece(piece));
+        for (piece, outcome) in next_pieces.into_iter().zip(outcomes) {
+            match unless_damage(outcome)? {
+                Ok(wal) => checker.compare_with_earlier(PieceWithWal { piece, wal }),
+                // A prune or a merge may have taken it since. If anything needs it, that shows as a hole.
+                Err(damage) if damage.reason == Reason::ObjectMissing => {}
+                Err(damage) => checker.problems.push(damage.message),
             }
         }
     }
-    Ok(problems)
+    Ok(checker.problems)
+}
+
+struct PieceWithWal {
+    piece: Piece,
+    wal: Vec<u8>,
+}
+
+/// Collects the problems among one timeline's pieces, which it gets in the order of their starts.
+#[derive(Default)]
+struct PieceChecker {
+    problems: Vec<String>,
+    /// Of the pieces so far, this is the one that reaches furthest, and so overlaps the next one most.
+    furthest: Option<PieceWithWal>,
+}
+
+impl PieceChecker {
+    /// Notes a problem if `next` differs from the earlier WAL where they overlap.
+    fn compare_with_earlier(&mut self, next: PieceWithWal) {
+        let Some(earlier) = &self.furthest else {
+            self.furthest = Some(next);
+            return;
+        };
+        let overlap_start = next.piece.range.start.since(earlier.piece.range.start) as usize;
+        let overlap = earlier.wal.iter().skip(overlap_start);
+        if overlap.zip(&next.wal).any(|(earlier_byte, next_byte)| earlier_byte != next_byte) {
+            let problem = format!("{} and {} hold different WAL", earlier.piece.object.key, next.piece.object.key);
+            self.problems.push(problem);
+        }
+        if earlier.piece.range.end < next.piece.range.end {
+            self.furthest = Some(next);
+        }
+    }
+}
+
+// FORWARDERS
+#[cfg(test)]
+#[deprecated(note = "use check_archive, with a VerifyDepth")]
+pub fn check(archive: Archive, manifests: &[Manifest], deep: bool) -> Result<ArchiveFindings> {
+    check_archive(archive, manifests, if deep { VerifyDepth::Deep } else { VerifyDepth::Quick })
 }

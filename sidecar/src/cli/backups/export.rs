@@ -1,6 +1,6 @@
-//! `tiptoe export`
+//! `tiptoe export`: writes one backup, tiptoe's or wal-g's, to standard output as a tar.
 
-use std::io::{BufWriter, IsTerminal};
+use std::io::{self, BufWriter, IsTerminal};
 
 use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::output::report::Report;
@@ -11,8 +11,10 @@ use crate::restore::export::export;
 use crate::walg;
 use crate::walg::coexistence::Neighbour;
 
+const OUTPUT_BUFFER_BYTES: usize = 1 << 20;
+
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ExportArgs {
     /// [default: the latest]
     id: Option<BackupId>,
 
@@ -21,21 +23,29 @@ pub struct Args {
     cluster: Option<ClusterId>,
 }
 
-pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
-    if std::io::stdout().is_terminal() || report.is_json() {
-        return Err(invalid_settings(
-            "standard output is for the tar alone",
-            "pipe it to `tar -x -C DIR`, without --json",
-        ));
+/// Runs the command, and returns its exit code.
+pub fn run(args: &ExportArgs, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
+    if io::stdout().is_terminal() || report.is_json() {
+        let hint = "pipe it to `tar -x -C DIR`, without --json";
+        return Err(invalid_settings("standard output is for the tar alone", hint));
     }
-    let (repository, out) = (repository.open()?, BufWriter::with_capacity(1 << 20, std::io::stdout()));
-    let neighbour = Neighbour::open(&repository, args.cluster.as_ref())?;
-    if let Some(backup) = neighbour.select(args.id.as_ref())? {
-        walg::export::export(&repository, &neighbour.catalog, &backup, out, report)?;
+    let repository = repository.open()?;
+    let out = BufWriter::with_capacity(OUTPUT_BUFFER_BYTES, io::stdout());
+
+    // wal-g may have backups under the same prefix, and the named or latest backup may be one of those.
+    let walg_backups = Neighbour::open(&repository, args.cluster.as_ref())?;
+    if let Some(backup) = walg_backups.select(args.id.as_ref())? {
+        walg::export::export(&repository, &walg_backups.catalog, &backup, out, report)?;
     } else {
-        let manifest = repository.select(args.cluster.as_ref(), args.id.as_ref())?;
-        with_lease(repository.lease_backup(&manifest), report, || export(&repository, &manifest, out))?;
+        let manifest = repository.select_backup(args.cluster.as_ref(), args.id.as_ref())?;
+        // The lease keeps a prune from deleting the backup while it is read.
+        let lease = repository.lease_backup(&manifest);
+        with_lease(lease, report, || export(&repository, &manifest, out))?;
     }
     report.end_progress();
     Ok(0)
 }
+
+// FORWARDERS
+#[deprecated(note = "use ExportArgs")]
+pub type Args = ExportArgs;

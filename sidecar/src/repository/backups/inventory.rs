@@ -1,93 +1,129 @@
-//! What a listing of `data/` shows: each run's objects, at 16 bytes of memory each.
+//! Telling from a listing of `data/`, without reading any object, what each run holds and whether a backup is whole.
+//!
+//! A *run* is the objects that one attempt at a backup wrote: packs of data, and the objects of an index. The listing
+//! is streamed, and an inventory keeps 16 bytes for each object.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::run::RunRef;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::format::manifest::Manifest;
-use crate::repository::format::names::{self, ClusterId, DATA_PREFIX, RunId};
+use crate::repository::format::names::{self, ClusterId, DATA_PREFIX, RunId, RunObjectKind, RunObjectName};
+use crate::repository::format::run::RunRef;
 use crate::repository::leases::marks::Marks;
 use crate::store::{Object, Scan};
 
+/// The runs that the store held when it was listed.
 #[derive(Default)]
 pub struct Inventory {
     pub runs: BTreeMap<RunId, StoredRun>,
 }
 
+/// What a listing shows of one run.
 pub struct StoredRun {
     cluster: ClusterId,
-    /// Sorted.
+    /// These are sorted once the listing is complete.
     objects: Vec<RunObject>,
-    /// By the store's clock.
+    /// When its oldest object was written, by the store's clock.
     pub first_written: Timestamp,
+    /// When its newest object was written, by the store's clock.
     pub last_written: Timestamp,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct RunObject {
     number: u32,
-    is_pack: bool,
+    kind: RunObjectKind,
     bytes: u64,
 }
 
-fn parse(key: &str, bytes: u64) -> Option<(ClusterId, RunId, RunObject)> {
-    let [_, cluster, run, name] = key.split('/').collect::<Vec<_>>()[..] else { return None };
-    let (number, kind @ ("pack" | "index")) = name.split_once('.')? else { return None };
-    let object = RunObject { number: number.parse().ok()?, is_pack: kind == "pack", bytes };
-    Some((cluster.parse().ok()?, run.parse().ok()?, object))
-}
-
 impl Repository {
+    /// Lists the runs of one cluster, or of all.
     pub fn inventory(&self, cluster: Option<&ClusterId>) -> Result<Inventory> {
-        let prefix = cluster.map_or(DATA_PREFIX.to_owned(), |cluster| format!("{DATA_PREFIX}{cluster}/"));
-        let mut runs = BTreeMap::new();
+        let prefix = match cluster {
+            Some(cluster) => format!("{DATA_PREFIX}{cluster}/"),
+            None => DATA_PREFIX.to_owned(),
+        };
+        let mut inventory = Inventory::default();
         for object in self.store.scan(Scan::of(prefix)) {
-            let Object { key, bytes, modified } = object?;
-            let Some((cluster, id, object)) = parse(&key, bytes) else { continue };
-            let new = StoredRun { cluster, objects: Vec::new(), first_written: modified, last_written: modified };
-            let run = runs.entry(id).or_insert(new);
-            run.objects.push(object);
-            run.first_written = run.first_written.min(modified);
-            run.last_written = run.last_written.max(modified);
+            inventory.add(&object?);
         }
-        runs.values_mut().for_each(|run| run.objects.sort_unstable());
-        Ok(Inventory { runs })
+        for run in inventory.runs.values_mut() {
+            run.objects.sort_unstable();
+        }
+        Ok(inventory)
+    }
+
+    /// Call this after listing the manifests, or a backup that finishes in between would seem to lack objects.
+    pub fn backup_health(&self, cluster: Option<&ClusterId>) -> Result<BackupHealth> {
+        let inventory = self.inventory(cluster)?;
+        let marks = self.marks()?;
+        Ok(BackupHealth { inventory, marks })
     }
 }
 
 impl Inventory {
-    /// Sorted by key. Each has the time of the run's last write.
-    pub fn objects(&self, id: &RunId) -> Vec<Object> {
-        let Some(run) = self.runs.get(id) else { return Vec::new() };
-        let describe = |object: &RunObject| {
-            let key_of = if object.is_pack { names::pack_key } else { names::index_key };
-            Object { key: key_of(&run.cluster, id, object.number), bytes: object.bytes, modified: run.last_written }
+    /// Adds a listed object to its run, and ignores one that is no run's.
+    fn add(&mut self, object: &Object) {
+        let Some(RunObjectName { run: run_name, number, kind }) = names::parse_run_object_key(&object.key) else {
+            return;
         };
-        run.objects.iter().map(describe).collect()
+        let run = self.runs.entry(run_name.id).or_insert(StoredRun {
+            cluster: run_name.cluster,
+            objects: Vec::new(),
+            first_written: object.modified,
+            last_written: object.modified,
+        });
+        run.objects.push(RunObject { number, kind, bytes: object.bytes });
+        run.first_written = run.first_written.min(object.modified);
+        run.last_written = run.last_written.max(object.modified);
     }
 
-    pub fn count(&self, id: &RunId) -> usize {
-        self.runs.get(id).map_or(0, |run| run.objects.len())
+    /// Returns a run's objects, sorted by key. Their own times are not kept, so each has that of the run's last write.
+    pub fn objects(&self, run_id: &RunId) -> Vec<Object> {
+        let Some(run) = self.runs.get(run_id) else {
+            return Vec::new();
+        };
+        let mut objects = Vec::with_capacity(run.objects.len());
+        for object in &run.objects {
+            let key = match object.kind {
+                RunObjectKind::Pack => names::pack_key(&run.cluster, run_id, object.number),
+                RunObjectKind::Index => names::index_key(&run.cluster, run_id, object.number),
+            };
+            objects.push(Object { key, bytes: object.bytes, modified: run.last_written });
+        }
+        objects
     }
 
-    pub fn bytes(&self, id: &RunId) -> u64 {
-        self.runs.get(id).map_or(0, |run| run.objects.iter().map(|object| object.bytes).sum())
+    /// Returns how many objects a run has, which is 0 if it was not listed.
+    pub fn count(&self, run_id: &RunId) -> usize {
+        self.runs.get(run_id).map_or(0, |run| run.objects.len())
     }
 
+    /// Returns the length of all the objects of a run, which is 0 if it was not listed.
+    pub fn bytes(&self, run_id: &RunId) -> u64 {
+        let Some(run) = self.runs.get(run_id) else {
+            return 0;
+        };
+        run.objects.iter().map(|object| object.bytes).sum()
+    }
+
+    /// Returns the length of the object with this key, or `None` if it was not listed.
     pub fn object_bytes(&self, key: &str) -> Option<u64> {
-        let (_, id, wanted) = parse(key, 0)?;
-        let objects = &self.runs.get(&id)?.objects;
-        let at = objects.binary_search_by_key(&(wanted.number, wanted.is_pack), |it| (it.number, it.is_pack)).ok()?;
-        Some(objects[at].bytes)
+        let name = names::parse_run_object_key(key)?;
+        let objects = &self.runs.get(&name.run.id)?.objects;
+        let found = objects.binary_search_by_key(&(name.number, name.kind), |object| (object.number, object.kind));
+        Some(objects[found.ok()?].bytes)
     }
 
+    /// Whether the store has at least as many objects and bytes of the run as its manifest says.
     pub fn holds(&self, run: &RunRef) -> bool {
         self.count(&run.id) >= run.objects as usize && self.bytes(&run.id) >= run.bytes
     }
 
+    /// Whether every run that the backup needs is whole.
     pub fn holds_all_of(&self, manifest: &Manifest) -> bool {
         manifest.runs().all(|run| self.holds(run))
     }
@@ -96,18 +132,12 @@ impl Inventory {
 /// What is known of backups without reading them.
 pub struct BackupHealth {
     inventory: Inventory,
+    /// The pins, and the notes of damage that was found earlier.
     pub marks: Marks,
 }
 
-impl Repository {
-    /// Call after listing the manifests.
-    pub fn backup_health(&self, cluster: Option<&ClusterId>) -> Result<BackupHealth> {
-        Ok(BackupHealth { inventory: self.inventory(cluster)?, marks: self.marks()? })
-    }
-}
-
 impl BackupHealth {
-    /// No damage has been found in it, and none of its objects is missing.
+    /// Whether no damage has been found in the backup, and none of its objects is missing.
     pub fn is_restorable(&self, manifest: &Manifest) -> bool {
         !self.marks.is_damaged(manifest) && self.inventory.holds_all_of(manifest)
     }

@@ -1,12 +1,26 @@
-//! What stored bytes mean. Nothing here reads or writes a store.
+//! What stored bytes mean: the types and byte layouts that `docs/format.md` specifies.
+//!
+//! Nothing here reads or writes a store, or uses another folder of the repository. A change here changes what every
+//! repository holds, and that includes the names of serialised fields.
+//!
+//! A backup is a *manifest* that names *indexes*. An index is a sorted list of *records*, which describe each file and
+//! its *frames*. A frame is some pages of one file, compressed together, and is stored with others in a *pack*. The
+//! packs and indexes that one attempt at a backup writes are a *run*.
 
-pub mod cipher;
-pub mod codec;
-pub mod coder;
-pub mod fingerprint;
+pub mod document;
+pub mod encoding;
 pub mod frame;
+pub mod index;
 pub mod manifest;
+pub mod marker;
 pub mod names;
+pub mod pack;
 pub mod path;
 pub mod record;
-pub mod run_report;
+pub mod run;
+
+/// The number of the format that this release reads and writes.
+pub const FORMAT: u32 = 1;
+
+// FORWARDERS
+pub use self::encoding::{cipher, codec, coder, fingerprint};

@@ -1,4 +1,7 @@
-//! Identifiers, and the keys of objects. Every identifier is safe inside a key or a path.
+//! Identifiers, and the keys under which a backup's objects are stored.
+//!
+//! Every identifier is validated when it is made, so it is safe inside a key or a path. A *run* is the objects that one
+//! attempt at a backup writes: *packs*, which hold the data, and the objects of the *index*, which says what is where.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,9 +11,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::random;
 
+/// The object that says that a location is a repository.
 pub const MARKER_KEY: &str = "tiptoe.json";
 pub const MANIFESTS_PREFIX: &str = "backups/";
+/// The objects of all runs lie under this prefix.
+pub const DATA_PREFIX: &str = "data/";
+/// A run is announced under this prefix until a manifest names it.
+pub const ANNOUNCEMENTS_PREFIX: &str = "unfinished/";
 
+const MAX_IDENTIFIER_BYTES: usize = 240;
+
+/// Declares a string type that can hold only what [`validate_identifier`] accepts.
 macro_rules! identifier {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -22,7 +33,8 @@ macro_rules! identifier {
             type Error = &'static str;
 
             fn try_from(text: String) -> Result<Self, Self::Error> {
-                validate(&text).map(|()| Self(text))
+                validate_identifier(&text)?;
+                Ok(Self(text))
             }
         }
 
@@ -35,38 +47,37 @@ macro_rules! identifier {
         }
 
         impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&self.0)
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.pad(&self.0)
             }
         }
     };
 }
 
-identifier!(BackupId);
 identifier! {
-    /// PostgreSQL's system identifier in decimal, or `files`.
+    /// Identifies a backup within its cluster. The user may choose it.
+    BackupId
+}
+
+identifier! {
+    /// PostgreSQL's system identifier in decimal, or `files` for a plain directory.
     ClusterId
 }
+
 identifier! {
-    /// One attempt at a backup. Attempts may share a backup's ID, but never an object.
+    /// Identifies one attempt at a backup. Attempts may share a backup's ID, but never an object.
     RunId
 }
 
 identifier! {
-    /// A data key: its generation, and a random part.
+    /// Identifies a data key, by its generation and a random part.
     KeyId
 }
 
-/// What a backup is known by. Its ID alone is unique only within its cluster.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct BackupName {
-    pub cluster: ClusterId,
-    pub id: BackupId,
-}
-
-fn validate(text: &str) -> Result<(), &'static str> {
-    let allowed = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    if allowed && text.len() <= 240 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+fn validate_identifier(text: &str) -> Result<(), &'static str> {
+    let is_allowed = |character: char| character.is_ascii_alphanumeric() || "-_.".contains(character);
+    let starts_well = text.starts_with(|first: char| first.is_ascii_alphanumeric());
+    if starts_well && text.len() <= MAX_IDENTIFIER_BYTES && text.chars().all(is_allowed) {
         Ok(())
     } else {
         Err("use up to 240 letters, digits, dashes, dots and underscores, starting with a letter or digit")
@@ -80,8 +91,12 @@ impl BackupId {
 }
 
 impl ClusterId {
-    pub fn of(system_id: Option<u64>) -> Self {
-        Self(system_id.map_or("files".to_owned(), |id| id.to_string()))
+    /// A directory that is not PostgreSQL's has no system identifier.
+    pub fn from_system_id(system_id: Option<u64>) -> Self {
+        match system_id {
+            Some(system_id) => Self(system_id.to_string()),
+            None => Self("files".to_owned()),
+        }
     }
 }
 
@@ -92,11 +107,43 @@ impl RunId {
 }
 
 impl KeyId {
-    /// Sorts after `newest`.
+    /// Generates an ID that sorts after `newest`.
     pub fn after(newest: Option<&Self>) -> Self {
-        let generation = newest.and_then(|id| id.0.split('-').next()?.parse::<u32>().ok()).unwrap_or(0);
+        let generation = newest.and_then(Self::generation).unwrap_or(0);
         Self(format!("{:08}-{}", generation.saturating_add(1), random::hex::<8>()))
     }
+
+    fn generation(&self) -> Option<u32> {
+        self.0.split('-').next()?.parse().ok()
+    }
+}
+
+/// What a backup is known by. Its ID alone is unique only within its cluster.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BackupName {
+    pub cluster: ClusterId,
+    pub id: BackupId,
+}
+
+/// A run, and the cluster under which it is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunName {
+    pub cluster: ClusterId,
+    pub id: RunId,
+}
+
+/// The variants sort as the keys' suffixes do.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RunObjectKind {
+    Index,
+    Pack,
+}
+
+/// All that the key of a pack or of an index object says.
+pub struct RunObjectName {
+    pub run: RunName,
+    pub number: u32,
+    pub kind: RunObjectKind,
 }
 
 pub fn manifest_key(cluster: &ClusterId, id: &BackupId) -> String {
@@ -108,16 +155,43 @@ pub fn parse_manifest_key(key: &str) -> Option<BackupName> {
     Some(BackupName { cluster: cluster.parse().ok()?, id: id.parse().ok()? })
 }
 
-pub const DATA_PREFIX: &str = "data/";
+pub fn announcement_key(cluster: &ClusterId, run: &RunId) -> String {
+    format!("{ANNOUNCEMENTS_PREFIX}{cluster}/{run}.json")
+}
 
-pub fn run_prefix(cluster: &ClusterId, run: &RunId) -> String {
-    format!("{DATA_PREFIX}{cluster}/{run}/")
+pub fn parse_announcement_key(key: &str) -> Option<RunName> {
+    let (cluster, id) = key.strip_prefix(ANNOUNCEMENTS_PREFIX)?.strip_suffix(".json")?.split_once('/')?;
+    Some(RunName { cluster: cluster.parse().ok()?, id: id.parse().ok()? })
 }
 
 pub fn pack_key(cluster: &ClusterId, run: &RunId, number: u32) -> String {
-    format!("{}{number:08}.pack", run_prefix(cluster, run))
+    format!("{DATA_PREFIX}{cluster}/{run}/{number:08}.pack")
 }
 
 pub fn index_key(cluster: &ClusterId, run: &RunId, number: u32) -> String {
-    format!("{}{number:08}.index", run_prefix(cluster, run))
+    format!("{DATA_PREFIX}{cluster}/{run}/{number:08}.index")
+}
+
+/// Parses a key under [`DATA_PREFIX`]. Returns `None` if it is neither a pack's nor an index object's.
+pub fn parse_run_object_key(key: &str) -> Option<RunObjectName> {
+    let components: Vec<&str> = key.split('/').collect();
+    let [_prefix, cluster, run, file_name] = components[..] else {
+        return None;
+    };
+    let (number, suffix) = file_name.split_once('.')?;
+    let kind = match suffix {
+        "index" => RunObjectKind::Index,
+        "pack" => RunObjectKind::Pack,
+        _ => return None,
+    };
+    let run = RunName { cluster: cluster.parse().ok()?, id: run.parse().ok()? };
+    Some(RunObjectName { run, number: number.parse().ok()?, kind })
+}
+
+// FORWARDERS
+impl ClusterId {
+    #[deprecated(note = "use from_system_id")]
+    pub fn of(system_id: Option<u64>) -> Self {
+        Self::from_system_id(system_id)
+    }
 }

@@ -1,49 +1,69 @@
-//! A download thread: it puts each window together from its frames, checked, and writes it once.
+//! A download thread: it puts each write range together in memory, checked, and writes it once.
+//!
+//! A *write range* is a few megabytes of one file. Its pages come from *frames*, which are compressed groups of pages,
+//! and each frame comes with the range of a stored object (a *pack*) that holds it.
 
 use std::sync::Arc;
 
 use tiptoe_api::plan::RESTORE_WRITE_BYTES;
 
-use super::fetches::{Span, Task};
-use super::write_ranges::{TargetFile, Window};
+use super::download_tasks::{DownloadTask, PlannedWrite};
+use super::write_ranges::WriteRange;
 use crate::concurrency::pipeline::Worker;
 use crate::host::io::buffer::AlignedBuf;
-use crate::host::io::writer::FileWriter;
 use crate::reporting::error::{Result, unwritable};
 use crate::reporting::observer::Observer;
-use crate::repository::backups::resolver::Part;
+use crate::repository::backups::reading::page_buffer::{FrameScratch, PageBuffer};
+use crate::repository::backups::reading::wanted_frame::WantedFrame;
 use crate::repository::format::frame::Frame;
 use crate::repository::format::record::Entry;
-use crate::restore::destination::attributes;
 
-pub struct WrittenPiece {
+/// Reports that the next `bytes` of a file are on disk.
+pub struct WrittenRange {
     pub entry: Entry,
     pub bytes: u64,
+    /// The checksum of those bytes, from which PostgreSQL's `backup_manifest` is made.
     pub crc32c: u32,
 }
 
 pub struct Downloader<'a> {
     observer: &'a dyn Observer,
-    raw: AlignedBuf,
-    /// Frames whose pages reach into the next window.
-    decoded: Vec<(Arc<Frame>, Vec<u8>)>,
+    /// Each write range is put together here.
+    buffer: AlignedBuf,
+    decoded_frames: DecodedFrames,
+}
+
+/// Where the pages of a write range come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum WriteMode {
+    /// All come from the backup.
+    Whole,
+    /// Some come from the backup, and the rest from the file that a delta restore found on disk.
+    Patch,
 }
 
 impl<'a> Worker for Downloader<'a> {
-    type Task = Task<'a>;
-    type Output = Vec<WrittenPiece>;
+    type Task = DownloadTask<'a>;
+    type Output = Vec<WrittenRange>;
 
-    fn process(&mut self, task: Task<'a>) -> Result<Self::Output> {
-        let (mut written, mut files) = (Vec::new(), Vec::new());
-        for (window, spans) in task.windows {
-            let crc32c = self.write(&window, &spans)?;
-            self.observer.advance(window.len() as u64);
-            written.push(WrittenPiece { entry: window.file.entry.clone(), bytes: window.len() as u64, crc32c });
-            files.push(window.file);
+    /// Writes the task's ranges, and syncs the files that no other task is still to write.
+    fn process(&mut self, task: DownloadTask<'a>) -> Result<Vec<WrittenRange>> {
+        let mut written = Vec::new();
+        let mut files = Vec::new();
+        for planned in task.writes {
+            let crc32c = self.write(&planned)?;
+            let bytes = planned.write_range.len() as u64;
+            self.observer.advance(bytes);
+            written.push(WrittenRange { entry: planned.write_range.file.entry.clone(), bytes, crc32c });
+            files.push(planned.write_range.file);
         }
-        self.decoded.clear();
+        self.decoded_frames.needed_again.clear();
         // All are written before any is synced, so that one journal commit serves many small files.
-        files.into_iter().filter_map(Arc::into_inner).try_for_each(make_durable)?;
+        for handle in files {
+            if let Some(complete_file) = Arc::into_inner(handle) {
+                complete_file.make_durable()?;
+            }
+        }
         Ok(written)
     }
 
@@ -54,79 +74,118 @@ impl<'a> Worker for Downloader<'a> {
 
 impl<'a> Downloader<'a> {
     pub fn new(observer: &'a dyn Observer) -> Self {
-        Self { observer, raw: AlignedBuf::new(RESTORE_WRITE_BYTES as usize), decoded: Vec::new() }
+        let buffer = AlignedBuf::new(RESTORE_WRITE_BYTES as usize);
+        Self { observer, buffer, decoded_frames: DecodedFrames::default() }
     }
 
-    /// Returns the window's CRC-32C.
-    fn write(&mut self, window: &Window, spans: &[Arc<Span>]) -> Result<u32> {
-        let Window { file, range, parts, .. } = window;
-        let writer = file.writer.get_or_init(|| open(file)).as_ref().map_err(Clone::clone)?;
-        if let Some(crc32c) = window.crc32c {
+    /// Makes the file hold the range's bytes, and returns their CRC-32C.
+    fn write(&mut self, planned: &PlannedWrite) -> Result<u32> {
+        let write_range = &planned.write_range;
+        let file = &write_range.file;
+        let writer = file.open_once()?;
+        if let Some(crc32c) = write_range.unchanged_crc32c {
             return Ok(crc32c);
         }
-        parts.iter().zip(spans).try_for_each(|(part, span)| span.prefetch(file.source, &part.frame))?;
-        let is_patch = file.exists && window.wanted_bytes() < window.len() as u64;
-        if is_patch {
-            let count = window.read_existing(&mut self.raw)?;
-            self.raw[count..window.len()].fill(0);
-        }
-        // These decode straight into place, and newer layers then overwrite the pages that are not wanted.
-        let goes_in_place = |Part { frame, wanted }: &Part| {
-            let is_inside = frame.first_offset() >= range.start && frame.end_offset() <= range.end;
-            is_inside
-                && frame.is_consecutive()
-                && if is_patch { *wanted == frame.all_pages() } else { frame.outdated == 0 }
-        };
-        for (Part { frame, .. }, span) in parts.iter().zip(spans).filter(|(part, _)| goes_in_place(part)) {
-            let raw = &mut self.raw[(frame.first_offset() - range.start) as usize..][..frame.raw_bytes as usize];
-            file.source.decode(&file.entry.path, frame, span.stored(file.source, frame)?, raw)?;
-        }
-        for (part, span) in parts.iter().zip(spans).filter(|(part, _)| !goes_in_place(part)) {
-            self.copy_pages(window, part, span)?;
+        for pack_range in &planned.pack_ranges {
+            pack_range.prefetch(file.source)?;
         }
 
-        let raw = &self.raw[..window.len()];
-        let wanted = parts.iter().flat_map(|part| part.frame.pages_in(part.wanted)).map(|(_, page)| page.offset());
-        let first = if is_patch { wanted.min().unwrap_or(range.start) } else { range.start };
-        writer
-            .write_at(&raw[(first - range.start) as usize..], first)
-            .map_err(|error| unwritable(&file.path, error))?;
-        Ok(crc_fast::crc32_iscsi(raw))
+        let mode = write_mode(write_range);
+        if mode == WriteMode::Patch {
+            let existing_bytes = write_range.read_existing(&mut self.buffer)?;
+            self.buffer[existing_bytes..write_range.len()].fill(0);
+        }
+        self.fill_buffer(planned, mode)?;
+
+        let contents = &self.buffer[..write_range.len()];
+        let write_offset = first_offset_to_write(write_range, mode);
+        let skipped_bytes = (write_offset - write_range.range.start) as usize;
+        writer.write_at(&contents[skipped_bytes..], write_offset).map_err(|error| unwritable(&file.path, error))?;
+        Ok(crc_fast::crc32_iscsi(contents))
     }
 
-    fn copy_pages(&mut self, Window { file, range, .. }: &Window, part: &Part, span: &Span) -> Result<()> {
-        let frame = &part.frame;
-        let decoded = match self.decoded.iter().position(|(other, _)| Arc::ptr_eq(other, frame)) {
-            Some(at) => self.decoded.swap_remove(at).1,
-            None => {
-                let mut decoded = vec![0; frame.raw_bytes as usize];
-                file.source.decode(&file.entry.path, frame, span.stored(file.source, frame)?, &mut decoded)?;
-                decoded
-            }
+    /// Puts the wanted pages of all the range's frames into the buffer.
+    fn fill_buffer(&mut self, planned: &PlannedWrite, mode: WriteMode) -> Result<()> {
+        let PlannedWrite { write_range, pack_ranges } = planned;
+        let source = write_range.file.source;
+        let mut buffer = PageBuffer {
+            files: source,
+            path: &write_range.file.entry.path,
+            file_offset: write_range.range.start,
+            bytes: &mut self.buffer,
         };
-        for (position, page) in frame.pages_in(part.wanted) {
-            let bytes = &decoded[frame.page_range(position)];
-            self.raw[(page.offset() - range.start) as usize..][..bytes.len()].copy_from_slice(bytes);
+        // Decoding in place also writes pages that are not wanted. So it goes first, from the oldest backup on, and the
+        // frames that do have those pages then overwrite them.
+        for (wanted, pack_range) in write_range.frames.iter().zip(pack_ranges) {
+            if can_decode_in_place(wanted, write_range, mode) {
+                buffer.decode_in_place(&wanted.frame, pack_range.get_or_fetch(source)?)?;
+            }
         }
-        if frame.end_offset() > range.end {
-            self.decoded.push((frame.clone(), decoded));
+        for (wanted, pack_range) in write_range.frames.iter().zip(pack_ranges) {
+            if !can_decode_in_place(wanted, write_range, mode) {
+                let mut scratch = self.decoded_frames.take_scratch_for(&wanted.frame);
+                buffer.place_pages(wanted, pack_range.get_or_fetch(source)?, &mut scratch)?;
+                if wanted.frame.end_offset() > write_range.range.end {
+                    self.decoded_frames.needed_again.push(scratch);
+                } else {
+                    self.decoded_frames.spare = scratch;
+                }
+            }
         }
         Ok(())
     }
 }
 
-fn open(file: &TargetFile) -> Result<FileWriter> {
-    let bytes = file.entry.bytes();
-    let reserve = |writer: FileWriter| {
-        if bytes > RESTORE_WRITE_BYTES { writer.reserve(bytes).map(|()| writer) } else { Ok(writer) }
-    };
-    let writer =
-        if file.exists { FileWriter::reopen(&file.path, bytes) } else { FileWriter::create(&file.path, 0o600) };
-    writer.and_then(reserve).map_err(|error| unwritable(&file.path, error))
+fn write_mode(write_range: &WriteRange) -> WriteMode {
+    if write_range.file.existed && write_range.wanted_bytes() < write_range.len() as u64 {
+        WriteMode::Patch
+    } else {
+        WriteMode::Whole
+    }
 }
 
-fn make_durable(file: TargetFile) -> Result<()> {
-    let writer = file.writer.into_inner().expect("every window opens its file")?;
-    let applied = attributes::apply(writer.file(), &file.entry.attributes, false);
-    applied.and_then(|()| writer.finish()).map_err(|error| unwritable(&file.path, error))
+/// A patch leaves alone what lies before its first changed page.
+fn first_offset_to_write(write_range: &WriteRange, mode: WriteMode) -> u64 {
+    let first_changed = match mode {
+        WriteMode::Whole => None,
+        WriteMode::Patch => write_range.frames.iter().filter_map(WantedFrame::first_wanted_offset).min(),
+    };
+    first_changed.unwrap_or(write_range.range.start)
 }
+
+/// Whether a frame may be decoded straight into the range's buffer, with any pages of it that are not wanted.
+fn can_decode_in_place(wanted: &WantedFrame, write_range: &WriteRange, mode: WriteMode) -> bool {
+    let frame = &wanted.frame;
+    let is_inside = frame.first_offset() >= write_range.range.start && frame.end_offset() <= write_range.range.end;
+    if !is_inside || !frame.is_consecutive() {
+        return false;
+    }
+    match mode {
+        // A newer frame overwrites each unwanted page, but an outdated page's place may belong to an older frame.
+        WriteMode::Whole => frame.outdated == 0,
+        // An unwanted page would overwrite one that was right on disk, and that no frame puts back.
+        WriteMode::Patch => wanted.wanted == frame.all_pages(),
+    }
+}
+
+/// Room for the frames that cannot be decoded in place.
+#[derive(Default)]
+struct DecodedFrames {
+    /// Frames that also have pages in a later write range, kept so that the task decodes each of them once.
+    needed_again: Vec<FrameScratch>,
+    spare: FrameScratch,
+}
+
+impl DecodedFrames {
+    /// Takes the scratch that holds `frame` decoded already, or else the spare one.
+    fn take_scratch_for(&mut self, frame: &Arc<Frame>) -> FrameScratch {
+        match self.needed_again.iter().position(|scratch| scratch.holds(frame)) {
+            Some(position) => self.needed_again.swap_remove(position),
+            None => std::mem::take(&mut self.spare),
+        }
+    }
+}
+
+// FORWARDERS
+#[deprecated(note = "use WrittenRange")]
+pub type WrittenPiece = WrittenRange;

@@ -1,94 +1,116 @@
-//! Walking a backup: making its directories, and cutting its files into windows that are written whole.
+//! Walking a backup: making its directories and links, and cutting its files into write ranges.
+//!
+//! A *write range* is a few megabytes of one file, which are put together in memory and written with one call. Its
+//! pages come from *frames*, the compressed groups of pages that the repository stores.
 
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use rustix::fs::{Mode, OFlags};
 use tiptoe_api::plan::RESTORE_WRITE_BYTES;
 
+use super::restored_file::RestoredFile;
 use crate::host::io::buffer::AlignedBuf;
-use crate::host::io::reader::{FileReader, ReadMethod};
-use crate::host::io::writer::FileWriter;
 use crate::postgres::on_disk::{control, recovery_settings};
-use crate::reporting::error::{Result, unreadable};
-use crate::repository::backups::resolver::{Part, Resolver};
-use crate::repository::backups::stored::StoredFiles;
+use crate::reporting::error::Result;
+use crate::repository::backups::reading::resolver::Resolver;
+use crate::repository::backups::reading::stored_files::StoredFiles;
+use crate::repository::backups::reading::wanted_frame::WantedFrame;
+use crate::repository::format::manifest::Manifest;
 use crate::repository::format::path::RelPath;
-use crate::repository::format::record::{Entry, Kind};
+use crate::repository::format::record::Entry;
 use crate::restore::destination::claim::{MARKER, STAGED_CONTROL_PATH};
 use crate::restore::destination::tree::Tree;
 
-/// Whoever lets go of it last makes it durable.
-pub struct TargetFile<'a> {
-    pub source: &'a StoredFiles<'a>,
-    pub entry: Entry,
-    pub path: PathBuf,
-    /// Whether a delta restore found a file there to build on.
-    pub exists: bool,
-    pub writer: OnceLock<Result<FileWriter>>,
-}
-
-pub struct Window<'a> {
-    pub file: Arc<TargetFile<'a>>,
-    /// Empty for an empty file.
+pub struct WriteRange<'a> {
+    pub(super) file: Arc<RestoredFile<'a>>,
+    /// The offsets in the file. An empty file has one empty range, so that it is created too.
     pub range: Range<u64>,
-    /// Oldest layer first. The pages that none of them wants are in the target already.
-    pub parts: Vec<Part>,
-    /// Of a window that needs nothing.
-    pub crc32c: Option<u32>,
+    /// The frames to fetch, those of the oldest backup first. The pages that none of them wants are on disk already.
+    pub(super) frames: Vec<WantedFrame>,
+    /// If a delta restore found the whole range on disk already, this is the CRC-32C of it.
+    pub(super) unchanged_crc32c: Option<u32>,
 }
 
-impl Window<'_> {
-    pub fn len(&self) -> usize {
+impl WriteRange<'_> {
+    pub(super) fn len(&self) -> usize {
         (self.range.end - self.range.start) as usize
     }
 
+    /// Returns how many of its bytes must come from the backup.
     pub fn wanted_bytes(&self) -> u64 {
-        let of = |part: &Part| part.frame.pages_in(part.wanted).map(|(at, _)| part.frame.page_range(at).len()).sum();
-        self.parts.iter().map(of).fold(0, |sum, bytes: usize| sum + bytes as u64)
+        self.frames.iter().map(WantedFrame::wanted_bytes).sum()
     }
 
-    /// Reads what the target holds here, and returns how much that is.
-    pub fn read_existing(&self, buffer: &mut AlignedBuf) -> Result<usize> {
-        let path = &self.file.path;
-        let open =
-            |flags| Ok(rustix::fs::open(path, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?.into());
-        FileReader::open_with(ReadMethod::Direct, open)
-            .and_then(|file| file.read_at(buffer, self.range.start, self.len()))
-            .map_err(|error| unreadable(path, error))
+    /// Reads what the file on disk holds in this range, and returns how many bytes that is.
+    pub(super) fn read_existing(&self, buffer: &mut AlignedBuf) -> Result<usize> {
+        self.file.read_existing(buffer, self.range.start, self.len())
     }
 }
 
+/// Whether an entry of the backup is never restored: the marker of an unfinished restore, and the files of a cluster
+/// that would send its recovery astray.
+pub fn is_left_out(manifest: &Manifest, entry: &Entry) -> bool {
+    if entry.has_path(MARKER) {
+        return true;
+    }
+    let is_cluster = manifest.postgres.is_some();
+    is_cluster && recovery_settings::NOT_RESTORED.iter().any(|path| entry.has_path(path))
+}
+
+/// Adds every entry of the file `sets` to `tree`, the directories being restored into, and hands each write range of
+/// each file to `emit`, in order.
 pub fn walk<'a>(
     sets: &'a [StoredFiles<'a>],
     tree: &mut Tree,
-    mut emit: impl FnMut(Window<'a>) -> Result<()>,
+    mut emit: impl FnMut(WriteRange<'a>) -> Result<()>,
 ) -> Result<()> {
     for source in sets {
-        let (mut resolver, is_cluster) = (Resolver::open(source)?, source.manifest.postgres.is_some());
+        let mut resolver = Resolver::open(source)?;
         while let Some(entry) = resolver.next_entry()? {
-            let is = |path: &str| path.as_bytes() == entry.path.as_bytes();
-            if is(MARKER) || is_cluster && recovery_settings::NOT_RESTORED.iter().any(|path| is(path)) {
+            if is_left_out(source.manifest, &entry) {
                 continue;
             }
-            let Kind::File { bytes } = entry.kind else {
+            if entry.is_file() {
+                let file = add_file(source, entry, tree)?;
+                emit_ranges(file, &mut resolver, &mut emit)?;
+            } else {
                 tree.add(&entry)?;
-                continue;
-            };
-            let (path, exists) = match is_cluster && is(control::PATH) {
-                true => (tree.real_path(&RelPath::known(STAGED_CONTROL_PATH))?, false),
-                false => tree.add_file(&entry.path)?,
-            };
-            let file = Arc::new(TargetFile { source, entry, path, exists, writer: OnceLock::new() });
-            // The last window takes this thread's own handle.
-            let handles = std::iter::repeat_n(file, bytes.div_ceil(RESTORE_WRITE_BYTES).max(1) as usize);
-            for (file, start) in handles.zip((0..).step_by(RESTORE_WRITE_BYTES as usize)) {
-                let range = start..bytes.min(start + RESTORE_WRITE_BYTES);
-                emit(Window { file, parts: resolver.parts(range.clone())?, range, crc32c: None })?;
             }
         }
         tree.remove_leftovers()?;
     }
     Ok(())
 }
+
+/// Decides where in `tree` a file is written.
+fn add_file<'a>(source: &'a StoredFiles<'a>, entry: Entry, tree: &mut Tree) -> Result<RestoredFile<'a>> {
+    let is_cluster = source.manifest.postgres.is_some();
+    if is_cluster && entry.has_path(control::PATH) {
+        // `pg_control` gets its real name last of all, so that PostgreSQL refuses to start on an unfinished restore.
+        let path = tree.real_path(&RelPath::known(STAGED_CONTROL_PATH))?;
+        return Ok(RestoredFile { source, entry, path, existed: false, writer: OnceLock::new() });
+    }
+    let (path, existed) = tree.add_file(&entry.path)?;
+    Ok(RestoredFile { source, entry, path, existed, writer: OnceLock::new() })
+}
+
+/// Emits the write ranges of `file`, which is the resolver's current entry.
+fn emit_ranges<'a>(
+    file: RestoredFile<'a>,
+    resolver: &mut Resolver,
+    emit: &mut impl FnMut(WriteRange<'a>) -> Result<()>,
+) -> Result<()> {
+    let ranges = file.entry.split_into_ranges(RESTORE_WRITE_BYTES);
+    // The download thread that drops the last handle syncs the file, so this thread must not keep one. `repeat_n` gives
+    // away the original as its last item.
+    let handles = std::iter::repeat_n(Arc::new(file), ranges.len());
+    for (file, range) in handles.zip(ranges) {
+        let frames = resolver.resolve_range(range.clone())?;
+        emit(WriteRange { file, range, frames, unchanged_crc32c: None })?;
+    }
+    Ok(())
+}
+
+// FORWARDERS
+#[deprecated(note = "use WriteRange")]
+pub type Window<'a> = WriteRange<'a>;

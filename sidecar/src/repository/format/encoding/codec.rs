@@ -1,0 +1,95 @@
+//! Compressing and decompressing one frame, which is the unit of bytes that is stored and fetched.
+//!
+//! A frame decompresses with nothing but its own bytes, and is never stored longer than it was.
+
+use std::cell::RefCell;
+
+use serde::{Deserialize, Serialize};
+use zstd::bulk::{Compressor, Decompressor};
+
+/// Higher levels cost far more CPU than they save bytes on heap pages.
+const ZSTD_LEVEL: i32 = 1;
+
+thread_local! {
+    static COMPRESSOR: RefCell<Compressor<'static>> = Compressor::new(ZSTD_LEVEL).expect("a valid level").into();
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = Decompressor::default().into();
+}
+
+// The numbers are stored in frame records, and `--help` lists the variants in this order. A doc comment on a variant
+// would show up there too.
+/// A method of compression.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Codec {
+    Lz4 = 1,
+    Zstd = 2,
+    None = 0,
+}
+
+/// How a frame was written to the start of an output buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct EncodedFrame {
+    /// This is [`Codec::None`] if the codec that was asked for did not shrink the bytes.
+    pub codec: Codec,
+    pub stored_bytes: usize,
+}
+
+/// The stored bytes are not a frame of the expected length.
+#[derive(Debug)]
+pub struct Undecodable;
+
+impl Codec {
+    pub fn from_byte(byte: u8) -> Option<Self> {
+        [Self::None, Self::Lz4, Self::Zstd].into_iter().find(|codec| *codec as u8 == byte)
+    }
+
+    /// Returns the room that [`Self::compress`] needs for its output.
+    pub fn max_encoded_bytes(raw_bytes: usize) -> usize {
+        lz4_flex::block::get_maximum_output_size(raw_bytes)
+    }
+
+    /// Compresses `raw` into the start of `out`. What does not shrink is copied as it is.
+    pub fn compress(self, raw: &[u8], out: &mut [u8]) -> EncodedFrame {
+        let compressed_bytes = match self {
+            Self::Lz4 => Some(lz4_flex::block::compress_into(raw, out).expect("the caller made room")),
+            Self::Zstd => COMPRESSOR.with_borrow_mut(|zstd| zstd.compress_to_buffer(raw, out).ok()),
+            Self::None => None,
+        };
+        if let Some(stored_bytes) = compressed_bytes
+            && stored_bytes < raw.len()
+        {
+            return EncodedFrame { codec: self, stored_bytes };
+        }
+        out[..raw.len()].copy_from_slice(raw);
+        EncodedFrame { codec: Self::None, stored_bytes: raw.len() }
+    }
+
+    /// Decompresses `stored`, which must fill `raw` exactly.
+    pub fn decompress(self, stored: &[u8], raw: &mut [u8]) -> Result<(), Undecodable> {
+        let decompressed_bytes = match self {
+            Self::Lz4 => lz4_flex::block::decompress_into(stored, raw).ok(),
+            Self::Zstd => DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress_to_buffer(stored, raw).ok()),
+            Self::None if stored.len() == raw.len() => {
+                raw.copy_from_slice(stored);
+                Some(stored.len())
+            }
+            Self::None => None,
+        };
+        if decompressed_bytes == Some(raw.len()) { Ok(()) } else { Err(Undecodable) }
+    }
+}
+
+// FORWARDERS
+#[cfg(test)]
+impl Codec {
+    #[deprecated(note = "use compress, which returns an EncodedFrame")]
+    pub fn encode(self, raw: &[u8], out: &mut [u8]) -> (Self, usize) {
+        let encoded = self.compress(raw, out);
+        (encoded.codec, encoded.stored_bytes)
+    }
+
+    #[deprecated(note = "use decompress(..).is_ok()")]
+    pub fn decode(self, stored: &[u8], raw: &mut [u8]) -> bool {
+        self.decompress(stored, raw).is_ok()
+    }
+}

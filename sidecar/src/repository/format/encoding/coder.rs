@@ -1,0 +1,74 @@
+//! Turning a frame's raw bytes into stored ones and back: compression, and then encryption where the repository has it.
+//!
+//! A *frame* is a unit of bytes that is encoded on its own, so that it can be fetched and decoded on its own.
+
+use std::cell::RefCell;
+
+use super::cipher::{Cipher, ObjectPosition, TAG_BYTES};
+use super::codec::{Codec, EncodedFrame, Undecodable};
+
+thread_local! {
+    /// Holds a frame between its decryption and its decompression, so that decoding allocates nothing.
+    static DECRYPTED: RefCell<Vec<u8>> = RefCell::default();
+}
+
+/// Encodes and decodes the frames that share one key: those of one attempt at a backup, or of one WAL object.
+pub struct Coder {
+    cipher: Option<Cipher>,
+}
+
+impl Coder {
+    pub fn unencrypted() -> Self {
+        Self { cipher: None }
+    }
+
+    pub fn encrypted(cipher: Cipher) -> Self {
+        Self { cipher: Some(cipher) }
+    }
+
+    /// Returns the room that [`Self::encode_frame`] needs for its output.
+    pub fn max_encoded_bytes(raw_bytes: usize) -> usize {
+        Codec::max_encoded_bytes(raw_bytes) + TAG_BYTES
+    }
+
+    /// Encodes `raw` into the start of `out`. No `position` may be used twice, since it is the cipher's nonce.
+    pub fn encode_frame(&self, codec: Codec, position: ObjectPosition, raw: &[u8], out: &mut [u8]) -> EncodedFrame {
+        let mut encoded = codec.compress(raw, out);
+        if let Some(cipher) = &self.cipher {
+            encoded.stored_bytes = cipher.seal(position, out, encoded.stored_bytes);
+        }
+        encoded
+    }
+
+    /// Decodes the frame that was stored at `position`, which must fill `raw` exactly.
+    pub fn decode_frame(
+        &self,
+        codec: Codec,
+        position: ObjectPosition,
+        stored: &[u8],
+        raw: &mut [u8],
+    ) -> Result<(), Undecodable> {
+        let Some(cipher) = &self.cipher else {
+            return codec.decompress(stored, raw);
+        };
+        DECRYPTED.with_borrow_mut(|scratch| {
+            let compressed = cipher.open(position, stored, scratch).ok_or(Undecodable)?;
+            codec.decompress(compressed, raw)
+        })
+    }
+}
+
+// FORWARDERS
+impl Coder {
+    #[deprecated(note = "use encode_frame, which returns an EncodedFrame")]
+    pub fn encode(&self, codec: Codec, position: ObjectPosition, raw: &[u8], out: &mut [u8]) -> (Codec, usize) {
+        let encoded = self.encode_frame(codec, position, raw, out);
+        (encoded.codec, encoded.stored_bytes)
+    }
+
+    #[deprecated(note = "use decode_frame, which returns a Result")]
+    #[must_use]
+    pub fn decode(&self, codec: Codec, position: ObjectPosition, stored: &[u8], raw: &mut [u8]) -> bool {
+        self.decode_frame(codec, position, stored, raw).is_ok()
+    }
+}
