@@ -1,170 +1,226 @@
-//! Restoring a backup: the whole chain in one pass, each page fetched and written once.
+//! The steps of a restore: open the backup, check all that can be refused, claim the destination, copy the files,
+//! prepare the cluster to start, and release the destination. The "destination" is the directory that is restored into.
 //!
-//! Every file and directory is synced, and `pg_control` appears only after that. So PostgreSQL
-//! refuses to start on a restore that was cut short, and running it again finishes it.
+//! A backup and those that it builds on are restored in one pass, so each page is fetched and written once. Every file
+//! and directory is synced, and `pg_control` appears only after that. So PostgreSQL refuses to start on a restore that
+//! was cut short, and running the restore again finishes it.
+//!
+//! The folders are, from the top down, `startup`, `files` and `destination`. Each uses only those below it.
 
+mod copy;
 pub mod destination;
 pub mod export;
+pub mod failure;
 pub mod files;
+pub mod if_empty;
+pub mod request;
 pub mod startup;
 
-use std::path::PathBuf;
 use std::time::Instant;
 
 use tiptoe_api::event::{RestoreSummary, Stage};
 
-pub use self::destination::claim::{holds_data, is_unfinished};
-use self::destination::delta;
-use self::destination::directories::Target;
-use self::destination::tablespaces::Mapping;
-use self::destination::tree::{Treatment, Tree};
-use self::files::compare::Comparer;
-use self::files::download::Downloader;
-use self::files::fetches::{Grouper, Task};
+use self::copy::{CopyTotals, FileCopy};
+use self::destination::directories::Destination;
+use self::destination::{delta, space};
+use self::failure::{RestoreFailure, RestoreResult};
 use self::files::parallelism::Parallelism;
-use self::files::write_ranges::{self, Window};
-use self::startup::cluster::ClusterFiles;
-use self::startup::replay::Replay;
-use self::startup::staging::{Inspection, Staging};
-use crate::concurrency::pipeline::{self, Abort};
+use self::request::{RestoreMode, RestoreRequest, StartupMode};
+use self::startup::archived_wal::ArchivedWal;
+use self::startup::backup_manifest::BackupManifestRecorder;
+use self::startup::inspection::{self, WalFindings};
+use self::startup::replay::ReplaySetup;
+use self::startup::self_contained::is_about_configuration_outside;
+use crate::backup::corruption_warning;
 use crate::postgres::on_disk::history::History;
-use crate::postgres::on_disk::recovery_settings::ArchiveMode;
 use crate::recovery::plan::Recovery;
-use crate::reporting::error::Result;
+use crate::reporting::error::{Failure, Result, invalid_settings};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::repository::backups::file_bytes::GAP_BYTES;
 use crate::repository::backups::stored::StoredFiles;
-use crate::repository::format::manifest::Manifest;
+use crate::repository::leases::reading::with_lease;
 
-#[derive(Default)]
-pub struct Request {
-    pub target: PathBuf,
-    pub tablespaces: Vec<Mapping>,
-    pub tablespaces_under: Option<PathBuf>,
-    pub keep_tablespace_links: bool,
-    pub downloads: u32,
-    pub delta: bool,
-    /// Paths that a delta restore must not delete.
-    pub precious: Vec<PathBuf>,
-    pub dry_run: bool,
-    pub check_space: bool,
-    /// Follow a primary afterwards, instead of being promoted.
-    pub standby: bool,
-    pub primary_conninfo: Option<String>,
-    /// Leave the settings as they were, and recovery to the user.
-    pub bare: bool,
-    pub archive_mode: ArchiveMode,
-    /// Leave the archived WAL to recovery, which is to run this `tiptoe wal fetch` with further options.
-    pub fetch_command: Option<Vec<String>>,
+/// Where `Manifest::file_sets` gives the data directory's files.
+const DATA_FILE_SET: usize = 0;
+/// Where it gives the WAL that was written during an online backup, and is stored with it.
+const OWN_WAL_FILE_SET: usize = 1;
+
+/// One restore of a backup that has been chosen.
+pub struct RestoreJob<'a> {
+    pub repository: &'a Repository,
+    /// The backup, and the archived WAL to replay on it.
+    pub recovery: &'a Recovery<'a>,
+    /// Every timeline of the cluster that the repository knows of.
+    pub histories: &'a [History],
+    pub request: &'a RestoreRequest,
+    pub observer: &'a dyn Observer,
 }
 
-#[derive(Default)]
-struct Planned {
-    files: u64,
-    written_bytes: u64,
-    fetched_bytes: u64,
+/// What the checks before the first write have worked out.
+struct CheckedRestore<'a> {
+    destination: Destination<'a>,
+    /// `None` unless the backup is of a running server.
+    replay: Option<ReplaySetup<'a>>,
 }
 
-/// `histories` are all that the repository knows of for the cluster.
+impl<'a> RestoreJob<'a> {
+    /// Restores under a lease, which keeps a prune from deleting the backup meanwhile. A backup that proves to be
+    /// damaged is marked so in the repository. A dry run takes no lease and marks nothing.
+    pub fn run(&self) -> Result<RestoreSummary> {
+        self.check_backup_suits_request()?;
+        self.repeat_warnings_of_backup();
+        if self.request.dry_run {
+            return self.run_without_lease().map_err(RestoreFailure::into_failure);
+        }
+        let lease = self.repository.lease_backup(self.recovery.manifest);
+        with_lease(lease, self.observer, || self.run_without_lease().map_err(|failure| self.mark_damage(failure)))
+    }
+
+    /// Restores, and writes nothing to the repository.
+    pub fn run_without_lease(&self) -> RestoreResult<RestoreSummary> {
+        let started_at = Instant::now();
+        let file_sets = self.open_file_sets()?;
+        let checked = self.check_before_writing(&file_sets)?;
+        let copy = FileCopy { file_sets: &file_sets, request: self.request };
+        let totals = if self.request.dry_run {
+            copy.count(&mut checked.destination.tree_for_dry_run())?
+        } else {
+            self.write(&copy, &checked)?
+        };
+        Ok(self.summarize(&totals, checked.replay.as_ref(), started_at))
+    }
+
+    fn check_backup_suits_request(&self) -> Result<()> {
+        let manifest = self.recovery.manifest;
+        if self.request.startup_mode() == StartupMode::Standby && manifest.online().is_none() {
+            let message = format!("backup {} is not of a running server", manifest.id);
+            return Err(invalid_settings(message, "seed a standby from one that is"));
+        }
+        Ok(())
+    }
+
+    /// Repeats those warnings from the time of the backup that are still true of a restored copy.
+    fn repeat_warnings_of_backup(&self) {
+        let manifest = self.recovery.manifest;
+        for warning in manifest.warnings().into_iter().filter(is_about_configuration_outside) {
+            self.observer.warn(warning);
+        }
+        if let Some(warning) = corruption_warning(&manifest.corruption) {
+            self.observer.warn(warning);
+        }
+    }
+
+    fn open_file_sets(&self) -> Result<Vec<StoredFiles<'a>>> {
+        let manifest = self.recovery.manifest;
+        manifest.file_sets().map(|file_set| self.repository.read(manifest, file_set)).collect()
+    }
+
+    /// Refuses all that can be refused, and changes nothing. What is quick to find out comes first.
+    fn check_before_writing(&self, file_sets: &[StoredFiles]) -> RestoreResult<CheckedRestore<'a>> {
+        let Self { repository, recovery, histories, request, observer } = *self;
+        let manifest = recovery.manifest;
+        let archived_wal = ArchivedWal::needed_by(repository, recovery);
+
+        let mut destination = Destination::check(manifest, request, observer)?;
+        if request.check_space {
+            let archived_wal_bytes = archived_wal.as_ref().map_or(0, ArchivedWal::bytes_on_disk);
+            space::check_destination(&destination, self.backup_bytes(), archived_wal_bytes)?;
+        }
+        let wal_threads = Parallelism::for_this_process(request.downloads).wal_threads;
+        let findings = match &archived_wal {
+            Some(archived_wal) => inspection::inspect(archived_wal, &file_sets[OWN_WAL_FILE_SET], wal_threads)?,
+            None => WalFindings::default(),
+        };
+        destination.add_created_tablespaces(&findings.tablespaces())?;
+        if request.mode() == RestoreMode::Delta {
+            delta::check(repository, &file_sets[DATA_FILE_SET], &destination)?;
+        }
+
+        let replay = manifest.online().map(|online| ReplaySetup {
+            manifest,
+            online,
+            archived_wal,
+            findings,
+            histories,
+            request,
+        });
+        Ok(CheckedRestore { destination, replay })
+    }
+
+    /// Claims the destination, fills it, and releases it as a directory that PostgreSQL can start on.
+    fn write(&self, copy: &FileCopy, checked: &CheckedRestore) -> RestoreResult<CopyTotals> {
+        let destination = &checked.destination;
+        let replay = checked.replay.as_ref();
+        let staged_wal_bytes = replay.map_or(0, ReplaySetup::staged_wal_bytes);
+        self.observer.total(self.backup_bytes().saturating_add(staged_wal_bytes));
+
+        let claims = destination.claim()?;
+        let mut tree = destination.tree_for_writing();
+        self.observer.stage(Stage::Copying);
+        let mut recorder = BackupManifestRecorder::start_if_cluster(destination)?;
+        let totals = copy.write(&mut tree, recorder.as_mut(), self.observer)?;
+        if let Some(replay) = replay {
+            replay.put_wal_in_place(&tree, destination, self.observer)?;
+        }
+
+        self.observer.stage(Stage::Finishing);
+        if let Some(recorder) = recorder {
+            recorder.adapt_configuration_and_finish(&tree, replay, self.observer)?;
+        }
+        if let Some(replay) = replay
+            && self.request.startup_mode() != StartupMode::Bare
+        {
+            replay.write_recovery_settings(&tree, self.observer)?;
+        }
+        destination.release(claims, &tree)?;
+        Ok(totals)
+    }
+
+    fn summarize(&self, totals: &CopyTotals, replay: Option<&ReplaySetup>, started_at: Instant) -> RestoreSummary {
+        let manifest = self.recovery.manifest;
+        RestoreSummary {
+            id: manifest.id.to_string(),
+            cluster: manifest.cluster.to_string(),
+            files: totals.files,
+            written_bytes: totals.written_bytes + replay.map_or(0, ReplaySetup::staged_wal_bytes),
+            fetched_bytes: totals.fetched_bytes + replay.map_or(0, ReplaySetup::staged_wal_stored_bytes),
+            recovers_to: replay.and_then(ReplaySetup::last_record).map(|lsn| lsn.to_string()),
+            timeline: replay.map(|replay| replay.history().timeline.0),
+            dry_run: self.request.dry_run,
+            seconds: started_at.elapsed().as_secs_f64(),
+        }
+    }
+
+    /// Marks the backup if it is to blame, so that later restores and backups avoid it.
+    fn mark_damage(&self, failure: RestoreFailure) -> Failure {
+        if let RestoreFailure::BackupDamaged(_) = failure {
+            // The user must hear of the damage itself, whether or not the mark can be written.
+            self.repository.set_damaged(self.recovery.manifest, true).ok();
+        }
+        failure.into_failure()
+    }
+
+    /// The size of all the backup's files once they are restored.
+    fn backup_bytes(&self) -> u64 {
+        let sizes = self.recovery.manifest.file_sets().map(|file_set| file_set.totals().bytes);
+        sizes.fold(0, u64::saturating_add)
+    }
+}
+
+// FORWARDERS
+
+#[deprecated(note = "use request::RestoreRequest")]
+pub type Request = RestoreRequest;
+
+#[cfg(test)]
+#[deprecated(note = "use RestoreJob { .. }.run_without_lease().map_err(RestoreFailure::into_failure)")]
 pub fn restore(
     repository: &Repository,
     recovery: &Recovery,
     histories: &[History],
-    request: &Request,
+    request: &RestoreRequest,
     observer: &dyn Observer,
 ) -> Result<RestoreSummary> {
-    let (started, manifest) = (Instant::now(), recovery.manifest);
-    let staging = Staging::new(repository, recovery);
-    let sets: Vec<_> = manifest.file_sets().map(|set| repository.read(manifest, set)).collect::<Result<_>>()?;
-    let backup_bytes = manifest.file_sets().map(|set| set.totals().bytes).fold(0, u64::saturating_add);
-    let is_staged = request.fetch_command.is_none();
-    let wal_bytes = staging.as_ref().map_or(0, Staging::bytes);
-
-    // All that can be refused is refused here, before the first write, and what is quick to find out comes first.
-    let mut target = Target::check(manifest, request, observer)?;
-    if request.check_space {
-        target.check_space(manifest, backup_bytes, wal_bytes, is_staged)?;
-    }
-    let threads = Parallelism::for_this_process(request.downloads).wal_threads;
-    let inspection =
-        staging.as_ref().map_or(Ok(Inspection::default()), |staging| staging.inspect(&sets[1], threads))?;
-    target.add_created_tablespaces(manifest, request, &inspection.tablespaces)?;
-    if request.delta {
-        delta::check(repository, &sets[0], &target, &request.precious)?;
-    }
-
-    let (wal_bytes, wal_stored_bytes) = if is_staged { (wal_bytes, inspection.stored_bytes) } else { (0, 0) };
-    let total_bytes = backup_bytes.saturating_add(wal_bytes);
-    let replay = manifest.online().map(|online| Replay { manifest, online, staging, inspection, histories, request });
-    let Planned { files, written_bytes, fetched_bytes } = if request.dry_run {
-        let mut tree = target.tree(Treatment::Look { delta: request.delta });
-        plan(&sets, &mut tree, request, |_| Ok(()))?
-    } else {
-        observer.total(total_bytes);
-        write(manifest, replay.as_ref(), &sets, &target, request, observer)?
-    };
-    Ok(RestoreSummary {
-        id: manifest.id.to_string(),
-        cluster: manifest.cluster.to_string(),
-        files,
-        written_bytes: written_bytes + wal_bytes,
-        fetched_bytes: fetched_bytes + wal_stored_bytes,
-        recovers_to: replay.as_ref().and_then(Replay::last_record).map(|lsn| lsn.to_string()),
-        timeline: replay.as_ref().map(|replay| replay.history().timeline.0),
-        dry_run: request.dry_run,
-        seconds: started.elapsed().as_secs_f64(),
-    })
-}
-
-fn write<'a>(
-    manifest: &Manifest,
-    replay: Option<&Replay>,
-    sets: &'a [StoredFiles<'a>],
-    target: &Target,
-    request: &Request,
-    observer: &'a dyn Observer,
-) -> Result<Planned> {
-    let (claims, mut tree) = target.claim()?;
-    observer.stage(Stage::Copying);
-    let cluster =
-        manifest.postgres.as_ref().map(|postgres| ClusterFiles::start(&target.dir, manifest, postgres, request));
-    let (mut cluster, mut planned) = (cluster.transpose()?, Planned::default());
-    pipeline::run(
-        "download",
-        &Abort::default(),
-        (0..Parallelism::for_this_process(request.downloads).downloads).map(|_| Downloader::new(observer)).collect(),
-        |queue| plan(sets, &mut tree, request, |task| queue.submit(task)).map(|done| planned = done),
-        |pieces| pieces.iter().try_for_each(|piece| cluster.as_mut().map_or(Ok(()), |cluster| cluster.add(piece))),
-    )?;
-    replay.map(|replay| replay.stage(&tree, target, observer)).transpose()?;
-    observer.stage(Stage::Finishing);
-    cluster.map(|cluster| cluster.finish(&tree, replay, observer)).transpose()?;
-    replay.filter(|_| !request.bare).map(|replay| replay.configure(&tree, observer)).transpose()?;
-    target.release(claims, &tree).map(|()| planned)
-}
-
-/// Reads the indexes, makes the directories, and hands out the work on the files.
-fn plan<'a>(
-    sets: &'a [StoredFiles<'a>],
-    tree: &mut Tree,
-    request: &Request,
-    submit: impl FnMut(Task<'a>) -> Result<()>,
-) -> Result<Planned> {
-    let Parallelism { downloads, files_per_task, .. } = Parallelism::for_this_process(request.downloads);
-    let mut grouper = Grouper::new(if request.delta { 0 } else { GAP_BYTES }, files_per_task, submit);
-    let mut planned = Planned::default();
-    let add = |window: Window<'a>| {
-        planned.files += u64::from(window.range.start == 0);
-        planned.written_bytes += window.wanted_bytes();
-        grouper.add(window)
-    };
-    if request.delta {
-        let comparers = (0..downloads).map(|_| Comparer::default()).collect();
-        let produce = |queue: &pipeline::Submitter<_>| write_ranges::walk(sets, tree, |window| queue.submit(window));
-        pipeline::run("compare", &Abort::default(), comparers, produce, add)?;
-    } else {
-        write_ranges::walk(sets, tree, add)?;
-    }
-    Ok(Planned { fetched_bytes: grouper.finish()?, ..planned })
+    let job = RestoreJob { repository, recovery, histories, request, observer };
+    job.run_without_lease().map_err(RestoreFailure::into_failure)
 }

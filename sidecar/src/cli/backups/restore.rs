@@ -1,9 +1,12 @@
-//! `tiptoe restore`
+//! `tiptoe restore`: turning its arguments into a request, and the result into output.
+//!
+//! The repository may also hold backups that wal-g has written. Whether one of those or one of tiptoe's is restored is
+//! decided in `walg`, which calls back for tiptoe's own.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::json;
-use tiptoe_api::event::{Event, RestoreSummary, Warning};
+use tiptoe_api::event::{Event, RestoreSummary};
 use tiptoe_api::plan::Settings;
 use tiptoe_api::size;
 
@@ -14,23 +17,21 @@ use crate::cli::output::report::Report;
 use crate::host::machine;
 use crate::postgres::on_disk::recovery_settings::ArchiveMode;
 use crate::recovery::choice::Holdings;
-use crate::reporting::error::{Failure, Result, invalid_settings, unreadable};
+use crate::reporting::error::{Result, invalid_settings, unreadable};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::repository::leases::reading::with_lease;
-use crate::restore::destination::tablespaces::Mapping;
-use crate::store::Location;
+use crate::restore::request::{RestoreRequest, StartupMode, TablespaceMapping, WalDelivery};
+use crate::restore::{RestoreJob, if_empty};
 use crate::walg::coexistence::Neighbour;
-use crate::{backup, restore};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RestoreArgs {
     /// Missing, empty, or left by a restore that did not finish; with --delta, an earlier copy
     target_dir: PathBuf,
 
     /// Put a tablespace elsewhere; OLD is its location or OID
     #[arg(long, value_name = "OLD=NEW")]
-    tablespace: Vec<Mapping>,
+    tablespace: Vec<TablespaceMapping>,
 
     /// Put every other tablespace in a directory under DIR, named by its OID
     #[arg(long, value_name = "DIR")]
@@ -85,135 +86,152 @@ pub struct Args {
     target: TargetArgs,
 }
 
-pub fn run(args: Args, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
-    if args.primary_conninfo.as_ref().is_some_and(|it| {
-        it.replace(char::is_whitespace, "").contains("password=")
-            || it.contains("://") && it.split_once('@').is_some_and(|(login, _)| login.matches(':').count() > 1)
-    }) {
-        return Err(invalid_settings(
-            "--primary-conninfo holds a password, which others could read",
-            "name a passfile in it instead",
-        ));
+/// A restore that has succeeded.
+struct FinishedRestore {
+    summary: RestoreSummary,
+    /// PostgreSQL's, which is known only for a backup of tiptoe's that is of a cluster.
+    major_version: Option<u32>,
+}
+
+pub fn run(args: RestoreArgs, repository_args: &RepositoryArgs, report: &Report) -> Result<u8> {
+    if args.primary_conninfo.as_deref().is_some_and(holds_password) {
+        let message = "--primary-conninfo holds a password, which others could read";
+        return Err(invalid_settings(message, "name a passfile in it instead"));
     }
-    let skip = |reason: &str, text: String| {
-        report.either(text, &json!({"event": "skipped", "reason": reason}));
-        Ok(0)
-    };
-    // Before the store is asked, so that an outage there never keeps a sound database from starting.
-    if args.if_empty && restore::holds_data(&args.target_dir)? {
-        return skip("NotEmpty", format!("{} holds data, so nothing was restored", args.target_dir.display()));
+    // This comes before the store is asked, so that an outage there never keeps a sound database from starting.
+    if args.if_empty && if_empty::holds_data(&args.target_dir)? {
+        report_skipped(report, "NotEmpty", &format!("{} holds data", args.target_dir.display()));
+        return Ok(0);
     }
-    let plan = make_plan(&machine::detect(), &Settings { downloads: args.downloads, ..Settings::default() })?;
-    let fetch_command = args.fetch_wal.then(|| fetch_command(repository)).transpose()?;
-    let (precious, repository) = (repository.key_files(), repository.open()?);
-    let neighbour = Neighbour::open(&repository, args.target.cluster.as_ref())?;
-    let may_find_nothing = args.if_empty && !args.require_backup && args.target.is_default();
-    if may_find_nothing && neighbour.is_empty() && is_day_one(&repository, &args.target_dir)? {
-        report.warn(no_backup_warning(&repository)?);
-        return skip("NoBackup", format!("{} holds no backup yet, so nothing was restored", repository.location()));
+
+    let request = make_request(&args, repository_args)?;
+    let repository = repository_args.open()?;
+    let walg = Neighbour::open(&repository, args.target.cluster.as_ref())?;
+    let may_find_no_backup = args.if_empty && !args.require_backup && args.target.is_default();
+    if may_find_no_backup && walg.is_empty() && if_empty::is_before_first_backup(&repository, &args.target_dir)? {
+        report.warn(if_empty::no_backup_warning(&repository)?);
+        report_skipped(report, "NoBackup", &format!("{} holds no backup yet", repository.location()));
+        return Ok(0);
     }
-    let default_archive_mode = if args.standby { ArchiveMode::Keep } else { ArchiveMode::Off };
-    let request = restore::Request {
-        target: args.target_dir,
-        tablespaces: args.tablespace,
-        tablespaces_under: args.tablespaces_under,
-        keep_tablespace_links: args.keep_tablespace_links,
-        downloads: plan.downloads,
-        delta: args.delta,
-        precious,
-        dry_run: args.dry_run,
-        check_space: !args.no_space_check,
-        standby: args.standby,
-        primary_conninfo: args.primary_conninfo,
-        bare: args.target.bare,
-        archive_mode: args.archive_mode.unwrap_or(default_archive_mode),
-        fetch_command,
-    };
+
     let mut major_version = None;
-    let own = || {
-        restore_own(&repository, &args.target, &request, report).map(|(summary, major)| {
-            major_version = major;
-            summary
-        })
-    };
-    let summary = neighbour.restore(&args.target, &request, report, own)?;
-    let (id, target) = (&summary.id, request.target.display());
-    let (fetched, written) = (size::format(summary.fetched_bytes), size::format(summary.written_bytes));
-    let mut text = match summary.dry_run {
-        true => format!("restoring backup {id} into {target} would fetch {fetched} and write {written}"),
-        false => format!(
-            "restored backup {id} into {target}: fetched {fetched}, wrote {written} in {} files, {:.1} s",
-            summary.files, summary.seconds,
-        ),
-    };
-    if let Some((lsn, timeline)) = summary.recovers_to.as_ref().zip(summary.timeline) {
-        text += &format!("\nrecovery ends with the record at {lsn} on timeline {timeline}");
-    }
-    if let Some(major) = major_version.filter(|_| !summary.dry_run && !request.bare) {
-        text += &format!("\nstart PostgreSQL {major} on it with pg_ctl start");
-        if request.fetch_command.is_some() {
-            text += ", with the store's credentials in its environment";
-        }
-    }
-    report.result(&Event::Restore(summary), &text);
+    let summary = walg.restore(&args.target, &request, report, || {
+        let finished = restore_own_backup(&repository, &args.target, &request, report)?;
+        major_version = finished.major_version;
+        Ok(finished.summary)
+    })?;
+    let finished = FinishedRestore { summary, major_version };
+    let text = describe(&finished, &request);
+    report.result(&Event::Restore(finished.summary), &text);
     Ok(0)
 }
 
-fn fetch_command(repository: &RepositoryArgs) -> Result<Vec<String>> {
+/// Whether a connection string has a password, either as a keyword or in a URI's `user:password@`.
+fn holds_password(conninfo: &str) -> bool {
+    let has_keyword = conninfo.replace(char::is_whitespace, "").contains("password=");
+    let is_uri = conninfo.contains("://");
+    // The first colon ends the URI's scheme.
+    let login_has_colon = conninfo.split_once('@').is_some_and(|(login, _)| login.matches(':').count() > 1);
+    has_keyword || (is_uri && login_has_colon)
+}
+
+fn make_request(args: &RestoreArgs, repository_args: &RepositoryArgs) -> Result<RestoreRequest> {
+    let plan = make_plan(&machine::detect(), &Settings { downloads: args.downloads, ..Settings::default() })?;
+    let fetch_command = if args.fetch_wal { Some(wal_fetch_command(repository_args)?) } else { None };
+    let default_archive_mode = if args.standby { ArchiveMode::Keep } else { ArchiveMode::Off };
+    Ok(RestoreRequest {
+        target: args.target_dir.clone(),
+        tablespaces: args.tablespace.clone(),
+        tablespaces_under: args.tablespaces_under.clone(),
+        keep_tablespace_links: args.keep_tablespace_links,
+        downloads: plan.downloads,
+        delta: args.delta,
+        protected_paths: repository_args.key_files(),
+        dry_run: args.dry_run,
+        check_space: !args.no_space_check,
+        standby: args.standby,
+        primary_conninfo: args.primary_conninfo.clone(),
+        bare: args.target.bare,
+        archive_mode: args.archive_mode.unwrap_or(default_archive_mode),
+        fetch_command,
+    })
+}
+
+/// The words of a command that runs this very program's `wal fetch` on the same repository.
+fn wal_fetch_command(repository_args: &RepositoryArgs) -> Result<Vec<String>> {
     let program = std::env::current_exe().map_err(|error| unreadable("/proc/self/exe".as_ref(), error))?;
-    let words = [program.to_string_lossy().into_owned(), "wal".into(), "fetch".into()];
-    Ok(words.into_iter().chain(repository.to_arguments()?).collect())
+    let mut words = vec![program.to_string_lossy().into_owned(), "wal".into(), "fetch".into()];
+    words.extend(repository_args.to_arguments()?);
+    Ok(words)
 }
 
-fn no_backup_warning(repository: &Repository) -> Result<Warning> {
-    let finding = match repository.exists()? {
-        true => "tiptoe has written there before, but it holds no backup",
-        false => "nothing has ever been written there, so check the address",
-    };
-    let message = format!(
-        "NO BACKUP WAS FOUND at {}, and the database will start EMPTY: {finding}. Once there is a first backup, pass \
-         --require-backup to make this an error",
-        repository.location()
-    );
-    Ok(Warning::new("NoBackup", message))
-}
-
-/// Also returns PostgreSQL's major version.
-fn restore_own(
+/// Chooses the backup of tiptoe's and the archived WAL that lead to `target`, and restores them.
+fn restore_own_backup(
     repository: &Repository,
     target: &TargetArgs,
-    request: &restore::Request,
+    request: &RestoreRequest,
     report: &Report,
-) -> Result<(RestoreSummary, Option<u32>)> {
-    let holdings = Holdings::look(target, repository, report)?;
-    let recovery = holdings.choose(target, repository, report)?;
-    let manifest = recovery.manifest;
-    if request.standby && manifest.online().is_none() {
-        let message = format!("backup {} is not of a running server", manifest.id);
-        return Err(invalid_settings(message, "seed a standby from one that is"));
-    }
-    let still_true = manifest.warnings().into_iter().filter(|warning| warning.reason == "ConfigurationOutside");
-    still_true.chain(backup::corruption_warning(&manifest.corruption)).for_each(|warning| report.warn(warning));
+) -> Result<FinishedRestore> {
+    let candidates = Holdings::look(target, repository, report)?;
+    let recovery = candidates.choose(target, repository, report)?;
+    let histories = &candidates.listing.histories;
+    let summary = RestoreJob { repository, recovery: &recovery, histories, request, observer: report }.run()?;
+    let major_version = recovery.manifest.postgres.as_ref().map(|postgres| postgres.major_version);
+    Ok(FinishedRestore { summary, major_version })
+}
 
-    let restore = || restore::restore(repository, &recovery, &holdings.listing.histories, request, report);
-    let note_damage = |failure: &Failure| {
-        if failure.reason.is_damage() && failure.message.contains("data/") {
-            repository.set_damaged(manifest, true).ok();
+/// Says that `--if-empty` has done nothing: `reason` to programs, and `cause` to people.
+fn report_skipped(report: &Report, reason: &str, cause: &str) {
+    report.either(format!("{cause}, so nothing was restored"), &json!({"event": "skipped", "reason": reason}));
+}
+
+/// The result for people: what was done, where recovery will end, and what to do next.
+fn describe(finished: &FinishedRestore, request: &RestoreRequest) -> String {
+    let summary = &finished.summary;
+    let id = &summary.id;
+    let destination = request.target.display();
+    let fetched = size::format(summary.fetched_bytes);
+    let written = size::format(summary.written_bytes);
+    let mut text = if summary.dry_run {
+        format!("restoring backup {id} into {destination} would fetch {fetched} and write {written}")
+    } else {
+        format!(
+            "restored backup {id} into {destination}: fetched {fetched}, wrote {written} in {} files, {:.1} s",
+            summary.files, summary.seconds,
+        )
+    };
+    if let (Some(lsn), Some(timeline)) = (&summary.recovers_to, summary.timeline) {
+        text += &format!("\nrecovery ends with the record at {lsn} on timeline {timeline}");
+    }
+    let is_ready_to_start = !summary.dry_run && request.startup_mode() != StartupMode::Bare;
+    if is_ready_to_start && let Some(major_version) = finished.major_version {
+        text += &format!("\nstart PostgreSQL {major_version} on it with pg_ctl start");
+        if request.wal_delivery() != WalDelivery::Staged {
+            text += ", with the store's credentials in its environment";
         }
-    };
-    let summary = match request.dry_run {
-        true => restore(),
-        false => with_lease(repository.lease_backup(manifest), report, || restore().inspect_err(note_damage)),
-    };
-    Ok((summary?, manifest.postgres.as_ref().map(|postgres| postgres.major_version)))
+    }
+    text
 }
 
-/// Whether it is certain that there has never been anything to restore.
-fn is_day_one(repository: &Repository, target: &Path) -> Result<bool> {
-    // A volume that is not mounted looks like a repository that was never written.
-    if let Location::Directory(path) = repository.location() {
-        let parent = path.parent().unwrap_or(path);
-        parent.metadata().map_err(|error| unreadable(parent, error))?;
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_found_in_either_form_of_connection_string() {
+        for (conninfo, expected) in [
+            ("host=db-0 user=replicator passfile=/etc/pgpass", false),
+            ("host=db-0 password = secret", true),
+            ("postgresql://replicator@db-0:5432/postgres", false),
+            ("postgresql://replicator:secret@db-0/postgres", true),
+            ("postgresql://db-0/postgres?password=secret", true),
+        ] {
+            assert_eq!(holds_password(conninfo), expected, "{conninfo}");
+        }
     }
-    Ok(repository.find(None, None)?.is_empty() && !restore::is_unfinished(target))
 }
+
+// FORWARDERS
+
+#[deprecated(note = "use RestoreArgs")]
+pub type Args = RestoreArgs;

@@ -1,70 +1,116 @@
-//! What must hold before a delta restore. It destroys what the target held, so a mistyped path or a backup that
-//! will not restore must not get that far.
+//! What must hold before a delta restore, which overwrites an earlier copy and deletes what the backup lacks.
+//!
+//! It destroys what the destination held, so a mistyped path, or a backup that will not restore, must not get that
+//! far. Nothing here changes anything.
 
 use std::path::{Path, PathBuf};
 
-use super::claim::{MARKER, RUNNING, names, refuse};
-use super::directories::Target;
-use super::tablespaces::real;
+use super::claim::{MARKER, SERVER_IS_RUNNING, list_entries, refusal};
+use super::directories::Destination;
+use super::real_path::resolve_real_path;
 use crate::host::io::dir::Dir;
 use crate::postgres::on_disk::control::Control;
-use crate::reporting::error::{Result, damaged, unwritable};
+use crate::reporting::error::{Failure, Result, damaged, unwritable};
 use crate::repository::Repository;
 use crate::repository::backups::resolver::Resolver;
 use crate::repository::backups::stored::StoredFiles;
+use crate::repository::format::manifest::Manifest;
+use crate::restore::failure::{RestoreFailure, RestoreResult};
 use crate::store::Location;
 use crate::verify::Verifier;
 
-const HINT: &str = "name the directory that holds an earlier state of this backup's source, or an empty one";
+/// Fails unless it is safe to overwrite `destination` with the backup whose data directory is `data_files`.
+pub fn check(repository: &Repository, data_files: &StoredFiles, destination: &Destination) -> RestoreResult<()> {
+    check_protected_paths_lie_outside(repository, destination)?;
 
-/// Changes nothing.
-pub fn check(repository: &Repository, data: &StoredFiles, target: &Target, precious: &[PathBuf]) -> Result<()> {
-    let (dir, backup) = (&target.dir, data.manifest);
-    let own = if let Location::Directory(path) = repository.location() { Some(path) } else { None };
-    for path in precious.iter().chain(own) {
-        let path = real(path)?;
-        if [dir].into_iter().chain(target.tablespaces.iter().map(|(_, dir)| dir)).any(|dir| path.starts_with(dir)) {
-            return Err(refuse(dir, &format!("that would delete {}", path.display()), "move it out of the target"));
-        }
+    let dir = &destination.dir;
+    let entries = list_entries(dir).map_err(|error| unwritable(dir, error))?;
+    if entries.contains(&dir.join("postmaster.pid")) {
+        let hint = "stop the server; if it has crashed, delete postmaster.pid";
+        return Err(refusal(dir, SERVER_IS_RUNNING, hint).into());
     }
-    let names = names(dir).map_err(|error| unwritable(dir, error))?;
-    if names.contains(&dir.join("postmaster.pid")) {
-        return Err(refuse(dir, RUNNING, "stop the server; if it has crashed, delete postmaster.pid"));
-    }
-    if names.is_empty() || names.contains(&dir.join(MARKER)) {
+    let has_nothing_to_lose = entries.is_empty() || entries.contains(&dir.join(MARKER));
+    if has_nothing_to_lose {
         return Ok(());
     }
-    if let Some(cause) = why_unrelated(data, dir, &names)? {
-        return Err(refuse(dir, &cause, HINT));
+    if let Some(cause) = why_unrelated(data_files, dir, &entries).map_err(RestoreFailure::while_reading_backup)? {
+        let hint = "name the directory that holds an earlier state of this backup's source, or an empty one";
+        return Err(refusal(dir, &cause, hint).into());
     }
-    let marked = repository.marks()?.is_damaged(backup).then(|| "`tiptoe verify` or a restore found it so".to_owned());
-    match Verifier::new(repository)?.problems(backup)?.into_iter().chain(marked).next() {
-        Some(problem) => {
-            Err(damaged(format_args!("backup {} would not restore, so nothing was changed: {problem}", backup.id)))
-        }
-        None => Ok(()),
-    }
+    check_backup_would_restore(repository, data_files.manifest)
 }
 
-fn why_unrelated(data: &StoredFiles, dir: &Path, names: &[PathBuf]) -> Result<Option<String>> {
-    let (backup, version) = (data.manifest, std::fs::read_to_string(dir.join("PG_VERSION")).ok());
-    let system_id = Dir::open(dir).ok().and_then(|dir| Control::read(&dir).ok()).map(|it| it.system_id.to_string());
-    Ok(match (&backup.postgres, version.as_deref().map(str::trim)) {
-        _ if system_id.as_ref().is_some_and(|id| *id != backup.cluster.to_string()) => {
-            system_id.map(|id| format!("it holds another cluster, {id}"))
+/// Fails if the restore would delete a key file, or the repository itself.
+fn check_protected_paths_lie_outside(repository: &Repository, destination: &Destination) -> Result<()> {
+    let repository_dir = match repository.location() {
+        Location::Directory(path) => Some(path),
+        _ => None,
+    };
+    for path in destination.request.protected_paths.iter().chain(repository_dir) {
+        let path = resolve_real_path(path)?;
+        if destination.contains(&path) {
+            let cause = format!("that would delete {}", path.display());
+            return Err(refusal(&destination.dir, &cause, "move it out of the target"));
         }
+    }
+    Ok(())
+}
+
+/// Says why `dir`, which holds `entries`, cannot be an earlier state of the backup's source. `None` if it may be.
+fn why_unrelated(data_files: &StoredFiles, dir: &Path, entries: &[PathBuf]) -> Result<Option<String>> {
+    let backup = data_files.manifest;
+    let version_file = std::fs::read_to_string(dir.join("PG_VERSION")).ok();
+    if let Some(system_id) = read_system_id(dir)
+        && system_id != backup.cluster.to_string()
+    {
+        return Ok(Some(format!("it holds another cluster, {system_id}")));
+    }
+    let backup_version = backup.postgres.as_ref().map(|postgres| postgres.major_version.to_string());
+    let found_version = version_file.as_deref().map(str::trim);
+    let cause = match (backup_version, found_version) {
+        (Some(wanted), Some(found)) if wanted == found => None,
+        (_, Some(found)) => Some(format!("it holds a cluster of PostgreSQL {found}")),
         (Some(_), None) => Some("it is not a PostgreSQL data directory".into()),
-        (Some(postgres), Some(version)) if version == postgres.major_version.to_string() => None,
-        (_, Some(version)) => Some(format!("it holds a cluster of PostgreSQL {version}")),
+        // The backup is of plain files, which have no identifier.
         (None, None) if dir == Path::new(&backup.source_path) => None,
-        (None, None) => {
-            let mut resolver = Resolver::open(data)?;
-            while let Some(entry) = resolver.next_entry()? {
-                if entry.path.parent().is_empty() && names.contains(&dir.join(entry.path.name())) {
-                    return Ok(None);
-                }
-            }
-            Some("it has nothing in common with the backup".into())
+        (None, None) if has_top_level_name_in_common(data_files, dir, entries)? => None,
+        (None, None) => Some("it has nothing in common with the backup".into()),
+    };
+    Ok(cause)
+}
+
+/// `None` if `dir` has no readable `pg_control`.
+fn read_system_id(dir: &Path) -> Option<String> {
+    let dir = Dir::open(dir).ok()?;
+    let control = Control::read(&dir).ok()?;
+    Some(control.system_id.to_string())
+}
+
+fn has_top_level_name_in_common(data_files: &StoredFiles, dir: &Path, entries: &[PathBuf]) -> Result<bool> {
+    let mut resolver = Resolver::open(data_files)?;
+    while let Some(entry) = resolver.next_entry()? {
+        let is_top_level = entry.path.parent().is_empty();
+        if is_top_level && entries.contains(&dir.join(entry.path.name())) {
+            return Ok(true);
         }
-    })
+    }
+    Ok(false)
+}
+
+/// Fails if the backup lacks an object that its indexes name, or has been marked as damaged.
+fn check_backup_would_restore(repository: &Repository, backup: &Manifest) -> RestoreResult<()> {
+    let is_marked_damaged = repository.marks()?.is_damaged(backup);
+    let problems = Verifier::new(repository)?.problems(backup)?;
+    if let Some(problem) = problems.first() {
+        return Err(RestoreFailure::BackupDamaged(would_not_restore(backup, problem)));
+    }
+    if is_marked_damaged {
+        // This restore has found no damage itself, so it has nothing to mark.
+        return Err(would_not_restore(backup, "`tiptoe verify` or a restore found it so").into());
+    }
+    Ok(())
+}
+
+fn would_not_restore(backup: &Manifest, problem: &str) -> Failure {
+    damaged(format_args!("backup {} would not restore, so nothing was changed: {problem}", backup.id))
 }

@@ -1,187 +1,208 @@
-//! The directories of one restore: checking all of them, then claiming them, and letting go at the end.
+//! The directories of one restore: checking all of them, then claiming them, and releasing them at the end.
+//!
+//! To claim a directory is to put a locked marker file in it, which says that a restore is under way there. Nothing is
+//! changed on disk before [`Destination::claim`]. The data directory is claimed first and released last.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use tiptoe_api::event::Warning;
-use tiptoe_api::size;
 
-use super::claim::{self, Claim, MARKER, STAGED_CONTROL_PATH};
+use super::claim::{self, DirectoryClaim, MARKER, STAGED_CONTROL_PATH};
 use super::leftovers::Leftovers;
-use super::tree::{Treatment, Tree};
-use super::{space, tablespaces};
-use crate::archiving::fetch::SEGMENTS_DURING_RECOVERY;
+use super::real_path::resolve_real_path;
+use super::tablespaces::{self, PlacedTablespace};
+use super::tree::{DestinationTree, TreeMode};
 use crate::postgres::on_disk::{backup_manifest, control};
-use crate::reporting::error::{Failure, Result, invalid_settings};
+use crate::reporting::error::{Failure, Result};
 use crate::reporting::observer::Observer;
 use crate::repository::format::manifest::{Manifest, Tablespace};
 use crate::repository::format::path::RelPath;
-use crate::restore::Request;
-use crate::restore::startup::staging::CreatedTablespace;
+use crate::restore::request::{RestoreMode, RestoreRequest};
 
-pub struct Target {
+/// Where one backup is restored to: a data directory, and a directory for each tablespace.
+pub struct Destination<'a> {
+    pub manifest: &'a Manifest,
+    pub request: &'a RestoreRequest,
+    /// The data directory, as an absolute path that is free of links.
     pub dir: PathBuf,
-    /// The backup's, and then those that the replayed WAL creates.
-    pub tablespaces: Vec<(u32, PathBuf)>,
-    /// What each tablespace's link is to say.
-    pub links: HashMap<u32, PathBuf>,
-    delta: bool,
-    is_cluster: bool,
+    /// The backup's tablespaces, and after them those that the replayed WAL creates.
+    tablespaces: Vec<PlacedTablespace>,
 }
 
-fn tablespaces_of(manifest: &Manifest) -> &[Tablespace] {
-    manifest.postgres.as_ref().map_or(&[], |postgres| &postgres.tablespaces)
+/// The claims on every directory of a destination.
+pub struct DestinationClaims {
+    data_directory: DirectoryClaim,
+    tablespaces: Vec<DirectoryClaim>,
 }
 
-impl Target {
-    /// Changes nothing.
-    pub fn check(manifest: &Manifest, request: &Request, observer: &dyn Observer) -> Result<Self> {
-        let mut target = Self {
-            dir: tablespaces::real(&request.target)?,
-            tablespaces: Vec::new(),
-            links: HashMap::new(),
-            delta: request.delta,
-            is_cluster: manifest.postgres.is_some(),
-        };
-        let own = tablespaces_of(manifest);
-        let placed = tablespaces::place(own, &request.tablespaces, request.tablespaces_under.as_deref(), &target.dir)?;
-        if !target.delta {
-            claim::check(&target.dir, "choose an empty directory, or pass --delta to reuse what is there")?;
-        } else if target.is_cluster && target.dir.join("pg_wal").is_symlink() {
+impl<'a> Destination<'a> {
+    /// Chooses the directories for the backup and its tablespaces, and checks that the restore may write to them.
+    pub fn check(manifest: &'a Manifest, request: &'a RestoreRequest, observer: &dyn Observer) -> Result<Self> {
+        let dir = resolve_real_path(&request.target)?;
+        let mut destination = Self { manifest, request, dir, tablespaces: Vec::new() };
+        let placed = tablespaces::place_all(destination.tablespaces_in_manifest(), request, &destination.dir)?;
+        destination.check_data_directory(observer)?;
+        for tablespace in placed {
+            destination.add_tablespace(tablespace)?;
+        }
+        Ok(destination)
+    }
+
+    fn check_data_directory(&self, observer: &dyn Observer) -> Result<()> {
+        if self.request.mode() == RestoreMode::Fresh {
+            claim::check_vacant(&self.dir, "choose an empty directory, or pass --delta to reuse what is there")?;
+        } else if self.is_cluster() && self.dir.join("pg_wal").is_symlink() {
             let message = "pg_wal is a link, and becomes a directory; to keep WAL elsewhere, move it afterwards";
             observer.warn(Warning::new("LinkReplaced", message));
         }
-        claim::check_writable(&target.dir)?;
-        for (tablespace, (_, dir)) in own.iter().zip(placed) {
-            target.add_tablespace(manifest, request, tablespace, dir)?;
-        }
-        Ok(target)
+        claim::check_writable(&self.dir)
     }
 
-    /// Changes nothing.
-    pub fn add_created_tablespaces(
-        &mut self,
-        manifest: &Manifest,
-        request: &Request,
-        created: &[CreatedTablespace],
-    ) -> Result<()> {
-        let created: Vec<_> =
-            created.iter().map(|it| Tablespace { oid: it.oid, location: it.location.clone() }).collect();
-        tablespaces::refuse_unused_mappings(&[tablespaces_of(manifest), &created].concat(), &request.tablespaces)?;
-        let mut locations: Vec<_> = tablespaces_of(manifest).iter().map(|it| &it.location).collect();
-        for tablespace in &created {
-            let under = request.tablespaces_under.as_deref();
-            let (oid, dir) =
-                tablespaces::place(std::slice::from_ref(tablespace), &request.tablespaces, under, &self.dir)?.remove(0);
-            // A tablespace can take the location only of one that has been dropped, so those two may share a directory.
-            let overlaps = |((_, other), location): (&(u32, PathBuf), &&String)| {
-                (other.starts_with(&dir) || dir.starts_with(other))
-                    && (*other != dir || **location != tablespace.location)
-            };
-            if self.tablespaces.iter().zip(&locations).any(overlaps) {
-                let message = format!("tablespace {oid} cannot go to {}: that overlaps another", dir.display());
-                return Err(invalid_settings(message, "give each tablespace a directory of its own with --tablespace"));
+    /// Chooses and checks a directory for each tablespace that the replayed WAL creates. All tablespaces are known at
+    /// this point, so a `--tablespace` that matches none is refused here.
+    pub fn add_created_tablespaces(&mut self, created: &[Tablespace]) -> Result<()> {
+        let all = [self.tablespaces_in_manifest(), created].concat();
+        tablespaces::refuse_unused_mappings(&all, &self.request.tablespaces)?;
+        for tablespace in created {
+            let placed = tablespaces::place_one(tablespace, self.request, &self.dir)?;
+            let is_in_the_way = |earlier: &PlacedTablespace| placed.overlaps(earlier) && !placed.succeeds(earlier);
+            if self.tablespaces.iter().any(is_in_the_way) {
+                return Err(placed.overlap_failure());
             }
-            self.add_tablespace(manifest, request, tablespace, dir).map_err(|failure| {
-                let message =
-                    format!("the WAL to replay creates a tablespace in {}: {}", tablespace.location, failure.message);
-                Failure { message, ..failure }
-            })?;
-            locations.push(&tablespace.location);
+            if let Err(failure) = self.add_tablespace(placed) {
+                let location = &tablespace.location;
+                let message = format!("the WAL to replay creates a tablespace in {location}: {}", failure.message);
+                return Err(Failure { message, ..failure });
+            }
         }
         Ok(())
     }
 
-    fn add_tablespace(
-        &mut self,
-        manifest: &Manifest,
-        request: &Request,
-        tablespace: &Tablespace,
-        dir: PathBuf,
-    ) -> Result<()> {
-        let oid = tablespace.oid;
-        let link = if request.keep_tablespace_links { PathBuf::from(&tablespace.location) } else { dir.clone() };
-        self.links.insert(oid, link);
-        // A copy of a data directory still links to the original's tablespaces.
-        let is_meant = self.dir == Path::new(&manifest.source_path)
-            || request.tablespaces.iter().any(|mapping| mapping.new_location(tablespace).is_some())
-            || request.tablespaces_under.is_some();
+    /// Checks that the restore may write to the tablespace's directory, and makes it a part of the destination.
+    fn add_tablespace(&mut self, tablespace: PlacedTablespace) -> Result<()> {
+        let oid = tablespace.original.oid;
         let hint = format!("send this tablespace to an empty directory with --tablespace {oid}=NEW");
-        if !self.owns(oid, &dir, is_meant) && self.tablespaces.iter().all(|(_, other)| *other != dir) {
-            claim::check(&dir, &hint)?;
+        let is_checked_already = self.tablespaces.iter().any(|other| other.dir == tablespace.dir);
+        if !self.belongs_to_data_directory(&tablespace) && !is_checked_already {
+            claim::check_vacant(&tablespace.dir, &hint)?;
         }
-        claim::check_writable(&dir).map_err(|failure| Failure { hint, ..failure })?;
-        self.tablespaces.push((oid, dir));
+        claim::check_writable(&tablespace.dir).map_err(|failure| Failure { hint, ..failure })?;
+        self.tablespaces.push(tablespace);
         Ok(())
     }
 
-    /// `wal_bytes` is the archived WAL to replay, of which only a few segments take room unless it `is_staged`.
-    pub fn check_space(&self, manifest: &Manifest, backup_bytes: u64, wal_bytes: u64, is_staged: bool) -> Result<()> {
-        let bytes_of = |oid: u32| {
-            let sizes = manifest.postgres.iter().flat_map(|postgres| &postgres.tablespace_bytes);
-            sizes.filter(|(other, _)| *other == oid).map(|(_, bytes)| *bytes).next().unwrap_or(0)
-        };
-        let check_with = |wal_bytes: u64| {
-            let mut needs: Vec<_> = self.tablespaces.iter().map(|(oid, dir)| (&**dir, bytes_of(*oid))).collect();
-            let own_bytes = needs.iter().fold(backup_bytes, |left, (_, bytes)| left.saturating_sub(*bytes));
-            needs.insert(0, (&self.dir, own_bytes.saturating_add(wal_bytes)));
-            space::check(&needs)
-        };
-        let fetched_bytes = wal_bytes.min(SEGMENTS_DURING_RECOVERY * manifest.wal_segment_bytes());
-        if !is_staged || wal_bytes == 0 {
-            return check_with(fetched_bytes);
+    /// Whether what the tablespace's directory holds goes with the data directory's contents, and so may be replaced
+    /// along with them.
+    fn belongs_to_data_directory(&self, tablespace: &PlacedTablespace) -> bool {
+        if tablespace.dir.starts_with(&self.dir) {
+            return true;
         }
-        check_with(wal_bytes).map_err(|failure| {
-            let message = format!("{}; {} of that is the WAL to replay", failure.message, size::format(wal_bytes));
-            let hint = match check_with(fetched_bytes) {
-                Ok(()) => format!("pass --fetch-wal to have recovery fetch the WAL as it goes; or {}", failure.hint),
-                Err(_) => failure.hint,
-            };
-            Failure::new(failure.reason, message, hint)
-        })
-    }
-
-    /// Whether what a tablespace's directory holds goes with the data directory's contents.
-    fn owns(&self, oid: u32, dir: &Path, is_meant: bool) -> bool {
-        let is_linked = || {
-            self.dir
-                .join(format!("pg_tblspc/{oid}"))
-                .read_link()
-                .is_ok_and(|linked| linked == self.links[&oid] || linked.canonicalize().is_ok_and(|it| it == dir))
-        };
-        dir.starts_with(&self.dir) || self.delta && (is_meant && is_linked() || dir.join(MARKER).exists())
-    }
-
-    pub fn tree(&self, treatment: Treatment) -> Tree {
-        let tablespaces = self.tablespaces.iter().map(|(oid, dir)| (*oid, self.links[oid].clone(), dir.clone()));
-        Tree::new(&self.dir, tablespaces, treatment)
-    }
-
-    /// The data directory's claim comes first.
-    pub fn claim(&self) -> Result<(Vec<Claim>, Tree)> {
-        let distinct: BTreeSet<_> = self.tablespaces.iter().map(|(_, dir)| dir).collect();
-        let locations = || distinct.iter().map(|dir| dir.to_path_buf());
-        let take = |dir: PathBuf| if self.delta { Claim::take_for_delta(&dir) } else { Claim::take(&dir) };
-        let claims: Vec<_> = [self.dir.clone()].into_iter().chain(locations()).map(take).collect::<Result<_>>()?;
-        let mut kept = vec![self.dir.join(MARKER)];
-        if self.delta && self.is_cluster {
-            claims[0].disable_cluster()?;
-            kept.push(self.dir.join(backup_manifest::NAME));
+        if self.request.mode() == RestoreMode::Fresh {
+            return false;
         }
-        let treatment =
-            if self.delta { Treatment::Update(Leftovers::new(kept, locations().collect())) } else { Treatment::Fill };
-        Ok((claims, self.tree(treatment)))
+        // A copy of a data directory still links to the original's tablespaces, so a link alone proves nothing.
+        let is_own = self.is_place_intended(&tablespace.original) && self.already_links_to(tablespace);
+        is_own || claim::has_marker(&tablespace.dir)
     }
 
-    pub fn release(&self, mut claims: Vec<Claim>, tree: &Tree) -> Result<()> {
-        let own = claims.remove(0);
-        if !self.is_cluster {
+    /// Whether the user has said where the tablespace goes, or is restoring over the backup's own source.
+    fn is_place_intended(&self, tablespace: &Tablespace) -> bool {
+        let is_mapped = self.request.tablespaces.iter().any(|mapping| mapping.new_location(tablespace).is_some());
+        self.is_source_directory() || is_mapped || self.request.tablespaces_under.is_some()
+    }
+
+    fn already_links_to(&self, tablespace: &PlacedTablespace) -> bool {
+        let Ok(linked) = self.dir.join(tablespace.link_path()).read_link() else { return false };
+        linked == tablespace.link_target || linked.canonicalize().is_ok_and(|real| real == tablespace.dir)
+    }
+
+    /// Whether the data directory has the path that the backup was taken from.
+    pub fn is_source_directory(&self) -> bool {
+        self.dir == Path::new(&self.manifest.source_path)
+    }
+
+    /// Whether the real path `path` lies in the data directory or in a tablespace's.
+    pub fn contains(&self, path: &Path) -> bool {
+        path.starts_with(&self.dir) || self.tablespaces.iter().any(|tablespace| path.starts_with(&tablespace.dir))
+    }
+
+    /// The tablespaces that the backup holds.
+    pub fn backup_tablespaces(&self) -> &[PlacedTablespace] {
+        &self.tablespaces[..self.tablespaces_in_manifest().len()]
+    }
+
+    /// The tablespaces that the replayed WAL creates, in the order in which it does.
+    pub fn created_tablespaces(&self) -> &[PlacedTablespace] {
+        &self.tablespaces[self.tablespaces_in_manifest().len()..]
+    }
+
+    fn tablespaces_in_manifest(&self) -> &'a [Tablespace] {
+        self.manifest.postgres.as_ref().map_or(&[], |postgres| &postgres.tablespaces)
+    }
+
+    /// Whether the backup is of a PostgreSQL cluster, and not of plain files.
+    fn is_cluster(&self) -> bool {
+        self.manifest.postgres.is_some()
+    }
+
+    /// Each directory once, though two tablespaces may share one.
+    fn tablespace_dirs(&self) -> BTreeSet<&Path> {
+        self.tablespaces.iter().map(|tablespace| tablespace.dir.as_path()).collect()
+    }
+
+    /// Claims every directory. From here on, PostgreSQL cannot start on the destination until it is released.
+    pub fn claim(&self) -> Result<DestinationClaims> {
+        let take_claim = match self.request.mode() {
+            RestoreMode::Fresh => DirectoryClaim::take,
+            RestoreMode::Delta => DirectoryClaim::take_for_delta,
+        };
+        let mut claims = DestinationClaims { data_directory: take_claim(&self.dir)?, tablespaces: Vec::new() };
+        for dir in self.tablespace_dirs() {
+            claims.tablespaces.push(take_claim(dir)?);
+        }
+        if self.request.mode() == RestoreMode::Delta && self.is_cluster() {
+            claims.data_directory.disable_cluster()?;
+        }
+        Ok(claims)
+    }
+
+    /// A tree that changes nothing on disk.
+    pub fn tree_for_dry_run(&self) -> DestinationTree {
+        DestinationTree::new(&self.dir, &self.tablespaces, TreeMode::DryRun(self.request.mode()))
+    }
+
+    /// A tree that makes directories and links. The destination must have been claimed.
+    pub fn tree_for_writing(&self) -> DestinationTree {
+        let mode = match self.request.mode() {
+            RestoreMode::Fresh => TreeMode::Fill,
+            RestoreMode::Delta => TreeMode::Update(self.leftovers()),
+        };
+        DestinationTree::new(&self.dir, &self.tablespaces, mode)
+    }
+
+    /// The files that the restore itself is writing are not in the backup, but they are no leftovers.
+    fn leftovers(&self) -> Leftovers {
+        let mut own_files = vec![self.dir.join(MARKER)];
+        if self.is_cluster() {
+            own_files.push(self.dir.join(backup_manifest::NAME));
+        }
+        Leftovers::new(own_files, self.tablespace_dirs().into_iter().map(Path::to_owned).collect())
+    }
+
+    /// Finishes the directories and removes the markers. A cluster's `pg_control` appears as the very last step.
+    pub fn release(&self, claims: DestinationClaims, tree: &DestinationTree) -> Result<()> {
+        if !self.is_cluster() {
             // The top may be read-only once it has its mode, so the marker goes first.
-            return own.release().and_then(|()| tree.finish());
+            claims.data_directory.release()?;
+            return tree.finish();
         }
         tree.finish()?;
-        claims.into_iter().try_for_each(Claim::release)?;
-        let real = |path| tree.real_path(&RelPath::known(path));
-        own.release_as(&real(STAGED_CONTROL_PATH)?, &real(control::PATH)?)
+        for claim in claims.tablespaces {
+            claim.release()?;
+        }
+        let staged_control = tree.real_path(&RelPath::known(STAGED_CONTROL_PATH))?;
+        let control = tree.real_path(&RelPath::known(control::PATH))?;
+        claims.data_directory.release_as(&staged_control, &control)
     }
 }

@@ -7,41 +7,123 @@ use std::path::Path;
 
 use tiptoe_api::size;
 
+use super::directories::Destination;
+use crate::archiving::fetch::SEGMENTS_DURING_RECOVERY;
 use crate::reporting::error::{Failure, Reason, Result, unwritable};
+use crate::repository::format::manifest::Manifest;
+use crate::restore::request::WalDelivery;
 
-/// `needs` gives the bytes that each directory is to hold. What one holds now is reused or deleted.
-pub fn check(needs: &[(&Path, u64)]) -> Result<()> {
-    let mut by_device = BTreeMap::<u64, (&Path, Vec<&Path>, u64)>::new();
-    for (dir, bytes) in needs {
-        let Some((existing, found)) = dir.ancestors().find_map(|it| Some((it, it.metadata().ok()?))) else { continue };
-        let (_, dirs, needed) = by_device.entry(found.dev()).or_insert((existing, Vec::new(), 0));
-        *needed = needed.saturating_add(*bytes);
-        dirs.push(dir);
+/// The unit of `st_blocks`, whatever the file system's own block size is.
+const STAT_BLOCK_BYTES: u64 = 512;
+
+/// How much one directory is to hold after the restore.
+pub struct SpaceNeeded<'a> {
+    pub dir: &'a Path,
+    pub bytes: u64,
+}
+
+/// What the directories on one file system need together.
+struct FileSystemNeeds<'a> {
+    /// A path on it that exists already, which the directories need not.
+    existing_path: &'a Path,
+    dirs: Vec<&'a Path>,
+    bytes: u64,
+}
+
+/// Fails unless there is room for the backup's files and for the archived WAL to replay. If recovery fetches that WAL
+/// as it goes, only a few segments of it take room at a time.
+pub fn check_destination(destination: &Destination, backup_bytes: u64, archived_wal_bytes: u64) -> Result<()> {
+    let check_with_wal = |wal_bytes| check_room(&needs_of(destination, backup_bytes, wal_bytes));
+    let bytes_while_fetching =
+        archived_wal_bytes.min(SEGMENTS_DURING_RECOVERY * destination.manifest.wal_segment_bytes());
+    let stages_wal = destination.request.wal_delivery() == WalDelivery::Staged && archived_wal_bytes > 0;
+    if !stages_wal {
+        return check_with_wal(bytes_while_fetching);
     }
-    for (existing, dirs, needed) in by_device.into_values() {
-        let usage = rustix::fs::statvfs(existing).map_err(|error| unwritable(existing, error))?;
-        let mut room = usage.f_bavail.saturating_mul(usage.f_frsize);
-        if needed > room {
-            room = dirs.iter().map(|dir| bytes_under(dir)).fold(room, u64::saturating_add);
-        }
-        // Some network file systems report no size at all.
-        if needed > room && usage.f_blocks > 0 {
-            let (dir, needed, room) = (dirs[0].display(), size::format(needed), size::format(room));
-            return Err(Failure::new(
-                Reason::NotEnoughSpace,
-                format!("cannot restore into {dir}: it takes {needed}, and there is room for {room}"),
-                "free some space or choose a larger volume; on a file system that compresses, pass --no-space-check",
-            ));
-        }
+    let Err(failure) = check_with_wal(archived_wal_bytes) else { return Ok(()) };
+    let message = format!("{}; {} of that is the WAL to replay", failure.message, size::format(archived_wal_bytes));
+    let hint = if check_with_wal(bytes_while_fetching).is_ok() {
+        format!("pass --fetch-wal to have recovery fetch the WAL as it goes; or {}", failure.hint)
+    } else {
+        failure.hint
+    };
+    Err(Failure::new(failure.reason, message, hint))
+}
+
+/// Shares the bytes out. The data directory comes first, and holds the WAL and all that is in no tablespace.
+fn needs_of<'a>(destination: &'a Destination, backup_bytes: u64, wal_bytes: u64) -> Vec<SpaceNeeded<'a>> {
+    let mut needs = Vec::new();
+    let mut data_directory_bytes = backup_bytes;
+    for tablespace in destination.backup_tablespaces() {
+        let bytes = tablespace_bytes(destination.manifest, tablespace.original.oid);
+        data_directory_bytes = data_directory_bytes.saturating_sub(bytes);
+        needs.push(SpaceNeeded { dir: &tablespace.dir, bytes });
+    }
+    needs.insert(0, SpaceNeeded { dir: &destination.dir, bytes: data_directory_bytes.saturating_add(wal_bytes) });
+    needs
+}
+
+/// The size that the manifest gives for a tablespace, or 0 if it gives none.
+fn tablespace_bytes(manifest: &Manifest, wanted_oid: u32) -> u64 {
+    let mut sizes = manifest.postgres.iter().flat_map(|postgres| &postgres.tablespace_bytes);
+    sizes.find(|(oid, _)| *oid == wanted_oid).map_or(0, |(_, bytes)| *bytes)
+}
+
+/// Fails unless each file system has room for all of `needs` that lie on it.
+pub fn check_room(needs: &[SpaceNeeded]) -> Result<()> {
+    let mut by_device = BTreeMap::new();
+    for need in needs {
+        let nearest_existing = need.dir.ancestors().find_map(|path| Some((path, path.metadata().ok()?)));
+        let Some((existing_path, metadata)) = nearest_existing else { continue };
+        let file_system =
+            by_device.entry(metadata.dev()).or_insert(FileSystemNeeds { existing_path, dirs: Vec::new(), bytes: 0 });
+        file_system.bytes = file_system.bytes.saturating_add(need.bytes);
+        file_system.dirs.push(need.dir);
+    }
+    for file_system in by_device.into_values() {
+        file_system.check_room()?;
     }
     Ok(())
 }
 
+impl FileSystemNeeds<'_> {
+    fn check_room(&self) -> Result<()> {
+        let usage = rustix::fs::statvfs(self.existing_path).map_err(|error| unwritable(self.existing_path, error))?;
+        let free_bytes = usage.f_bavail.saturating_mul(usage.f_frsize);
+        if self.bytes <= free_bytes {
+            return Ok(());
+        }
+        // What the directories already hold is reused or deleted, so it counts as room.
+        let room_bytes = self.dirs.iter().map(|dir| bytes_under(dir)).fold(free_bytes, u64::saturating_add);
+        // Some network file systems report no size at all.
+        if self.bytes <= room_bytes || usage.f_blocks == 0 {
+            return Ok(());
+        }
+        let message = format!(
+            "cannot restore into {}: it takes {}, and there is room for {}",
+            self.dirs[0].display(),
+            size::format(self.bytes),
+            size::format(room_bytes),
+        );
+        let hint = "free some space or choose a larger volume; on a file system that compresses, pass --no-space-check";
+        Err(Failure::new(Reason::NotEnoughSpace, message, hint))
+    }
+}
+
+/// The space that the files under `dir` take on disk. What cannot be read counts as nothing.
 fn bytes_under(dir: &Path) -> u64 {
-    let of = |entry: fs::DirEntry| {
-        entry
-            .metadata()
-            .map_or(0, |found| if found.is_dir() { bytes_under(&entry.path()) } else { found.blocks() * 512 })
-    };
-    fs::read_dir(dir).into_iter().flatten().flatten().map(of).sum()
+    let Ok(entries) = fs::read_dir(dir) else { return 0 };
+    let mut bytes = 0;
+    for entry in entries.flatten() {
+        let Ok(metadata) = entry.metadata() else { continue };
+        bytes += if metadata.is_dir() { bytes_under(&entry.path()) } else { metadata.blocks() * STAT_BLOCK_BYTES };
+    }
+    bytes
+}
+
+// FORWARDERS
+
+#[deprecated(note = "use check_room(&[SpaceNeeded { dir, bytes }])")]
+pub fn check(needs: &[(&Path, u64)]) -> Result<()> {
+    check_room(&needs.iter().map(|&(dir, bytes)| SpaceNeeded { dir, bytes }).collect::<Vec<_>>())
 }

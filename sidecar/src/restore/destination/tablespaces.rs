@@ -1,80 +1,152 @@
-//! Deciding where each tablespace goes.
+//! Deciding which directory each tablespace is restored into.
+//!
+//! A tablespace goes where the last `--tablespace` mapping for it says, or else under `--tablespaces-under`, or else to
+//! its original location. No tablespace's directory may hold the data directory, or overlap another's.
 
-use std::path::{Component, Path, PathBuf};
-use std::str::FromStr;
+use std::fs;
+use std::path::{Path, PathBuf};
 
-use crate::reporting::error::{Result, damaged, invalid_settings};
+use super::real_path::resolve_real_path;
+use crate::host::io::writer::create_dirs_durably;
+use crate::reporting::error::{Failure, Reason, Result, damaged, invalid_settings, unwritable};
 use crate::repository::format::manifest::Tablespace;
+use crate::restore::request::{RestoreRequest, TablespaceLinks, TablespaceMapping};
 
-/// `OLD=NEW`, where `OLD` is a tablespace's original location or its OID.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mapping(String);
+/// A tablespace, and where a restore puts it.
+#[derive(Clone)]
+pub struct PlacedTablespace {
+    /// Its OID, and its location on the source.
+    pub original: Tablespace,
+    /// The real path of the directory that its files are written to.
+    pub dir: PathBuf,
+    /// What its link in `pg_tblspc` is to say.
+    pub link_target: PathBuf,
+}
 
-impl FromStr for Mapping {
-    type Err = &'static str;
+impl PlacedTablespace {
+    /// The path of its link, from the top of the data directory.
+    pub fn link_path(&self) -> String {
+        format!("pg_tblspc/{}", self.original.oid)
+    }
 
-    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        let sound = text.contains('=') && !text.starts_with('=') && !text.ends_with('=');
-        sound.then(|| Self(text.to_owned())).ok_or("write OLD=NEW, such as /mnt/fast=/mnt/restored-fast")
+    /// Whether the two have one directory, or one's lies inside the other's.
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        other.dir.starts_with(&self.dir) || self.dir.starts_with(&other.dir)
+    }
+
+    /// Whether this takes the place of `earlier`, both on the source and here. A tablespace can take the location only
+    /// of one that has been dropped, so those two may share a directory.
+    pub(super) fn succeeds(&self, earlier: &Self) -> bool {
+        self.dir == earlier.dir && self.original.location == earlier.original.location
+    }
+
+    pub(super) fn overlap_failure(&self) -> Failure {
+        let oid = self.original.oid;
+        let message = format!("tablespace {oid} cannot go to {}: that overlaps another", self.dir.display());
+        invalid_settings(message, "give each tablespace a directory of its own with --tablespace")
     }
 }
 
-impl Mapping {
-    /// Either path may itself hold `=`, so each one is tried as the divider.
-    pub fn new_location(&self, tablespace: &Tablespace) -> Option<&Path> {
-        let is_it = |old: &str| Path::new(old) == Path::new(&tablespace.location) || old == tablespace.oid.to_string();
-        let (at, _) = self.0.match_indices('=').find(|(at, _)| is_it(&self.0[..*at]))?;
-        Some(Path::new(&self.0[at + 1..]))
-    }
-}
-
-/// Absolute and free of links and `..`, so that what is checked is what is later written to.
-pub fn real(path: &Path) -> Result<PathBuf> {
-    let refuse = |error| invalid_settings(format!("cannot restore into {path:?}: {error}"), "name a directory");
-    let mut real = PathBuf::new();
-    for part in std::path::absolute(path).map_err(refuse)?.components() {
-        if part == Component::ParentDir {
-            real.pop();
-        } else {
-            real.push(part);
-            real = real.canonicalize().unwrap_or(real);
-        }
-    }
-    Ok(real)
-}
-
-pub fn refuse_unused_mappings(tablespaces: &[Tablespace], mappings: &[Mapping]) -> Result<()> {
-    let is_unused =
-        |mapping: &&Mapping| tablespaces.iter().all(|tablespace| mapping.new_location(tablespace).is_none());
-    let Some(unused) = mappings.iter().find(is_unused) else { return Ok(()) };
-    let known: Vec<_> = tablespaces.iter().map(|it| format!("{} (OID {})", it.location, it.oid)).collect();
-    let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-    let message = format!("--tablespace {} matches no tablespace of the backup", unused.0);
-    Err(invalid_settings(message, format!("it has: {known}")))
-}
-
-/// Each tablespace's OID and directory.
-pub fn place(
+/// Places tablespaces that exist at the same time. `data_dir` is the real path that the cluster is restored to.
+pub fn place_all(
     tablespaces: &[Tablespace],
-    mappings: &[Mapping],
-    under: Option<&Path>,
-    target: &Path,
-) -> Result<Vec<(u32, PathBuf)>> {
-    let mut placed: Vec<(u32, PathBuf)> = Vec::new();
+    request: &RestoreRequest,
+    data_dir: &Path,
+) -> Result<Vec<PlacedTablespace>> {
+    let mut all_placed = Vec::new();
     for tablespace in tablespaces {
-        if !tablespace.location.starts_with('/') {
-            return Err(damaged(format_args!("tablespace {} has no absolute location", tablespace.oid)));
+        let placed = place_one(tablespace, request, data_dir)?;
+        if all_placed.iter().any(|other| placed.overlaps(other)) {
+            return Err(placed.overlap_failure());
         }
-        let mapped = mappings.iter().rev().find_map(|mapping| mapping.new_location(tablespace));
-        let by_oid = under.map(|under| under.join(tablespace.oid.to_string()));
-        let dir = real(mapped.or(by_oid.as_deref()).unwrap_or(Path::new(&tablespace.location)))?;
-        if target.starts_with(&dir) || placed.iter().any(|(_, other)| other.starts_with(&dir) || dir.starts_with(other))
-        {
-            let message =
-                format!("tablespace {} cannot go to {}: that overlaps another", tablespace.oid, dir.display());
-            return Err(invalid_settings(message, "give each tablespace a directory of its own with --tablespace"));
-        }
-        placed.push((tablespace.oid, dir));
+        all_placed.push(placed);
+    }
+    Ok(all_placed)
+}
+
+/// Places one tablespace, without regard to the others.
+pub(super) fn place_one(
+    tablespace: &Tablespace,
+    request: &RestoreRequest,
+    data_dir: &Path,
+) -> Result<PlacedTablespace> {
+    if !tablespace.location.starts_with('/') {
+        return Err(damaged(format_args!("tablespace {} has no absolute location", tablespace.oid)));
+    }
+    let dir = resolve_real_path(&requested_directory(tablespace, request))?;
+    let link_target = match request.tablespace_links() {
+        TablespaceLinks::ToRestoredDirectories => dir.clone(),
+        TablespaceLinks::ToOriginalLocations => PathBuf::from(&tablespace.location),
+    };
+    let placed = PlacedTablespace { original: tablespace.clone(), dir, link_target };
+    if data_dir.starts_with(&placed.dir) {
+        return Err(placed.overlap_failure());
     }
     Ok(placed)
+}
+
+fn requested_directory(tablespace: &Tablespace, request: &RestoreRequest) -> PathBuf {
+    if let Some(mapped) = request.tablespaces.iter().rev().find_map(|mapping| mapping.new_location(tablespace)) {
+        return mapped.to_owned();
+    }
+    match &request.tablespaces_under {
+        Some(parent) => parent.join(tablespace.oid.to_string()),
+        None => PathBuf::from(&tablespace.location),
+    }
+}
+
+/// Fails if a mapping is about none of `tablespaces`, since a mistyped one would leave its tablespace where it was.
+pub fn refuse_unused_mappings(tablespaces: &[Tablespace], mappings: &[TablespaceMapping]) -> Result<()> {
+    for mapping in mappings {
+        if tablespaces.iter().all(|tablespace| mapping.new_location(tablespace).is_none()) {
+            let message = format!("--tablespace {} matches no tablespace of the backup", mapping.as_str());
+            return Err(invalid_settings(message, format!("it has: {}", describe_all(tablespaces))));
+        }
+    }
+    Ok(())
+}
+
+fn describe_all(tablespaces: &[Tablespace]) -> String {
+    if tablespaces.is_empty() {
+        return "none".to_owned();
+    }
+    let describe = |tablespace: &Tablespace| format!("{} (OID {})", tablespace.location, tablespace.oid);
+    tablespaces.iter().map(describe).collect::<Vec<_>>().join(", ")
+}
+
+/// Creates the directory for a tablespace that unchanged WAL creates. Replay links such a tablespace to its original
+/// location, which must be there and must not be another server's.
+pub fn prepare_original_location(location: &Path) -> Result<()> {
+    if location.is_absolute() && !has_entries(location) {
+        return create_dirs_durably(location, 0o755).map_err(|error| unwritable(location, error));
+    }
+    Err(Failure::new(
+        Reason::TargetNotEmpty,
+        format!("the WAL to replay creates a tablespace in {}, which is not empty", location.display()),
+        "restore on another machine, or from a backup taken after the tablespace was created, with --tablespace",
+    ))
+}
+
+fn has_entries(dir: &Path) -> bool {
+    fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some())
+}
+
+// FORWARDERS
+
+#[deprecated(note = "use real_path::resolve_real_path")]
+pub fn real(path: &Path) -> Result<PathBuf> {
+    resolve_real_path(path)
+}
+
+#[deprecated(note = "use place_all(tablespaces, request, data_dir)")]
+pub fn place(
+    tablespaces: &[Tablespace],
+    mappings: &[TablespaceMapping],
+    under: Option<&Path>,
+    data_dir: &Path,
+) -> Result<Vec<(u32, PathBuf)>> {
+    let tablespaces_under = under.map(Path::to_owned);
+    let request = RestoreRequest { tablespaces: mappings.to_vec(), tablespaces_under, ..RestoreRequest::default() };
+    let placed = place_all(tablespaces, &request, data_dir)?;
+    Ok(placed.into_iter().map(|tablespace| (tablespace.original.oid, tablespace.dir)).collect())
 }

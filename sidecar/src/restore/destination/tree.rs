@@ -1,7 +1,7 @@
-//! The directories and links of a restore.
+//! Making the directories and links of a restore, and saying where on disk each file of the backup goes.
 //!
-//! An index is not trusted: a file may go only into a directory that this restore made, so no
-//! link that the index holds can lead a write outside.
+//! The entries come from the backup's index, which lists parents before their children. An index is not trusted: a
+//! file may go only into a directory that this restore made, so no link that the index holds can lead a write outside.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -12,136 +12,219 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown, syml
 use std::path::{Path, PathBuf};
 
 use super::attributes;
-use super::leftovers::{self, Leftovers};
+use super::leftovers::{Leftovers, remove_if_present};
+use super::tablespaces::PlacedTablespace;
 use crate::host::io::writer::sync_dir;
 use crate::reporting::error::{Result, damaged, unwritable};
 use crate::repository::format::path::RelPath;
 use crate::repository::format::record::{Attributes, Entry, Kind};
+use crate::restore::request::RestoreMode;
 
-pub enum Treatment {
-    /// The target is empty.
+/// The modes that let this process, and no other user, write while the restore runs.
+const WORKING_FILE_MODE: u32 = 0o600;
+const WORKING_DIRECTORY_MODE: u32 = 0o700;
+
+/// What a tree finds on disk, and what it does about it.
+pub enum TreeMode {
+    /// The destination is empty.
     Fill,
-    /// It holds an earlier state of the same files.
+    /// The destination holds an earlier state of the same files, and what the backup lacks is deleted.
     Update(Leftovers),
-    /// Nothing is changed. With `delta`, files that are there count.
-    Look { delta: bool },
+    /// Nothing is changed, but files that a restore in that mode would build on are noticed.
+    DryRun(RestoreMode),
 }
 
-pub struct Tree {
-    treatment: Treatment,
-    /// By the path of the link, such as `pg_tblspc/16384`: what it is to say, and where the files go.
-    tablespaces: HashMap<RelPath, (PathBuf, PathBuf)>,
-    real_paths: HashMap<Vec<u8>, PathBuf>,
-    /// Parents before their children.
-    made: Vec<(PathBuf, Attributes)>,
+/// The directories and links that a restore has made so far.
+pub struct DestinationTree {
+    mode: TreeMode,
+    /// By the path of the link, such as `pg_tblspc/16384`.
+    tablespaces: HashMap<RelPath, PlacedTablespace>,
+    /// Where each directory lies on disk, by its path in the backup.
+    real_directories: HashMap<Vec<u8>, PathBuf>,
+    /// Parents come before their children.
+    unfinished_directories: Vec<UnfinishedDirectory>,
 }
 
-impl Tree {
-    pub fn new(
-        top: &Path,
-        tablespaces: impl IntoIterator<Item = (u32, PathBuf, PathBuf)>,
-        treatment: Treatment,
-    ) -> Self {
-        let link = |(oid, link, dir)| (RelPath::known(&format!("pg_tblspc/{oid}")), (link, dir));
+/// A directory that has yet to get its own owner, mode and time.
+struct UnfinishedDirectory {
+    path: PathBuf,
+    attributes: Attributes,
+}
+
+/// Where on disk one file of the backup goes.
+pub struct FileLocation {
+    pub path: PathBuf,
+    /// Whether a file is there already that a delta restore can update in place.
+    pub has_reusable_file: bool,
+}
+
+/// The kind of thing that the backup has at a path.
+#[derive(Clone, Copy)]
+enum WantedKind {
+    File,
+    Directory,
+    Link,
+}
+
+/// What is at a path once the way has been cleared for the backup's entry.
+#[derive(PartialEq, Eq)]
+enum ExistingEntry {
+    Reusable,
+    Absent,
+}
+
+impl DestinationTree {
+    pub fn new(top: &Path, tablespaces: &[PlacedTablespace], mode: TreeMode) -> Self {
+        let by_link = |tablespace: &PlacedTablespace| (RelPath::known(&tablespace.link_path()), tablespace.clone());
         Self {
-            treatment,
-            tablespaces: tablespaces.into_iter().map(link).collect(),
-            real_paths: HashMap::from([(Vec::new(), top.to_owned())]),
-            made: Vec::new(),
+            mode,
+            tablespaces: tablespaces.iter().map(by_link).collect(),
+            real_directories: HashMap::from([(Vec::new(), top.to_owned())]),
+            unfinished_directories: Vec::new(),
         }
     }
 
+    /// Where `path` of the backup lies on disk. Fails unless its parent is a directory of this tree.
     pub fn real_path(&self, path: &RelPath) -> Result<PathBuf> {
-        let parent = self.real_paths.get(path.parent());
-        Ok(parent.ok_or_else(|| damaged(format_args!("{path} lies in no directory of the backup")))?.join(path.name()))
+        match self.real_directories.get(path.parent()) {
+            Some(parent) => Ok(parent.join(path.name())),
+            None => Err(damaged(format_args!("{path} lies in no directory of the backup"))),
+        }
     }
 
     pub fn has_directory(&self, path: &[u8]) -> bool {
-        self.real_paths.contains_key(path)
+        self.real_directories.contains_key(path)
     }
 
-    /// For a file that the restore itself adds.
+    /// The attributes for a file that the restore itself adds, which follow from those of the top directory.
     pub fn new_file_attributes(&self) -> Attributes {
-        self.made.first().map(|(_, top)| top.for_file_inside()).unwrap_or_default()
+        self.unfinished_directories.first().map(|top| top.attributes.for_file_inside()).unwrap_or_default()
     }
 
-    /// Where a file goes, and whether one is there that can be written in place.
-    pub fn add_file(&mut self, path: &RelPath) -> Result<(PathBuf, bool)> {
+    /// Says where a file goes, and removes whatever is in its way there. The caller writes the file.
+    pub fn prepare_file(&mut self, path: &RelPath) -> Result<FileLocation> {
         let path = self.real_path(path)?;
-        // A file with a second name is someone else's too.
-        let is_reusable = |found: &fs::Metadata| found.is_file() && found.nlink() == 1;
-        let exists = match self.treatment {
-            Treatment::Look { delta } => delta && path.symlink_metadata().is_ok_and(|found| is_reusable(&found)),
-            _ => self.make_way(&path, is_reusable, 0o600)?,
+        let has_reusable_file = match self.mode {
+            TreeMode::DryRun(RestoreMode::Fresh) => false,
+            TreeMode::DryRun(RestoreMode::Delta) => find_reusable(&path, WantedKind::File).is_some(),
+            TreeMode::Fill | TreeMode::Update(_) => self.clear_way(&path, WantedKind::File)? == ExistingEntry::Reusable,
         };
-        Ok((path, exists))
+        Ok(FileLocation { path, has_reusable_file })
     }
 
-    /// In a delta restore, removes what is at `path` unless it is reusable, and then gives it at least `mode`.
-    fn make_way(&mut self, path: &Path, is_reusable: impl Fn(&fs::Metadata) -> bool, mode: u32) -> Result<bool> {
-        let Treatment::Update(leftovers) = &mut self.treatment else { return Ok(false) };
-        leftovers.pass(path)?;
-        let done = match path.symlink_metadata().ok().filter(is_reusable) {
-            Some(found) if found.mode() & mode == mode => Ok(true),
-            Some(_) => fs::set_permissions(path, fs::Permissions::from_mode(mode)).map(|()| true),
-            None => leftovers::remove(path).map(|()| false),
-        };
-        done.map_err(|error| unwritable(path, error))
-    }
-
-    /// Makes anything but a file.
+    /// Makes the directory, link or tablespace that `entry` describes. A file goes to [`Self::prepare_file`] instead.
     pub fn add(&mut self, entry: &Entry) -> Result<()> {
         let path = self.real_path(&entry.path)?;
-        let unlisted = || damaged(format_args!("tablespace {} is not in the manifest", entry.path));
-        let (link, dir) = match &entry.kind {
-            Kind::Symlink { target } => (Some(PathBuf::from(OsStr::from_bytes(target))), None),
+        match &entry.kind {
+            Kind::Symlink { target } => self.add_link(Path::new(OsStr::from_bytes(target)), &path, &entry.attributes),
             Kind::Tablespace => {
-                let (link, dir) = self.tablespaces.get(&entry.path).ok_or_else(unlisted)?;
-                (Some(link.clone()), Some(dir.clone()))
+                let Some(tablespace) = self.tablespaces.get(&entry.path).cloned() else {
+                    return Err(damaged(format_args!("tablespace {} is not in the manifest", entry.path)));
+                };
+                self.add_link(&tablespace.link_target, &path, &entry.attributes)?;
+                self.enter_directory(entry, tablespace.dir)
             }
-            _ => (None, Some(path.clone())),
-        };
-        if !matches!(self.treatment, Treatment::Look { .. }) {
-            self.make_way(&path, |found| found.is_dir() && link.is_none(), 0o700)?;
-            let made = link.map_or_else(
-                || make_directory(&path),
-                |target| make_link(target.as_os_str(), &path, &entry.attributes),
-            );
-            made.map_err(|error| unwritable(&path, error))?;
+            _ => {
+                self.add_directory(&path)?;
+                self.enter_directory(entry, path)
+            }
         }
-        let Some(dir) = dir else { return Ok(()) };
-        if let Treatment::Update(leftovers) = &mut self.treatment {
-            leftovers.enter(&dir)?;
+    }
+
+    fn add_link(&mut self, link_target: &Path, path: &Path, owner: &Attributes) -> Result<()> {
+        if let TreeMode::DryRun(_) = self.mode {
+            return Ok(());
         }
-        self.real_paths.insert(entry.path.as_bytes().to_vec(), dir.clone());
-        self.made.push((dir, entry.attributes));
+        self.clear_way(path, WantedKind::Link)?;
+        make_link(link_target, path, owner).map_err(|error| unwritable(path, error))
+    }
+
+    fn add_directory(&mut self, path: &Path) -> Result<()> {
+        if let TreeMode::DryRun(_) = self.mode {
+            return Ok(());
+        }
+        self.clear_way(path, WantedKind::Directory)?;
+        make_directory(path).map_err(|error| unwritable(path, error))
+    }
+
+    /// Notes that the children of `entry` go into `dir`.
+    fn enter_directory(&mut self, entry: &Entry, dir: PathBuf) -> Result<()> {
+        if let TreeMode::Update(leftovers) = &mut self.mode {
+            leftovers.enter_directory(&dir)?;
+        }
+        self.real_directories.insert(entry.path.as_bytes().to_vec(), dir.clone());
+        self.unfinished_directories.push(UnfinishedDirectory { path: dir, attributes: entry.attributes });
         Ok(())
     }
 
-    /// Call at the end of an index.
-    pub fn remove_leftovers(&mut self) -> Result<()> {
-        if let Treatment::Update(leftovers) = &mut self.treatment { leftovers.close_from(0) } else { Ok(()) }
+    /// In a delta restore, deletes the leftovers before `path`, and then what is at `path` unless it can be reused.
+    fn clear_way(&mut self, path: &Path, wanted: WantedKind) -> Result<ExistingEntry> {
+        let TreeMode::Update(leftovers) = &mut self.mode else { return Ok(ExistingEntry::Absent) };
+        leftovers.remove_before(path)?;
+        reuse_or_remove(path, wanted).map_err(|error| unwritable(path, error))
     }
 
-    /// Directories stay private and writable until now, whatever their own mode is.
+    /// Call this at the end of an index. In a delta restore, it deletes what the index has not come to.
+    pub fn remove_leftovers(&mut self) -> Result<()> {
+        match &mut self.mode {
+            TreeMode::Update(leftovers) => leftovers.remove_remaining(),
+            TreeMode::Fill | TreeMode::DryRun(_) => Ok(()),
+        }
+    }
+
+    /// Gives each directory its own attributes and syncs it, children first. Until then they are all private and
+    /// writable, whatever their own mode is.
     pub fn finish(&self) -> Result<()> {
-        self.made.iter().rev().try_for_each(|(path, wanted)| {
-            let applied = File::open(path).and_then(|dir| attributes::apply(&dir, wanted, true));
-            applied.and_then(|()| sync_dir(path)).map_err(|error| unwritable(path, error))
-        })
+        for directory in self.unfinished_directories.iter().rev() {
+            finish_directory(&directory.path, &directory.attributes)
+                .map_err(|error| unwritable(&directory.path, error))?;
+        }
+        Ok(())
     }
 }
 
+/// The metadata of what is at `path`, if that can serve as a `wanted`.
+fn find_reusable(path: &Path, wanted: WantedKind) -> Option<fs::Metadata> {
+    let metadata = path.symlink_metadata().ok()?;
+    let is_reusable = match wanted {
+        // A file with a second name is someone else's too.
+        WantedKind::File => metadata.is_file() && metadata.nlink() == 1,
+        WantedKind::Directory => metadata.is_dir(),
+        WantedKind::Link => false,
+    };
+    is_reusable.then_some(metadata)
+}
+
+/// Makes what is at `path` writable if it can serve as a `wanted`, and deletes it if not.
+fn reuse_or_remove(path: &Path, wanted: WantedKind) -> io::Result<ExistingEntry> {
+    let Some(metadata) = find_reusable(path, wanted) else {
+        remove_if_present(path)?;
+        return Ok(ExistingEntry::Absent);
+    };
+    let working_mode = if metadata.is_dir() { WORKING_DIRECTORY_MODE } else { WORKING_FILE_MODE };
+    if metadata.mode() & working_mode != working_mode {
+        fs::set_permissions(path, fs::Permissions::from_mode(working_mode))?;
+    }
+    Ok(ExistingEntry::Reusable)
+}
+
 fn make_directory(path: &Path) -> io::Result<()> {
-    match fs::DirBuilder::new().mode(0o700).create(path) {
-        // The top, or the way to a tablespace inside it.
+    match fs::DirBuilder::new().mode(WORKING_DIRECTORY_MODE).create(path) {
+        // The top is there already, and so is the way to a tablespace inside it.
         Err(error) if error.kind() == ErrorKind::AlreadyExists && path.symlink_metadata()?.is_dir() => Ok(()),
         other => other,
     }
 }
 
-pub fn make_link(target: &OsStr, path: &Path, owner: &Attributes) -> io::Result<()> {
-    symlink(target, path)?;
+/// Gives the directory at `path` its attributes, and makes it durable.
+pub fn finish_directory(path: &Path, attributes: &Attributes) -> io::Result<()> {
+    attributes::apply_to_directory(&File::open(path)?, attributes)?;
+    sync_dir(path)
+}
+
+/// Makes a symbolic link at `path` that leads to `link_target`.
+pub fn make_link(link_target: &Path, path: &Path, owner: &Attributes) -> io::Result<()> {
+    symlink(link_target, path)?;
     if attributes::restores_owners() {
         lchown(path, Some(owner.uid), Some(owner.gid))?;
     }
@@ -152,16 +235,33 @@ pub fn make_link(target: &OsStr, path: &Path, owner: &Attributes) -> io::Result<
 mod tests {
     use super::*;
 
+    fn entry(path: &str, kind: Kind) -> Entry {
+        Entry { path: RelPath::known(path), kind, attributes: Attributes::default() }
+    }
+
     #[test]
     fn a_crafted_index_cannot_write_through_its_own_link() {
-        let (target, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let entry = |path, kind| Entry { path: RelPath::known(path), kind, attributes: Attributes::default() };
-        let mut tree = Tree::new(target.path(), [], Treatment::Fill);
+        let destination = tempfile::tempdir().unwrap();
+        let outside = tempfile::tempdir().unwrap();
+        let mut tree = DestinationTree::new(destination.path(), &[], TreeMode::Fill);
         tree.add(&entry("way", Kind::Symlink { target: outside.path().as_os_str().as_bytes().into() })).unwrap();
 
-        assert!(tree.add(&entry("way", Kind::Directory)).unwrap_err().message.contains("exists"));
-        assert!(tree.add(&entry("way/out", Kind::Directory)).unwrap_err().message.contains("lies in no directory"));
-        assert!(tree.add(&entry("space", Kind::Tablespace)).unwrap_err().message.contains("not in the manifest"));
+        let mut refusal_of = |path, kind| tree.add(&entry(path, kind)).unwrap_err().message;
+        assert!(refusal_of("way", Kind::Directory).contains("exists"));
+        assert!(refusal_of("way/out", Kind::Directory).contains("lies in no directory"));
+        assert!(refusal_of("space", Kind::Tablespace).contains("not in the manifest"));
         assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 0);
+    }
+}
+
+// FORWARDERS
+
+#[deprecated(note = "use DestinationTree")]
+pub type Tree = DestinationTree;
+
+impl DestinationTree {
+    #[deprecated(note = "use prepare_file, which gives a FileLocation { path, has_reusable_file }")]
+    pub fn add_file(&mut self, path: &RelPath) -> Result<(PathBuf, bool)> {
+        self.prepare_file(path).map(|location| (location.path, location.has_reusable_file))
     }
 }

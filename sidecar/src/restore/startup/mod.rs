@@ -1,7 +1,15 @@
-//! What a restored cluster needs beyond its files, so that PostgreSQL starts on it.
+//! What a restored cluster needs beyond the backup's files, so that a stock PostgreSQL starts on it.
+//!
+//! Before anything is written, `inspection` checks the `archived_wal` that is to be replayed. After the files are
+//! copied, `replay` puts that WAL in place, `configuration` frees the settings of their ties to the source,
+//! `backup_manifest` lists the files for `pg_verifybackup`, and `replay` adds the settings for recovery.
 
-pub mod added;
-pub mod cluster;
-pub mod configuration;
+mod added_files;
+pub mod archived_wal;
+pub mod backup_manifest;
+mod configuration;
+mod created_tablespaces;
+pub mod inspection;
 pub mod replay;
+pub mod self_contained;
 pub mod staging;

@@ -1,160 +1,196 @@
 //! Setting a restored online backup up to recover by itself.
+//!
+//! Recovery replays the backup's own WAL, which was restored with its files, and then any archived WAL up to the
+//! target. The archived WAL is either staged, which means written into `pg_wal` here, or fetched by recovery as it goes.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::{fs, io};
 
 use tiptoe_api::event::Warning;
 
-use super::added::{hand_over, read, replace};
-use super::staging::{Inspection, Staging};
+use super::added_files::{finish_added_directory, read_file, replace_file};
+use super::archived_wal::ArchivedWal;
+use super::created_tablespaces;
+use super::inspection::WalFindings;
+use super::staging::WalStager;
 use crate::archiving::fetch::PREFETCH_DURING_RECOVERY;
-use crate::host::io::writer::sync_dir;
 use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::control::{Capacity, Control};
 use crate::postgres::on_disk::history::History;
-use crate::postgres::on_disk::recovery_settings::{self, Fetching};
-use crate::postgres::on_disk::wal_patch::{self, WalPatches};
+use crate::postgres::on_disk::recovery_settings::{self, AUTO_CONF_PATH, Fetching};
+use crate::postgres::on_disk::wal_patch;
 use crate::reporting::error::{Result, damaged, unwritable};
 use crate::reporting::observer::Observer;
 use crate::repository::format::manifest::{Manifest, Online};
 use crate::repository::format::path::RelPath;
-use crate::repository::format::record::Attributes;
-use crate::restore::Request;
-use crate::restore::destination::claim::{self, STAGED_CONTROL_PATH};
-use crate::restore::destination::directories::Target;
-use crate::restore::destination::tree::{Tree, make_link};
-use crate::restore::destination::{attributes, leftovers};
+use crate::restore::destination::claim::{STAGED_CONTROL_PATH, list_entries};
+use crate::restore::destination::directories::Destination;
+use crate::restore::destination::tree::DestinationTree;
 use crate::restore::files::parallelism::Parallelism;
+use crate::restore::request::{RestoreRequest, StartupMode, WalDelivery};
 
-pub struct Replay<'a> {
+/// All that is known of the recovery that a restored online backup will go through.
+pub struct ReplaySetup<'a> {
     pub manifest: &'a Manifest,
+    /// The part of `manifest` that only an online backup has.
     pub online: &'a Online,
-    pub staging: Option<Staging<'a>>,
-    pub inspection: Inspection,
+    /// `None` if recovery ends with the backup's own WAL.
+    pub archived_wal: Option<ArchivedWal<'a>>,
+    /// What was found in `archived_wal`.
+    pub findings: WalFindings,
+    /// Every timeline of the cluster that the repository knows of.
     pub histories: &'a [History],
-    pub request: &'a Request,
+    pub request: &'a RestoreRequest,
 }
 
-pub fn restored_control(tree: &Tree) -> Result<Control> {
-    Control::parse(read(tree, STAGED_CONTROL_PATH)?).ok_or_else(|| damaged("the backup's pg_control is malformed"))
-}
-
-impl Replay<'_> {
+impl ReplaySetup<'_> {
+    /// The timeline that recovery ends on, with its ancestors.
     pub fn history(&self) -> &History {
-        self.staging.as_ref().map_or(&self.online.history, |staging| &staging.history)
+        self.archived_wal.as_ref().map_or(&self.online.history, |archived_wal| &archived_wal.history)
     }
 
+    /// Where the last record to replay starts.
     pub fn last_record(&self) -> Option<Lsn> {
-        self.staging.as_ref().map(|staging| staging.last_record).or(self.online.last_record)
+        match &self.archived_wal {
+            Some(archived_wal) => Some(archived_wal.last_record),
+            None => self.online.last_record,
+        }
     }
 
     /// Whether recovery is to fetch archived WAL, so that `pg_wal` holds no segment at first.
-    pub fn is_fetching(&self) -> bool {
-        self.staging.is_some() && self.request.fetch_command.is_some()
+    pub fn is_wal_fetched_by_recovery(&self) -> bool {
+        self.archived_wal.is_some() && self.request.wal_delivery() != WalDelivery::Staged
     }
 
-    pub fn stage(&self, tree: &Tree, target: &Target, observer: &dyn Observer) -> Result<()> {
-        for (path, text) in self.start(Capacity::default()).history_files(self.histories) {
-            replace(tree, &path, text.as_bytes())?;
+    /// How much archived WAL the restore writes into `pg_wal`.
+    pub fn staged_wal_bytes(&self) -> u64 {
+        match self.request.wal_delivery() {
+            WalDelivery::Staged => self.archived_wal.as_ref().map_or(0, ArchivedWal::bytes_on_disk),
+            WalDelivery::Fetched { .. } => 0,
         }
-        if let Some(changed) = restored_control(tree)?.leading_to(self.history()).filter(|_| !self.request.bare) {
-            replace(tree, STAGED_CONTROL_PATH, &changed)?;
+    }
+
+    /// How much the restore downloads in order to write that WAL.
+    pub fn staged_wal_stored_bytes(&self) -> u64 {
+        match self.request.wal_delivery() {
+            WalDelivery::Staged => self.findings.stored_bytes,
+            WalDelivery::Fetched { .. } => 0,
         }
-        let Some(staging) = &self.staging else { return Ok(()) };
-        let patches = self.prepare_created_tablespaces(tree, target)?;
+    }
+
+    /// Gives recovery all that it reads: the timelines' history files, the directories of tablespaces that it will
+    /// create, and the archived WAL, unless it is to fetch that itself.
+    pub fn put_wal_in_place(
+        &self,
+        tree: &DestinationTree,
+        destination: &Destination,
+        observer: &dyn Observer,
+    ) -> Result<()> {
+        self.prepare_timelines(tree)?;
+        let Some(archived_wal) = &self.archived_wal else { return Ok(()) };
+
+        let created = &self.findings.created_tablespaces;
+        let patches = created_tablespaces::prepare(created, destination, tree, self.major_version())?;
         if let Some(contents) = patches.to_file() {
-            replace(tree, &format!("pg_wal/{}", wal_patch::FILE_NAME), &contents)?;
+            replace_file(tree, &format!("pg_wal/{}", wal_patch::FILE_NAME), &contents)?;
         }
+
         let own_wal_dir = tree.real_path(&RelPath::known(recovery_settings::OWN_WAL_PATH))?;
-        if self.is_fetching() {
-            let set_aside = self.set_own_wal_aside(tree, &own_wal_dir, staging.range.start);
-            return set_aside.map_err(|error| unwritable(&own_wal_dir, error));
+        let wal_dir = own_wal_dir.with_file_name("");
+        if self.is_wal_fetched_by_recovery() {
+            let cannot_write = |error| unwritable(&own_wal_dir, error);
+            self.set_own_wal_aside(&wal_dir, &own_wal_dir, archived_wal.range.start).map_err(cannot_write)?;
+            return finish_added_directory(tree, &own_wal_dir).map_err(cannot_write);
         }
         let threads = Parallelism::for_this_process(self.request.downloads).wal_threads;
-        staging.stage(&own_wal_dir.with_file_name(""), threads, &patches, |file| hand_over(file, tree), observer)
+        WalStager { archived_wal, tree, wal_dir: &wal_dir, patches: &patches, observer }.stage(threads)
     }
 
-    /// Returns what must change in the WAL for those that do not go to their original paths.
-    fn prepare_created_tablespaces(&self, tree: &Tree, target: &Target) -> Result<WalPatches> {
-        let mut patches = WalPatches::default();
-        let first_created = target.tablespaces.len() - self.inspection.tablespaces.len();
-        let (of_backup, placed) = target.tablespaces.split_at(first_created);
-        for (created, (oid, dir)) in self.inspection.tablespaces.iter().zip(placed) {
-            if of_backup.iter().all(|(_, other)| other != dir) {
-                self.empty_tablespace(tree, dir).map_err(|error| unwritable(dir, error))?;
-            }
-            let link = &target.links[oid];
-            if link != Path::new(&created.location) {
-                let path = tree.real_path(&RelPath::known(&format!("pg_tblspc/{oid}")))?;
-                make_link(link.as_os_str(), &path, &tree.new_file_attributes()).map_err(|it| unwritable(&path, it))?;
-                patches.extend(&created.patches);
-            }
+    /// Writes the history files, and has `pg_control` name the chosen timeline, which PostgreSQL then follows even
+    /// without its `recovery.signal`.
+    fn prepare_timelines(&self, tree: &DestinationTree) -> Result<()> {
+        for (path, text) in self.recovery_start(Capacity::default()).history_files(self.histories) {
+            replace_file(tree, &path, text.as_bytes())?;
         }
-        Ok(patches)
+        if let Some(changed_control) = read_restored_control(tree)?.leading_to(self.history())
+            && self.request.startup_mode() != StartupMode::Bare
+        {
+            replace_file(tree, STAGED_CONTROL_PATH, &changed_control)?;
+        }
+        Ok(())
     }
 
-    /// A delta restore finds the cluster's own later files there. Other major versions may share the directory.
-    fn empty_tablespace(&self, tree: &Tree, dir: &Path) -> io::Result<()> {
-        let major_version = self.manifest.postgres.as_ref().map_or(0, |postgres| postgres.major_version);
-        let own_prefix = format!("PG_{major_version}_");
-        let is_own =
-            |path: &&PathBuf| path.file_name().is_some_and(|it| it.as_bytes().starts_with(own_prefix.as_bytes()));
-        claim::names(dir)?.iter().filter(is_own).try_for_each(|path| leftovers::remove(path))?;
-        give_to_owner(tree, dir)
-    }
-
+    /// Moves the backup's own segments from `wal_dir` into `own_wal_dir`, from where the fetch command serves them.
     /// With no segment in `pg_wal`, a server that has lost its `recovery.signal` refuses to start, instead of opening
-    /// at the backup's end. The archive has more of the segments from `anchor` on.
-    fn set_own_wal_aside(&self, tree: &Tree, own_wal_dir: &Path, anchor: Lsn) -> io::Result<()> {
+    /// at the backup's end.
+    fn set_own_wal_aside(&self, wal_dir: &Path, own_wal_dir: &Path, archived_from: Lsn) -> io::Result<()> {
         fs::create_dir(own_wal_dir)?;
-        for path in claim::names(&own_wal_dir.with_file_name(""))? {
+        for path in list_entries(wal_dir)? {
             let name = path.file_name().unwrap_or_default();
-            match Lsn::of_segment(&name.to_string_lossy(), self.manifest.wal_segment_bytes()) {
-                Some((_, segment)) if segment < anchor => fs::rename(&path, own_wal_dir.join(name))?,
-                Some(_) => fs::remove_file(&path)?,
-                None => {}
+            let segment = Lsn::of_segment(&name.to_string_lossy(), self.manifest.wal_segment_bytes());
+            let Some((_, segment_start)) = segment else { continue };
+            if segment_start < archived_from {
+                fs::rename(&path, own_wal_dir.join(name))?;
+            } else {
+                // The archive has more of this segment than the backup has.
+                fs::remove_file(&path)?;
             }
         }
-        give_to_owner(tree, own_wal_dir)
+        Ok(())
     }
 
-    pub fn configure(&self, tree: &Tree, observer: &dyn Observer) -> Result<()> {
-        let at_backup = restored_control(tree)?.capacity;
-        let mut auto_conf = read(tree, recovery_settings::AUTO_CONF_PATH)?;
-        let raised = recovery_settings::assignments(self.inspection.capacity.above(at_backup));
-        if !raised.is_empty() {
-            let settings = raised.trim_end().replace('\n', ", ");
-            let message = format!("postgresql.auto.conf sets {settings}, as the source did after the backup");
+    /// Writes the signal file and the settings that make PostgreSQL recover to the target when it starts.
+    pub fn write_recovery_settings(&self, tree: &DestinationTree, observer: &dyn Observer) -> Result<()> {
+        let capacity_at_backup = read_restored_control(tree)?.capacity;
+        let mut auto_conf = read_file(tree, AUTO_CONF_PATH)?;
+
+        // Recovery stops if a setting such as `max_connections` is lower than it was when the WAL was written.
+        let raised_settings = recovery_settings::assignments(self.findings.capacity.above(capacity_at_backup));
+        if !raised_settings.is_empty() {
+            let on_one_line = raised_settings.trim_end().replace('\n', ", ");
+            let message = format!("postgresql.auto.conf sets {on_one_line}, as the source did after the backup");
             observer.warn(Warning::new("SettingsRaised", message));
-            auto_conf.extend(raised.into_bytes());
-            replace(tree, recovery_settings::AUTO_CONF_PATH, &auto_conf)?;
+            auto_conf.extend(raised_settings.into_bytes());
+            replace_file(tree, AUTO_CONF_PATH, &auto_conf)?;
         }
-        let files = self.start(at_backup.at_least(self.inspection.capacity)).settings_files(auto_conf);
-        files.iter().try_for_each(|(path, contents)| replace(tree, path, contents))
+
+        let highest_capacity = capacity_at_backup.at_least(self.findings.capacity);
+        for (path, contents) in self.recovery_start(highest_capacity).settings_files(auto_conf) {
+            replace_file(tree, path, &contents)?;
+        }
+        Ok(())
     }
 
-    fn start(&self, capacity: Capacity) -> recovery_settings::Start<'_> {
-        let fetching = self.staging.as_ref().zip(self.request.fetch_command.clone()).map(|(staging, mut command)| {
-            command.push(format!("--cluster={}", self.manifest.cluster));
-            command.push(format!("--prefetch={PREFETCH_DURING_RECOVERY}"));
-            command.push(format!("--restored-up-to={}", staging.range.end));
-            Fetching { command, major_version: self.manifest.postgres.as_ref().map_or(0, |it| it.major_version) }
-        });
+    /// Describes this recovery to the code that knows PostgreSQL's files for it.
+    fn recovery_start(&self, capacity: Capacity) -> recovery_settings::Start<'_> {
         recovery_settings::Start {
             first: self.online.wal_ranges.first().map(|range| range.timeline),
             history: self.history(),
             last_record: self.last_record(),
-            standby: self.request.standby,
+            standby: self.request.startup_mode() == StartupMode::Standby,
             primary_conninfo: self.request.primary_conninfo.as_deref(),
             capacity,
-            fetching,
+            fetching: self.restore_command(),
         }
+    }
+
+    /// The command with which recovery fetches the archived WAL. `None` if it has none to fetch.
+    fn restore_command(&self) -> Option<Fetching> {
+        let archived_wal = self.archived_wal.as_ref()?;
+        let WalDelivery::Fetched { command } = self.request.wal_delivery() else { return None };
+        let mut command = command.to_vec();
+        command.push(format!("--cluster={}", self.manifest.cluster));
+        command.push(format!("--prefetch={PREFETCH_DURING_RECOVERY}"));
+        command.push(format!("--restored-up-to={}", archived_wal.range.end));
+        Some(Fetching { command, major_version: self.major_version() })
+    }
+
+    fn major_version(&self) -> u32 {
+        self.manifest.postgres.as_ref().map_or(0, |postgres| postgres.major_version)
     }
 }
 
-fn give_to_owner(tree: &Tree, dir: &Path) -> io::Result<()> {
-    let wanted = Attributes { mode: 0o700, ..tree.new_file_attributes() };
-    attributes::apply(&File::open(dir)?, &wanted, true).and_then(|()| sync_dir(dir))
+fn read_restored_control(tree: &DestinationTree) -> Result<Control> {
+    let control_bytes = read_file(tree, STAGED_CONTROL_PATH)?;
+    Control::parse(control_bytes).ok_or_else(|| damaged("the backup's pg_control is malformed"))
 }

@@ -1,0 +1,158 @@
+//! What the user asks of a restore, apart from which backup and which recovery target.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use crate::postgres::on_disk::recovery_settings::ArchiveMode;
+use crate::repository::format::manifest::Tablespace;
+
+/// Where a backup is to be restored, and how.
+#[derive(Default)]
+pub struct RestoreRequest {
+    /// The destination: the directory to restore into, as the user named it.
+    pub target: PathBuf,
+    pub tablespaces: Vec<TablespaceMapping>,
+    /// Each tablespace without a mapping goes to a directory under this one, named by its OID.
+    pub tablespaces_under: Option<PathBuf>,
+    /// See [`TablespaceLinks`].
+    pub keep_tablespace_links: bool,
+    /// How many downloads may run at once.
+    pub downloads: u32,
+    /// See [`RestoreMode`].
+    pub delta: bool,
+    /// Paths that a delta restore must not delete, such as the key file.
+    pub protected_paths: Vec<PathBuf>,
+    /// Whether only to say what would be fetched and written.
+    pub dry_run: bool,
+    pub check_space: bool,
+    /// See [`StartupMode`].
+    pub standby: bool,
+    pub primary_conninfo: Option<String>,
+    /// See [`StartupMode`].
+    pub bare: bool,
+    pub archive_mode: ArchiveMode,
+    /// See [`WalDelivery`].
+    pub fetch_command: Option<Vec<String>>,
+}
+
+/// What a restore does about files that the destination already holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RestoreMode {
+    /// There must be none, except those of a restore that did not finish.
+    Fresh,
+    /// Pages that match the backup are kept, and what the backup lacks is deleted.
+    Delta,
+}
+
+/// What the restored cluster is set up to do when PostgreSQL starts on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StartupMode {
+    /// It recovers to its target and becomes a primary.
+    Promote,
+    /// It recovers and then follows a primary.
+    Standby,
+    /// Its settings stay as they were, and recovery is left to the user.
+    Bare,
+}
+
+/// Where the links in `pg_tblspc` lead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TablespaceLinks {
+    /// To the directories that the restore writes the tablespaces to.
+    ToRestoredDirectories,
+    /// To the source's paths, where the server will have those directories mounted.
+    ToOriginalLocations,
+}
+
+/// How the archived WAL gets to PostgreSQL's recovery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WalDelivery<'a> {
+    /// The restore writes all of it into `pg_wal`.
+    Staged,
+    /// Recovery fetches it as it goes, by running this `tiptoe wal fetch` with further options.
+    Fetched { command: &'a [String] },
+}
+
+impl RestoreRequest {
+    pub fn mode(&self) -> RestoreMode {
+        if self.delta { RestoreMode::Delta } else { RestoreMode::Fresh }
+    }
+
+    pub fn startup_mode(&self) -> StartupMode {
+        if self.bare {
+            StartupMode::Bare
+        } else if self.standby {
+            StartupMode::Standby
+        } else {
+            StartupMode::Promote
+        }
+    }
+
+    pub fn tablespace_links(&self) -> TablespaceLinks {
+        if self.keep_tablespace_links {
+            TablespaceLinks::ToOriginalLocations
+        } else {
+            TablespaceLinks::ToRestoredDirectories
+        }
+    }
+
+    pub fn wal_delivery(&self) -> WalDelivery<'_> {
+        match &self.fetch_command {
+            Some(command) => WalDelivery::Fetched { command },
+            None => WalDelivery::Staged,
+        }
+    }
+}
+
+/// `OLD=NEW`, where `OLD` is a tablespace's original location or its OID, and `NEW` is where it is to go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TablespaceMapping(String);
+
+impl FromStr for TablespaceMapping {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if !text.contains('=') || text.starts_with('=') || text.ends_with('=') {
+            return Err("write OLD=NEW, such as /mnt/fast=/mnt/restored-fast");
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+impl TablespaceMapping {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Where this mapping sends `tablespace`, or `None` if it is about another.
+    pub fn new_location(&self, tablespace: &Tablespace) -> Option<&Path> {
+        // Either path may itself hold `=`, so each one is tried as the divider.
+        for (divider, _) in self.0.match_indices('=') {
+            let old = &self.0[..divider];
+            if Path::new(old) == Path::new(&tablespace.location) || old == tablespace.oid.to_string() {
+                return Some(Path::new(&self.0[divider + 1..]));
+            }
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_names_a_tablespace_by_its_location_or_its_oid() {
+        let tablespace = Tablespace { oid: 16384, location: "/mnt/a=b".into() };
+        for (text, expected) in [
+            ("16384=/new", Some("/new")),
+            ("/mnt/a=b=/new=er", Some("/new=er")),
+            ("/mnt/a=b/=/new", Some("/new")),
+            ("/mnt/a=/new", None),
+            ("16385=/new", None),
+        ] {
+            let mapping: TablespaceMapping = text.parse().unwrap();
+            assert_eq!(mapping.new_location(&tablespace), expected.map(Path::new), "{text}");
+        }
+    }
+}
