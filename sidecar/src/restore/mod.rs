@@ -15,6 +15,8 @@ pub mod files;
 pub mod if_empty;
 pub mod request;
 pub mod startup;
+#[cfg(test)]
+mod tests;
 
 use std::time::Instant;
 
