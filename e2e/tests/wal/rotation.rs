@@ -8,7 +8,7 @@ use tiptoe_e2e::files::replace;
 use tiptoe_e2e::hop::access_denied;
 use tiptoe_e2e::minio::{Minio, TemporaryKeys};
 use tiptoe_e2e::postgres::{PASSWORD, hand_to_owner};
-use tiptoe_e2e::shipper::Shipper;
+use tiptoe_e2e::shipper::{Shipper, lsn};
 use tiptoe_e2e::tiptoe::Tiptoe;
 
 use crate::{Site, insert};
@@ -101,6 +101,29 @@ fn the_password_and_the_servers_certificate() {
     insert(primary, "certificate");
     replace(&trusted, &second_authority);
     assert_unbroken(&site, shipper, "password,certificate");
+}
+
+#[test]
+fn segments_are_shipped_while_the_login_is_refused_and_the_server_recycles_them() {
+    let site = Site::new(18);
+    let primary = &site.primary;
+    let mut shipper = site.start_shipping();
+    shipper.catch_up(primary);
+    primary.sql(&format!("ALTER ROLE tiptoe NOLOGIN; {END_SESSION}"));
+    wait_for_problem(&mut shipper, "LoginFailed");
+
+    // These are more segments than the shipper holds open.
+    let words: Vec<String> = (0..20).map(|number| number.to_string()).collect();
+    for word in &words {
+        insert(primary, word);
+        let switched_at = lsn(&primary.sql("SELECT pg_switch_wal(); CHECKPOINT"));
+        let status = shipper.wait_for("the segment to be stored", |status| {
+            status["storedLsn"].as_str().is_some_and(|stored| lsn(stored) >= switched_at)
+        });
+        assert_eq!(status["problem"]["reason"], "LoginFailed");
+    }
+    primary.sql("ALTER ROLE tiptoe LOGIN");
+    assert_unbroken(&site, shipper, &words.join(","));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::recovery::window;
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
 use crate::repository::format::manifest::{FileSet, Manifest};
-use crate::repository::format::names::run_prefix;
+use crate::repository::format::object_keys::run_prefix;
 use crate::repository::keys::user_key::{UserKey, UserKeys};
 use crate::testing::simulation::store::{Bucket, Connection};
 use crate::testing::simulation::world::{Silent, files_under};

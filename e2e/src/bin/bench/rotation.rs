@@ -5,7 +5,7 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tiptoe_e2e::certificates::Authority;
 use tiptoe_e2e::command::Run;
@@ -59,7 +59,7 @@ pub fn run(scratch: &Scratch) -> Vec<Table> {
         let replacement = site.revoke(credential, &tiptoe);
         site.commit(credential);
         shipper.wait_for("a refusal", |status| status["problem"].is_object());
-        site.server.recycle_wal();
+        site.recycle_wal();
 
         replace(&replacement.file, &replacement.text);
         let replaced_at = Instant::now();
@@ -87,6 +87,14 @@ impl Site<'_> {
 
     fn commit(&self, credential: Credential) {
         self.server.sql(&format!("INSERT INTO commits VALUES ('{credential:?}');").repeat(COMMITS_IN_EACH_STAGE));
+    }
+
+    /// Has the server finish five segments, one a second, and each time recycle all that nothing holds.
+    fn recycle_wal(&self) {
+        for _ in 0..5 {
+            self.server.sql("CREATE TABLE filler (); DROP TABLE filler; SELECT pg_switch_wal(); CHECKPOINT");
+            std::thread::sleep(Duration::from_secs(1));
+        }
     }
 
     /// Returns a command that reads every credential from a file.

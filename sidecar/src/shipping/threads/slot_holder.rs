@@ -202,7 +202,7 @@ impl SlotHolder<'_> {
         }
     }
 
-    /// With no session, only the files can tell that the server has stopped, and what it wrote last.
+    /// With no session, only the files can tell which segments the server has finished, and whether it has stopped.
     fn watch_files(&mut self, session_lost_at: Instant) {
         let Some(mut server) = self.shipper.server_position() else { return };
         // The pid file is read first, so a server that is seen to be gone has its last WAL seen too.
@@ -215,6 +215,12 @@ impl SlotHolder<'_> {
             server.position = end.position;
             server.complete_until = Some(now);
             server.asked_at = Instant::now();
+        }
+        // No slot keeps the server from recycling its segments now, so each is shipped as soon as it is finished. A
+        // standby's files may go further than its replay, and so prove nothing.
+        let is_primary = server.complete_until.is_some();
+        if is_primary {
+            server.position = server.wal_directory.finished_up_to(&server.history, server.position);
         }
         let mut counts = HELD_SEGMENTS_WITHOUT_SESSION.into_iter();
         let count = counts.find(|count| self.has_room_for_segments(&server.wal_directory, *count)).unwrap_or(0);

@@ -113,6 +113,21 @@ impl WalDirectory {
         Ok(followed)
     }
 
+    /// How far the files alone prove a primary's WAL to be durable, given that it is up to `position`. PostgreSQL syncs
+    /// each segment before it writes to the next, so a segment is finished once the next has its own header.
+    pub fn finished_up_to(&self, history: &History, mut position: Lsn) -> Lsn {
+        let segment_bytes = self.geometry.segment_bytes;
+        loop {
+            let next_segment = position.segment_start(segment_bytes).plus(segment_bytes);
+            // A recycled file still has the header of the segment that it was before.
+            let first_page = self.read(history, next_segment, self.geometry.page_bytes);
+            if first_page.ok().and_then(|page| Geometry::of_segment(&page)) != Some((self.geometry, next_segment)) {
+                return position;
+            }
+            position = next_segment;
+        }
+    }
+
     /// Where WAL ends, if the server has shut down cleanly as a primary: just after its shutdown checkpoint.
     pub fn end_after_shutdown(&self) -> Option<WalEnd> {
         let control = Control::read(&self.source.dir).ok()?;
