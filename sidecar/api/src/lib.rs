@@ -1,12 +1,15 @@
-//! All that the operator and the sidecar share: the sizing rules and the JSON events.
+//! All that the operator and the sidecar share: the commands that go one way (`invocation`), the JSON events that
+//! come back (`event`, `failure` and `wal`), the sizing rules (`plan` and `instance`), and how people write sizes,
+//! durations and times.
 //!
-//! All but `endpoint` is pure, and reads no file, clock or socket.
+//! Every module but `endpoint` is pure, and reads no file, clock or socket.
 
 pub mod duration;
 pub mod endpoint;
 pub mod event;
 pub mod failure;
 pub mod instance;
+pub mod invocation;
 pub mod plan;
 pub mod size;
 pub mod time;
