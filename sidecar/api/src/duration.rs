@@ -2,8 +2,13 @@
 
 use std::time::Duration;
 
-use jiff::{SignedDuration, Span, SpanRelativeTo};
+use jiff::{Span, SpanRelativeTo};
 
+const SECONDS_PER_MINUTE: u64 = 60;
+const SECONDS_PER_HOUR: u64 = 60 * SECONDS_PER_MINUTE;
+const SECONDS_PER_DAY: u64 = 24 * SECONDS_PER_HOUR;
+
+/// Why some text is no usable length of time. Each variant holds that text.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidDuration {
     #[error("{0:?} is not a length of time: write one like 90s, 1h30m, 7d or 4w")]
@@ -12,27 +17,37 @@ pub enum InvalidDuration {
     Ambiguous(String),
 }
 
-/// Parses `90s`, `1h30m`, `7d`, `2 weeks` or `PT1H`. A day has 24 hours.
+/// Parses `90s`, `1h30m`, `7d`, `2 weeks` or `PT1H`. A day has 24 hours, and the result is never zero.
 pub fn parse(text: &str) -> Result<Duration, InvalidDuration> {
-    let span = text.trim().to_ascii_lowercase().parse::<Span>().ok();
-    let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
-    let duration = duration.filter(SignedDuration::is_positive).map(SignedDuration::unsigned_abs);
-    duration.ok_or_else(|| InvalidDuration::Malformed(text.to_owned()))
-}
-
-/// For how long something is kept, where taking months for minutes would delete it.
-pub fn parse_retention(text: &str) -> Result<Duration, InvalidDuration> {
-    match text.trim().strip_suffix(['m', 'M']) {
-        Some(number) if number.trim().parse::<f64>().is_ok() => Err(InvalidDuration::Ambiguous(text.to_owned())),
-        _ => parse(text),
+    let malformed = || InvalidDuration::Malformed(text.to_owned());
+    let span: Span = text.trim().to_ascii_lowercase().parse().map_err(|_| malformed())?;
+    let duration = span.to_duration(SpanRelativeTo::days_are_24_hours()).map_err(|_| malformed())?;
+    if !duration.is_positive() {
+        return Err(malformed());
     }
+    Ok(duration.unsigned_abs())
 }
 
-/// In the largest unit of which there are at least two, rounded down.
+/// Parses how long something is kept. Unlike [`parse`] it refuses `6m`, because taking six months for six minutes
+/// would delete what should stay.
+pub fn parse_retention(text: &str) -> Result<Duration, InvalidDuration> {
+    let before_m = text.trim().strip_suffix(['m', 'M']);
+    let is_number_and_m = before_m.is_some_and(|number| number.trim().parse::<f64>().is_ok());
+    if is_number_and_m {
+        return Err(InvalidDuration::Ambiguous(text.to_owned()));
+    }
+    parse(text)
+}
+
+/// Formats in the largest unit of which there are at least two, rounded down.
 pub fn format(duration: Duration) -> String {
     let seconds = duration.as_secs();
-    let unit = [(86_400, "d"), (3600, "h"), (60, "min")].into_iter().find(|(unit, _)| seconds >= 2 * unit);
-    unit.map_or(format!("{seconds}s"), |(unit, name)| format!("{}{name}", seconds / unit))
+    for (unit_seconds, unit) in [(SECONDS_PER_DAY, "d"), (SECONDS_PER_HOUR, "h"), (SECONDS_PER_MINUTE, "min")] {
+        if seconds >= 2 * unit_seconds {
+            return format!("{}{unit}", seconds / unit_seconds);
+        }
+    }
+    format!("{seconds}s")
 }
 
 #[cfg(test)]

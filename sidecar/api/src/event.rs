@@ -1,4 +1,6 @@
 //! What `tiptoe --json` prints: one object a line, the last of them a result or an error.
+//!
+//! Scripts and the operator parse these lines, so the names of events and fields never change.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -7,6 +9,7 @@ use crate::failure::Failure;
 use crate::plan::Plan;
 use crate::wal::{Shipping, Window};
 
+/// One line of output. Its `event` field names the variant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "camelCase")]
 pub enum Event {
@@ -21,24 +24,26 @@ pub enum Event {
     Error(Failure),
 }
 
+/// How far a backup or a restore has come.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
     pub stage: Stage,
     pub done_bytes: u64,
-    /// An estimate while a backup runs, since the files change; 0 until it is known.
+    /// This is 0 until it is known. While a backup runs it is an estimate, since the files change.
     pub total_bytes: u64,
     pub bytes_per_second: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
-    /// Waiting for the checkpoint that a backup starts from.
+    /// The backup is waiting for the checkpoint that it starts from.
     Checkpoint,
     Copying,
     Finishing,
 }
 
+/// Something that the user should know, but that does not stop the command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Warning {
     /// A stable CamelCase name, such as `DirectIoUnavailable`.
@@ -46,7 +51,20 @@ pub struct Warning {
     pub message: String,
 }
 
+/// The constants are the reasons that some code branches on. Whoever raises or looks for one of these warnings uses
+/// the constant, so that the two cannot drift apart.
 impl Warning {
+    /// A lifecycle rule of the bucket deletes objects that backups need.
+    pub const BUCKET_EXPIRES_BACKUPS: &str = "BucketExpiresBackups";
+    /// Some of the server's configuration lies outside its data directory. A restore repeats this warning.
+    pub const CONFIGURATION_OUTSIDE: &str = "ConfigurationOutside";
+    /// An earlier backup is encrypted with a key that the repository no longer holds.
+    pub const KEY_LOST: &str = "KeyLost";
+    /// The manifest, which describes a stored backup, cannot be read.
+    pub const MANIFEST_UNREADABLE: &str = "ManifestUnreadable";
+    /// The backup is stored, but retention was not applied after it.
+    pub const PRUNE_FAILED: &str = "PruneFailed";
+
     pub fn new(reason: &str, message: impl Into<String>) -> Self {
         Self { reason: reason.to_owned(), message: message.into() }
     }
@@ -78,6 +96,7 @@ pub enum Method {
     Summaries,
 }
 
+/// A stored backup, as `backup` reports it at its end and as `list` shows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupSummary {
@@ -97,7 +116,7 @@ pub struct BackupSummary {
     pub started_at: Timestamp,
     pub finished_at: Timestamp,
     pub files: u64,
-    /// Of the files that it restores, WAL aside.
+    /// The size of the files that it restores, WAL aside.
     pub size_bytes: u64,
     /// Bytes read from the source, WAL aside.
     pub read_bytes: u64,
@@ -109,10 +128,11 @@ pub struct BackupSummary {
     pub resumed_bytes: u64,
     /// Pages that failed their checksum in the database itself.
     pub corrupt_pages: u64,
+    /// Whether it is kept from being pruned or deleted.
     pub pinned: bool,
     /// Whether `verify` or a restore has found damage that affects it, or in `list`, objects of it are missing.
     pub damaged: bool,
-    /// In `list`: the window that archived WAL opens from this backup on.
+    /// The recovery window that archived WAL opens from this backup on. Only `list` fills it in.
     pub recoverable: Option<Window>,
     pub impact: Impact,
 }
@@ -121,20 +141,22 @@ pub struct BackupSummary {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Impact {
-    /// While reading files, so without the wait for a checkpoint.
+    /// The rate while reading files, so without the wait for a checkpoint.
     pub bytes_per_second: u64,
     pub cpu_millis: u64,
     pub peak_memory_bytes: u64,
-    /// Of the files backed up. The kernel tells only their owner and root.
+    /// How much of the files was in the page cache. The kernel tells only their owner and root.
     pub cached_bytes_before: Option<u64>,
     pub cached_bytes_after: Option<u64>,
-    /// With no reader at work: at the start, and in the governor's pauses.
+    /// The latency of a trivial query with no reader at work: at the start, and while all readers were paused.
     pub probe_before: Option<Latency>,
+    /// The latency of the same query while the backup was reading.
     pub probe_during: Option<Latency>,
     /// How long the average reader held back for the database's sake.
     pub yielded_millis: u64,
 }
 
+/// How long a trivial query took, over a number of samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Latency {
@@ -143,6 +165,7 @@ pub struct Latency {
     pub p99_micros: u64,
 }
 
+/// The result of a restore.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RestoreSummary {
@@ -150,20 +173,24 @@ pub struct RestoreSummary {
     pub cluster: String,
     pub files: u64,
     pub written_bytes: u64,
-    /// From the repository, indexes aside.
+    /// Bytes fetched from the repository, indexes aside.
     pub fetched_bytes: u64,
-    /// Of an online backup: the start of the last WAL record that PostgreSQL will replay, and its timeline.
+    /// Where the last WAL record that PostgreSQL will replay starts. Only an online backup has one.
     pub recovers_to: Option<String>,
+    /// The timeline of that record.
     pub timeline: Option<u32>,
     /// Nothing was written or fetched; the figures say what would be.
     pub dry_run: bool,
     pub seconds: f64,
 }
 
+/// The result of applying retention.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PruneSummary {
+    /// How many backups stay.
     pub kept: u64,
+    /// How many backups no rule keeps.
     pub expired: u64,
     pub deleted_objects: u64,
     pub deleted_bytes: u64,

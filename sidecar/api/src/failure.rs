@@ -12,7 +12,7 @@ pub mod exit_code {
     pub const USAGE: u8 = 2;
     /// The backup was stored, but the database holds pages that fail their checksum.
     pub const CORRUPT_PAGES: u8 = 3;
-    /// Any failure of `wal fetch`. PostgreSQL would take a lower code for the end of the archive.
+    /// `wal fetch` failed, in any way. PostgreSQL would take a lower code for the end of the archive.
     pub const STOP_RECOVERY: u8 = 126;
     /// The same command may succeed later (`EX_TEMPFAIL`).
     pub const TRANSIENT: u8 = 75;
@@ -59,6 +59,7 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// Every reason, in the order of their declaration.
     pub const ALL: [Self; 33] = [
         Self::InvalidSettings,
         Self::LoginFailed,
@@ -95,17 +96,17 @@ impl Reason {
         Self::Unknown,
     ];
 
+    /// Whether the same command may succeed later, with nothing changed.
     pub fn is_transient(self) -> bool {
-        use Reason::*;
         matches!(
             self,
-            DatabaseUnreachable
-                | BackupInterrupted
-                | WalUnavailable
-                | BucketUnreachable
-                | LeaseLost
-                | BackupInUse
-                | Terminated
+            Self::DatabaseUnreachable
+                | Self::BackupInterrupted
+                | Self::WalUnavailable
+                | Self::BucketUnreachable
+                | Self::LeaseLost
+                | Self::BackupInUse
+                | Self::Terminated
         )
     }
 
@@ -125,6 +126,7 @@ impl fmt::Display for Reason {
     }
 }
 
+/// An error, with a reason for programs and with a message and a hint for people.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
@@ -147,6 +149,8 @@ mod tests {
 
     #[test]
     fn the_list_of_reasons_is_whole() {
-        assert!(Reason::ALL.iter().map(|reason| *reason as usize).eq(0..=Reason::Unknown as usize));
+        let listed = Reason::ALL.map(|reason| reason as usize);
+        let declared: Vec<_> = (0..=Reason::Unknown as usize).collect();
+        assert_eq!(listed[..], declared);
     }
 }

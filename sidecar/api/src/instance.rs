@@ -4,6 +4,9 @@
 
 use crate::size::GIB;
 
+const VCPUS_PER_XLARGE: u32 = 4;
+
+/// The hardware of one instance type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instance {
     pub vcpus: u32,
@@ -11,10 +14,11 @@ pub struct Instance {
     pub nvme_count: u32,
 }
 
+/// Instance families that come in the same sizes.
 struct Family {
     names: &'static [&'static str],
     gib_per_vcpu: u64,
-    /// `(vCPUs, drives)` for each size, smallest first.
+    /// Each entry gives one size's vCPUs and then its drives. The smallest size comes first.
     sizes: &'static [(u32, u32)],
 }
 
@@ -36,7 +40,7 @@ const FAMILIES: &[Family] = &[
         sizes: &[(1, 1), (2, 1), (4, 1), (8, 1), (16, 1), (32, 1), (48, 3), (64, 2), (96, 3), (192, 6)] },
 ];
 
-/// The part of an instance type before its size: `i8ge` of `i8ge.12xlarge`.
+/// Gives the part of an instance type before its size: `i8ge` of `i8ge.12xlarge`.
 pub fn family(instance_type: &str) -> &str {
     instance_type.split_once('.').map_or(instance_type, |(family, _)| family)
 }
@@ -46,27 +50,46 @@ pub fn is_dense_nvme(family: &str) -> bool {
     ["i8g", "i8ge", "i7i", "i7ie"].contains(&family)
 }
 
+/// Lists the families that [`lookup`] knows.
 pub fn known_families() -> impl Iterator<Item = &'static str> {
     FAMILIES.iter().flat_map(|family| family.names.iter().copied())
 }
 
+/// Gives `None` for a family that is not in the table, or for a size in which the family does not come.
 pub fn lookup(instance_type: &str) -> Option<Instance> {
-    let (name, size) = instance_type.split_once('.')?;
-    let family = FAMILIES.iter().find(|family| family.names.contains(&name))?;
-    let vcpus = match size {
-        "medium" => 1,
-        "large" => 2,
-        "xlarge" => 4,
-        "metal" => family.sizes.last()?.0,
-        _ => {
-            let metal = || size.strip_prefix("metal-")?.strip_suffix("xl");
-            let multiple: u32 = size.strip_suffix("xlarge").or_else(metal)?.parse().ok()?;
-            multiple.checked_mul(4)?
-        }
-    };
-    let &(_, nvme_count) = family.sizes.iter().find(|size| size.0 == vcpus)?;
+    let (family_name, size_name) = instance_type.split_once('.')?;
+    let family = FAMILIES.iter().find(|family| family.names.contains(&family_name))?;
+    let vcpus = family.vcpus_of_size(size_name)?;
+    let nvme_count = family.drives_with_vcpus(vcpus)?;
     let memory_bytes = u64::from(vcpus) * family.gib_per_vcpu * GIB;
     Some(Instance { vcpus, memory_bytes, nvme_count })
+}
+
+impl Family {
+    fn vcpus_of_size(&self, size_name: &str) -> Option<u32> {
+        match size_name {
+            "medium" => Some(1),
+            "large" => Some(2),
+            "xlarge" => Some(VCPUS_PER_XLARGE),
+            // A plain `metal` is the family's largest size.
+            "metal" => self.sizes.last().map(|&(vcpus, _drives)| vcpus),
+            _ => xlarge_multiple(size_name)?.checked_mul(VCPUS_PER_XLARGE),
+        }
+    }
+
+    fn drives_with_vcpus(&self, wanted_vcpus: u32) -> Option<u32> {
+        let &(_vcpus, drives) = self.sizes.iter().find(|&&(vcpus, _drives)| vcpus == wanted_vcpus)?;
+        Some(drives)
+    }
+}
+
+/// Gives the 24 of `24xlarge` or of `metal-24xl`.
+fn xlarge_multiple(size_name: &str) -> Option<u32> {
+    let digits = match size_name.strip_suffix("xlarge") {
+        Some(digits) => digits,
+        None => size_name.strip_prefix("metal-")?.strip_suffix("xl")?,
+    };
+    digits.parse().ok()
 }
 
 #[cfg(test)]

@@ -1,11 +1,13 @@
-//! Moments as people and PostgreSQL write them.
+//! Points in time as people and PostgreSQL write them.
+//!
+//! These times become recovery targets, so text that could mean two different times is refused, and never guessed at.
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 
-/// Abbreviations that mean one thing everywhere. `CST` and `IST` do not.
-const ABBREVIATIONS: [(&str, i8); 15] = [
+/// The zone abbreviations that mean one thing everywhere, with their hours east of UTC. `CST` and `IST` do not.
+const ZONE_ABBREVIATIONS: [(&str, i8); 15] = [
     ("UTC", 0),
     ("GMT", 0),
     ("WET", 0),
@@ -23,6 +25,7 @@ const ABBREVIATIONS: [(&str, i8); 15] = [
     ("PDT", -7),
 ];
 
+/// Text that does not name exactly one point in time.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{text:?} {cause}: write 2026-03-01T14:30:00Z, '2026-03-01 14:30:00+01' or '2026-03-01 14:30:00 Europe/Berlin'"
@@ -32,30 +35,71 @@ pub struct InvalidTime {
     cause: &'static str,
 }
 
+/// Parses a date and time with an offset, a zone's abbreviation or a zone's name. Quotes around it are ignored.
 pub fn parse(text: &str) -> Result<Timestamp, InvalidTime> {
-    let refuse = |cause| InvalidTime { text: text.to_owned(), cause };
-    let words = text.trim().trim_matches(['\'', '"']).split_whitespace().collect::<Vec<_>>().join(" ");
-    let (clock, zone) = match words.strip_suffix(']') {
-        Some(annotated) => annotated.split_once('['),
-        None => words.rsplit_once(' '),
-    }
-    .unwrap_or((&words, ""));
-    // As it is; with a blank before the offset; and with a name after it, as `date` and Go print.
-    let with_offset = [words.clone(), format!("{clock}{zone}"), clock.replace(" +", "+").replace(" -", "-")];
-    if let Some(time) = with_offset.iter().find_map(|text| text.parse().ok()) {
+    let invalid = |cause| InvalidTime { text: text.to_owned(), cause };
+    let tidy = without_quotes_or_extra_blanks(text);
+    let parts = TimeParts::split(&tidy);
+    if let Some(time) = parts.parse_with_offset() {
         return Ok(time);
     }
-    if !words.ends_with(']') && words.parse::<DateTime>().is_ok() {
-        return Err(refuse("has no time zone"));
+
+    // The parser of a local time ignores a zone in brackets, so it would accept text that has one.
+    let has_zone_in_brackets = tidy.ends_with(']');
+    if !has_zone_in_brackets && tidy.parse::<DateTime>().is_ok() {
+        return Err(invalid("has no time zone"));
     }
-    let clock: DateTime = clock.trim().parse().map_err(|_| refuse("is not a time"))?;
-    let zone = match ABBREVIATIONS.iter().find(|(name, _)| name.eq_ignore_ascii_case(zone)) {
-        Some((_, hours)) => TimeZone::fixed(Offset::constant(*hours)),
-        None => TimeZone::get(zone).map_err(|_| refuse("has a time zone that is unknown or means several things"))?,
+    let local_time: DateTime = parts.local_time.trim().parse().map_err(|_| invalid("is not a time"))?;
+    let Some(zone) = find_zone(parts.zone) else {
+        return Err(invalid("has a time zone that is unknown or means several things"));
     };
-    zone.to_ambiguous_timestamp(clock)
-        .unambiguous()
-        .map_err(|_| refuse("comes twice or never there, as the clocks change"))
+    let candidates = zone.to_ambiguous_timestamp(local_time);
+    candidates.unambiguous().map_err(|_| invalid("comes twice or never there, as the clocks change"))
+}
+
+fn without_quotes_or_extra_blanks(text: &str) -> String {
+    let unquoted = text.trim().trim_matches(['\'', '"']);
+    let words: Vec<_> = unquoted.split_whitespace().collect();
+    words.join(" ")
+}
+
+/// A written time, cut where its zone would begin.
+struct TimeParts<'a> {
+    whole: &'a str,
+    local_time: &'a str,
+    /// What is in the final brackets, or else the last word. It is empty if the text is a single word.
+    zone: &'a str,
+}
+
+impl<'a> TimeParts<'a> {
+    fn split(whole: &'a str) -> Self {
+        let halves = match whole.strip_suffix(']') {
+            Some(before_bracket) => before_bracket.split_once('['),
+            None => whole.rsplit_once(' '),
+        };
+        let (local_time, zone) = halves.unwrap_or((whole, ""));
+        Self { whole, local_time, zone }
+    }
+
+    /// Gives `None` unless the text has a numeric offset or `Z`.
+    fn parse_with_offset(&self) -> Option<Timestamp> {
+        // This mends `14:30:00 -0700`.
+        let without_blank_before_offset = format!("{}{}", self.local_time, self.zone);
+        // This mends `14:30:00 -0700 PDT`, as `date` and Go print it.
+        let without_zone_name = self.local_time.replace(" +", "+").replace(" -", "-");
+        let spellings = [self.whole, &without_blank_before_offset, &without_zone_name];
+        spellings.iter().find_map(|spelling| spelling.parse().ok())
+    }
+}
+
+/// Looks among the abbreviations first, and then in the tz database.
+fn find_zone(name: &str) -> Option<TimeZone> {
+    for (abbreviation, offset_hours) in ZONE_ABBREVIATIONS {
+        if abbreviation.eq_ignore_ascii_case(name) {
+            return Some(TimeZone::fixed(Offset::constant(offset_hours)));
+        }
+    }
+    TimeZone::get(name).ok()
 }
 
 #[cfg(test)]
@@ -63,7 +107,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_spelling_gives_the_same_moment() {
+    fn every_spelling_gives_the_same_time() {
         for text in [
             "2026-07-01T12:30:00.5Z",
             "2026-07-01t14:30:00.500+02:00",
@@ -82,7 +126,7 @@ mod tests {
     }
 
     #[test]
-    fn what_could_mean_two_moments_is_refused() {
+    fn what_could_mean_two_times_is_refused() {
         for (text, cause) in [
             ("2026-07-01 14:30:00", "no time zone"),
             ("2026-07-01", "no time zone"),

@@ -1,17 +1,21 @@
 //! The one memory budget: every buffer of a backup or restore is counted here.
+//!
+//! A *pack* is an object that holds compressed data, and is filled in memory before it is uploaded. An *index* says
+//! where in the packs each file's bytes are, and is written in *segments*. The index of an incremental backup is a
+//! *layer* over its parent's. A full backup and the incrementals that build on it are a *chain*.
 
-use super::Plan;
+use super::figures::Plan;
 use crate::size::MIB;
 
-/// Code, stacks, TLS sessions, socket buffers and directory listings.
+/// What the process takes beside its buffers: code, stacks, TLS sessions, socket buffers and directory listings.
 pub const PROCESS_BYTES: u64 = 40 * MIB;
-/// On x86_64, and on arm64 with 4 KiB pages.
+/// The size of a huge page on x86_64, and on arm64 with 4 KiB pages.
 pub const HUGE_PAGE_BYTES: u64 = 2 * MIB;
 /// An index segment or a pack's trailer is closed once it reaches this size.
 pub const INDEX_SEGMENT_BYTES: u64 = MIB;
-/// The same for the index of an incremental.
+/// A segment of an incremental's index is closed once it reaches this size.
 pub const LAYER_SEGMENT_BYTES: u64 = MIB / 8;
-/// A full backup and its incrementals.
+/// The most backups that a chain can have, the full one included.
 pub const MAX_CHAIN_BACKUPS: u64 = 200;
 /// The most that a restore asks of the store at once.
 pub const RESTORE_FETCH_BYTES: u64 = 8 * MIB;
@@ -21,12 +25,13 @@ pub const RESTORE_SHARED_BYTES: u64 = 32 * MIB;
 pub const RESTORE_WRITE_BYTES: u64 = 4 * MIB;
 
 impl Plan {
-    /// Whole huge pages. In small ones, a direct read of 1 MiB has 256 scattered pieces, which is more than
-    /// many devices take in one request.
+    /// A reader's buffer is whole huge pages. In small pages, a direct read of 1 MiB has 256 scattered parts, which
+    /// is more than many devices take in one request.
     pub fn read_buffer_bytes(&self) -> u64 {
         self.read_size_bytes.next_multiple_of(HUGE_PAGE_BYTES)
     }
 
+    /// Each reader fills one pack while each uploader sends another.
     pub fn pack_buffers(&self) -> u32 {
         self.readers + self.uploaders
     }
@@ -36,10 +41,12 @@ impl Plan {
         (self.part_size_bytes / MIB / 8).max(3) * MIB
     }
 
+    /// One thread fills a pack of WAL while each uploader sends another.
     pub fn wal_pack_buffers(&self) -> u32 {
         1 + self.uploaders
     }
 
+    /// How much WAL a backup reads at once.
     pub fn wal_read_bytes(&self) -> u64 {
         MIB
     }
@@ -49,7 +56,7 @@ impl Plan {
         (self.part_size_bytes / 2 / LAYER_SEGMENT_BYTES).clamp(20, MAX_CHAIN_BACKUPS)
     }
 
-    /// All the buffers of a backup.
+    /// Adds up all the buffers of a backup.
     pub fn buffer_bytes(&self) -> u64 {
         let readers = u64::from(self.readers) * (self.read_buffer_bytes() + INDEX_SEGMENT_BYTES);
         let packs = u64::from(self.pack_buffers()) * self.part_size_bytes;
@@ -58,7 +65,7 @@ impl Plan {
         readers + packs + wal + index
     }
 
-    /// All the buffers of a restore.
+    /// Adds up all the buffers of a restore.
     pub fn restore_buffer_bytes(&self) -> u64 {
         u64::from(self.downloads) * (RESTORE_FETCH_BYTES + RESTORE_WRITE_BYTES) + RESTORE_SHARED_BYTES
     }

@@ -1,188 +1,150 @@
-//! The rules themselves. Each returns a figure and the sentence that explains it.
+//! The sizing rules themselves. Each chooses one figure of a plan, and gives the words that explain the choice.
+//!
+//! A *reader* is a thread that reads and compresses files. A *part* is one object that a backup uploads.
 
-use std::ops::RangeInclusive;
-
-use super::{CPU_WEIGHT, IoMode, Machine, PROCESS_BYTES, Plan, PlanError, Settings};
+use super::figures::{CPU_WEIGHT, Plan, PlanError};
+use super::fit::{fit_into_memory, ram_share_bytes, uploaders_needed_by};
+use super::inputs::{Device, IoMode, Machine, Settings};
+use super::limits::{self, MAX_PART_SIZE_BYTES, MAX_READ_SIZE_BYTES, MAX_THREADS, MIN_PART_SIZE_BYTES, PAGE_BYTES};
 use crate::instance::is_dense_nvme;
-use crate::size::{self, KIB, MIB};
+use crate::size::{self, MIB};
 
-const PAGE_BYTES: u64 = 8 * KIB;
-const READ_SIZE_BYTES: RangeInclusive<u64> = PAGE_BYTES..=256 * MIB;
-const PART_SIZE_BYTES: RangeInclusive<u64> = 5 * MIB..=64 * MIB;
-const MAX_THREADS: u32 = 512;
+const TUNING_IS_OFF: &str = "tuning is off";
+const SET_EXPLICITLY: &str = "set explicitly";
 
+/// A figure, and why it was chosen.
+struct Explained<T> {
+    value: T,
+    why: String,
+}
+
+fn because<T>(value: T, why: impl Into<String>) -> Explained<T> {
+    Explained { value, why: why.into() }
+}
+
+/// Makes the plan for a machine. It fails if a setting is out of range, or if no plan fits the memory limit.
 pub fn plan(machine: &Machine, settings: &Settings) -> Result<Plan, PlanError> {
-    validate(settings)?;
-    let vcpus = machine.vcpus.max(1);
-    let (io_mode, io_reason) = io_mode(machine, settings);
-    let (read_size_bytes, read_reason) = read_size(machine, settings);
-    let (readers, readers_reason) = readers(machine, settings, io_mode);
-    let (part_size_bytes, part_reason) = part_size(machine, settings, readers);
+    limits::check_settings(settings)?;
+    let io_mode = choose_io_mode(machine, settings);
+    let read_size = choose_read_size_bytes(machine, settings);
+    let readers = choose_readers(machine, settings, io_mode.value);
+    let part_size = choose_part_size_bytes(machine, settings, readers.value);
     let mut plan = Plan {
-        io_mode,
-        read_size_bytes,
-        readers,
-        part_size_bytes,
-        uploaders: settings.uploaders.unwrap_or(uploaders(readers)),
-        downloads: settings.downloads.unwrap_or(vcpus.clamp(10, 128)),
+        io_mode: io_mode.value,
+        read_size_bytes: read_size.value,
+        readers: readers.value,
+        part_size_bytes: part_size.value,
+        uploaders: settings.uploaders.unwrap_or(uploaders_needed_by(readers.value)),
+        downloads: settings.downloads.unwrap_or(machine.vcpus.clamp(10, 128)),
         cpu_weight: CPU_WEIGHT,
+        // Fitting the plan into memory sets this.
         memory_bytes: 0,
-        reasons: vec![io_reason, read_reason, readers_reason, part_reason],
+        reasons: vec![
+            format!("{} reads: {}", io_mode.value, io_mode.why),
+            format!("read size {}: {}", size::format(read_size.value), read_size.why),
+            format!("readers {}: {}", readers.value, readers.why),
+            format!("part size {}: {}", size::format(part_size.value), part_size.why),
+        ],
     };
-    fit(&mut plan, machine)?;
+    fit_into_memory(&mut plan, machine)?;
     Ok(plan)
 }
 
-fn validate(settings: &Settings) -> Result<(), PlanError> {
-    let refuse = |problem: String, hint: &str| Err(PlanError { problem, hint: hint.to_owned() });
-    if let Some(bytes) = settings.read_size_bytes
-        && !(READ_SIZE_BYTES.contains(&bytes) && bytes.is_multiple_of(PAGE_BYTES))
-    {
-        let problem = format!("a read size of {bytes} bytes cannot be used");
-        return refuse(problem, "choose a multiple of 8KiB up to 256MiB, such as 4MiB");
-    }
-    if let Some(bytes) = settings.part_size_bytes
-        && !PART_SIZE_BYTES.contains(&bytes)
-    {
-        return refuse(format!("a part size of {bytes} bytes cannot be used"), "choose 5MiB to 64MiB");
-    }
-    for (name, count) in
-        [("readers", settings.readers), ("uploaders", settings.uploaders), ("downloads", settings.downloads)]
-    {
-        if let Some(count) = count.filter(|count| !(1..=MAX_THREADS).contains(count)) {
-            return refuse(format!("{count} {name} cannot be used"), "choose 1 to 512");
-        }
-    }
-    Ok(())
-}
-
-fn io_mode(machine: &Machine, settings: &Settings) -> (IoMode, String) {
+fn choose_io_mode(machine: &Machine, settings: &Settings) -> Explained<IoMode> {
     if settings.tuning_off {
-        (IoMode::Buffered, "buffered reads: tuning is off".into())
+        because(IoMode::Buffered, TUNING_IS_OFF)
     } else if settings.io_mode == IoMode::Buffered {
-        (IoMode::Buffered, "buffered reads: set explicitly".into())
+        because(IoMode::Buffered, SET_EXPLICITLY)
     } else if let Some(obstacle) = &machine.direct_io_obstacle {
-        (IoMode::Buffered, format!("buffered reads: {obstacle}"))
+        because(IoMode::Buffered, obstacle)
     } else if settings.io_mode == IoMode::Direct {
-        (IoMode::Direct, "direct reads: O_DIRECT for every file, as set explicitly".into())
+        because(IoMode::Direct, "O_DIRECT for every file, as set explicitly")
     } else {
-        (IoMode::Direct, "direct reads: O_DIRECT, but for files being written, where it would stall the writer".into())
+        because(IoMode::Direct, "O_DIRECT, but for files being written, where it would stall the writer")
     }
 }
 
-fn read_size(machine: &Machine, settings: &Settings) -> (u64, String) {
-    let (bytes, why) = if settings.tuning_off {
-        (MIB, "tuning is off".to_owned())
+fn choose_read_size_bytes(machine: &Machine, settings: &Settings) -> Explained<u64> {
+    let mut read_size = if settings.tuning_off {
+        because(MIB, TUNING_IS_OFF)
     } else if let Some(bytes) = settings.read_size_bytes {
-        (bytes, "set explicitly".to_owned())
+        because(bytes, SET_EXPLICITLY)
     } else if let Some(device) = &machine.device {
-        let (name, drives) = (&device.description, u64::from(device.drives));
-        match device.chunk_bytes {
-            Some(chunk) => (
-                (drives * MIB).next_multiple_of(chunk * drives).next_multiple_of(PAGE_BYTES),
-                format!("whole stripes of {name}, {drives} drives with {} chunks", size::format(chunk)),
-            ),
-            None => (MIB, format!("{name} is not striped")),
-        }
-    } else if let Some(count) = machine.nvme_count.filter(|count| *count > 0) {
-        (u64::from(count) * MIB, format!("1 MiB per drive, and labels give an NVMe count of {count}"))
+        read_size_bytes_for_device(device)
+    } else if let Some(count @ 1..) = machine.nvme_count {
+        because(u64::from(count) * MIB, format!("1 MiB per drive, and labels give an NVMe count of {count}"))
     } else {
-        (MIB, "the safe default, since no drive count is known".to_owned())
+        because(MIB, "the safe default, since no drive count is known")
     };
-    let bytes = bytes.min(*READ_SIZE_BYTES.end());
-    (bytes, format!("read size {}: {why}", size::format(bytes)))
+    read_size.value = read_size.value.min(MAX_READ_SIZE_BYTES);
+    read_size
 }
 
-fn readers(machine: &Machine, settings: &Settings, io_mode: IoMode) -> (u32, String) {
+/// One read asks each drive for at least 1 MiB, and covers whole stripes and whole pages.
+fn read_size_bytes_for_device(device: &Device) -> Explained<u64> {
+    let name = &device.description;
+    let Some(chunk_bytes) = device.chunk_bytes else {
+        return because(MIB, format!("{name} is not striped"));
+    };
+    let drives = u64::from(device.drives);
+    let stripe_bytes = chunk_bytes * drives;
+    let bytes = (drives * MIB).next_multiple_of(stripe_bytes).next_multiple_of(PAGE_BYTES);
+    because(bytes, format!("whole stripes of {name}, {drives} drives with {} chunks", size::format(chunk_bytes)))
+}
+
+/// The cgroup's CPU limit caps the readers, unless the user has set their number.
+fn choose_readers(machine: &Machine, settings: &Settings, io_mode: IoMode) -> Explained<u32> {
+    let readers = readers_without_cpu_limit(machine, settings, io_mode);
+    let Some(cpu_limit) = machine.cpu_limit else { return readers };
+    let allowed = cpu_limit.max(1);
+    if allowed < readers.value && settings.readers.is_none() {
+        return because(allowed, "the cgroup's CPU limit");
+    }
+    readers
+}
+
+fn readers_without_cpu_limit(machine: &Machine, settings: &Settings, io_mode: IoMode) -> Explained<u32> {
     let vcpus = machine.vcpus.max(1);
     let dense_family = machine.family.as_deref().filter(|family| is_dense_nvme(family));
-    let (count, why) = if settings.tuning_off {
-        (1, "tuning is off".to_owned())
+    if settings.tuning_off {
+        because(1, TUNING_IS_OFF)
     } else if let Some(count) = settings.readers {
-        (count, "set explicitly".to_owned())
+        because(count, SET_EXPLICITLY)
     } else if io_mode == IoMode::Buffered {
-        ((vcpus / 2).clamp(1, 128), format!("half of {vcpus} vCPUs, as reads are buffered"))
+        because((vcpus / 2).clamp(1, 128), format!("half of {vcpus} vCPUs, as reads are buffered"))
     } else if let Some(family) = dense_family {
-        (vcpus.min(MAX_THREADS), format!("all {vcpus} vCPUs, as {family} is a dense-NVMe family"))
+        because(vcpus.min(MAX_THREADS), format!("all {vcpus} vCPUs, as {family} is a dense-NVMe family"))
     } else if vcpus <= 2 {
-        (vcpus, "all vCPUs, as there are no more than 2".to_owned())
+        because(vcpus, "all vCPUs, as there are no more than 2")
     } else {
-        ((vcpus / 2).min(MAX_THREADS), format!("half of {vcpus} vCPUs"))
+        because((vcpus / 2).min(MAX_THREADS), format!("half of {vcpus} vCPUs"))
+    }
+}
+
+fn choose_part_size_bytes(machine: &Machine, settings: &Settings, readers: u32) -> Explained<u64> {
+    let part_size = match settings.part_size_bytes {
+        Some(bytes) => because(round_down_to_mib(bytes), SET_EXPLICITLY),
+        None => part_size_bytes_for_memory(machine, readers),
     };
-    match machine.cpu_limit.map(|limit| limit.max(1)) {
-        Some(limit) if limit < count && settings.readers.is_none() => {
-            (limit, format!("readers {limit}: the cgroup's CPU limit"))
-        }
-        _ => (count, format!("readers {count}: {why}")),
+    let Some(upload_bytes_per_second) = settings.max_upload_bytes_per_second else { return part_size };
+    // A part goes out at the network's own speed, so under a rate limit it holds about one second's worth.
+    let paced_bytes = round_down_to_mib(upload_bytes_per_second).max(MIN_PART_SIZE_BYTES);
+    if paced_bytes < part_size.value {
+        return because(paced_bytes, "small, to pace uploads evenly");
     }
+    part_size
 }
 
-fn part_size(machine: &Machine, settings: &Settings, readers: u32) -> (u64, String) {
-    let (bytes, why) = match settings.part_size_bytes {
-        Some(bytes) => (bytes / MIB * MIB, "set explicitly".to_owned()),
-        None => {
-            let share = machine.memory_bytes / 20 / (u64::from(readers + 2) * 5) / MIB * MIB;
-            let ram = size::format(machine.memory_bytes);
-            (
-                share.clamp(*PART_SIZE_BYTES.start(), *PART_SIZE_BYTES.end()),
-                format!("5% of {ram} / (({readers} readers + 2) x 5), held to 5..64 MiB"),
-            )
-        }
-    };
-    // A part goes out at the network's own speed, so under a limit it is about a second's worth.
-    let paced = settings.max_upload_bytes_per_second.map(|rate| (rate / MIB * MIB).max(*PART_SIZE_BYTES.start()));
-    let (bytes, why) = paced
-        .filter(|paced| *paced < bytes)
-        .map_or((bytes, why), |paced| (paced, "small, to pace uploads evenly".into()));
-    (bytes, format!("part size {}: {why}", size::format(bytes)))
+fn part_size_bytes_for_memory(machine: &Machine, readers: u32) -> Explained<u64> {
+    let shares = u64::from(readers + 2) * 5;
+    let share_bytes = round_down_to_mib(ram_share_bytes(machine) / shares);
+    let ram = size::format(machine.memory_bytes);
+    because(
+        share_bytes.clamp(MIN_PART_SIZE_BYTES, MAX_PART_SIZE_BYTES),
+        format!("5% of {ram} / (({readers} readers + 2) x 5), held to 5..64 MiB"),
+    )
 }
 
-/// One S3 connection carries about 80 MB/s, which is what four readers put out on typical tables.
-/// When data compresses worse, the readers' own buffers join the uploads.
-fn uploaders(readers: u32) -> u32 {
-    readers.div_ceil(4)
-}
-
-/// Shrinks the plan into 5% of RAM and the cgroup's limit, giving up what costs least speed first.
-fn fit(plan: &mut Plan, machine: &Machine) -> Result<(), PlanError> {
-    let limit = machine.memory_limit_bytes.map_or(u64::MAX, |limit| limit.saturating_sub(PROCESS_BYTES));
-    let budget = limit.min(machine.memory_bytes / 20);
-    let wanted = plan.buffer_bytes();
-    while plan.buffer_bytes() > budget {
-        if plan.part_size_bytes > *PART_SIZE_BYTES.start() {
-            plan.part_size_bytes -= MIB;
-        } else if plan.uploaders > uploaders(plan.readers) {
-            plan.uploaders -= 1;
-        } else if plan.readers > 1 {
-            plan.readers -= 1;
-            plan.uploaders = plan.uploaders.min(uploaders(plan.readers));
-        } else if plan.read_size_bytes > MIB {
-            plan.read_size_bytes = (plan.read_size_bytes / 2 / MIB).max(1) * MIB;
-        } else {
-            break;
-        }
-    }
-    while plan.downloads > 1 && plan.restore_buffer_bytes() > budget {
-        plan.downloads -= 1;
-    }
-    plan.memory_bytes = (plan.buffer_bytes() + PROCESS_BYTES).next_multiple_of(MIB);
-    if plan.buffer_bytes() > limit {
-        return Err(PlanError {
-            problem: format!(
-                "a memory limit of {} is too small",
-                size::format(machine.memory_limit_bytes.unwrap_or(0))
-            ),
-            hint: format!("allow at least {}", size::format(plan.memory_bytes)),
-        });
-    }
-    if plan.buffer_bytes() < wanted {
-        plan.reasons.push(format!(
-            "shrunk to fit {}: part size {}, readers {}, read size {}",
-            if budget == limit { "the memory limit" } else { "5% of RAM" },
-            size::format(plan.part_size_bytes),
-            plan.readers,
-            size::format(plan.read_size_bytes),
-        ));
-    }
-    Ok(())
+fn round_down_to_mib(bytes: u64) -> u64 {
+    bytes / MIB * MIB
 }

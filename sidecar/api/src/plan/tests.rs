@@ -1,3 +1,5 @@
+//! Tests of the sizing rules, by example and by property.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -5,6 +7,7 @@ use super::*;
 use crate::instance;
 use crate::size::{GIB, KIB, MIB};
 
+/// Describes a machine as the labels of a node of that type would.
 fn labelled(instance_type: &str) -> Machine {
     let instance = instance::lookup(instance_type).unwrap();
     Machine {
@@ -16,25 +19,24 @@ fn labelled(instance_type: &str) -> Machine {
     }
 }
 
-fn figures(machine: &Machine, settings: &Settings) -> (u64, u32, u64, u32) {
-    let plan = plan(machine, settings).unwrap();
-    (plan.read_size_bytes / MIB, plan.readers, plan.part_size_bytes / MIB, plan.downloads)
-}
-
 #[test]
 fn instance_types_get_their_plans() {
-    for (name, expected) in [
-        ("i8ge.12xlarge", (4, 48, 64, 48)),
-        ("i8ge.xlarge", (1, 4, 54, 10)),
-        ("m6id.4xlarge", (1, 8, 64, 16)),
-        ("m6id.large", (1, 2, 20, 10)),
+    for (name, read_size_mib, readers, part_size_mib, downloads) in [
+        ("i8ge.12xlarge", 4, 48, 64, 48),
+        ("i8ge.xlarge", 1, 4, 54, 10),
+        ("m6id.4xlarge", 1, 8, 64, 16),
+        ("m6id.large", 1, 2, 20, 10),
     ] {
-        assert_eq!(figures(&labelled(name), &Settings::default()), expected, "{name}");
+        let plan = plan(&labelled(name), &Settings::default()).unwrap();
+        assert_eq!(plan.read_size_bytes, read_size_mib * MIB, "{name}");
+        assert_eq!(plan.readers, readers, "{name}");
+        assert_eq!(plan.part_size_bytes, part_size_mib * MIB, "{name}");
+        assert_eq!(plan.downloads, downloads, "{name}");
     }
 }
 
 #[test]
-fn both_ways_back_read_buffered() {
+fn buffered_mode_and_tuning_off_both_read_buffered() {
     let machine = labelled("i8ge.12xlarge");
     let buffered = Settings { io_mode: IoMode::Buffered, ..Settings::default() };
     let off = Settings { tuning_off: true, readers: Some(9), ..Settings::default() };
