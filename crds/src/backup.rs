@@ -1,4 +1,7 @@
-//! `Backup`: one run of a policy.
+//! `Backup`: one run of a BackupPolicy, which the policy's schedule or a user creates.
+//!
+//! Each attempt at it is a Job. Where the policy matches several databases, the Backup runs no Job itself, and has one
+//! *member* Backup for each. `Phase`, `Progress` and `Warning` serve a Restore's status too.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, KubeSchema};
@@ -55,6 +58,7 @@ pub enum Phase {
 }
 
 impl Phase {
+    /// Whether the Backup or Restore has ended, so that its phase never changes again.
     pub fn is_final(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed)
     }
@@ -183,6 +187,7 @@ pub struct Member {
 }
 
 impl Backup {
+    /// A Backup that has no status yet is pending.
     pub fn phase(&self) -> Phase {
         self.status.as_ref().map_or(Phase::Pending, |status| status.phase)
     }

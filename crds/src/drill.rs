@@ -1,11 +1,12 @@
-//! Restore drills.
+//! A policy's `drill` and `status.drill`. A *drill* restores the latest backup on a schedule, starts PostgreSQL on the
+//! result and checks it, to prove that the backups can be used.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::patterns::{DURATION, NAME};
 use crate::tuning::Size;
-use crate::{DURATION, NAME};
 
 /// Restores the latest point to scratch space, starts it with the database's own image and no way in, and runs
 /// amcheck on every database. The first drill follows the first backup.

@@ -1,4 +1,6 @@
-//! The impact report as status shows it.
+//! What a backup cost the database, as a status shows it.
+//!
+//! It mirrors `tiptoe_api::event::Impact` field by field, but with signed integers, which are all that Kubernetes has.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

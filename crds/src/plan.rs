@@ -1,4 +1,6 @@
-//! A plan as status shows it.
+//! The read size, threads and memory that the sizing rules chose for a backup, as a status shows them.
+//!
+//! It mirrors `tiptoe_api::plan::Plan`, but with signed integers, which are all that Kubernetes has.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

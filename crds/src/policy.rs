@@ -1,4 +1,7 @@
 //! `BackupPolicy`: what to back up, where to, and when.
+//!
+//! In its status, a *target* is one pod or node that the policy matches, and a *cluster* is PostgreSQL's, named by its
+//! system identifier. The larger parts of the spec have a file each.
 
 use std::collections::BTreeMap;
 
@@ -9,13 +12,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::drill::{Drill, DrillStatus};
 use crate::impact::Impact;
+use crate::patterns::{DURATION, NAME};
 use crate::plan::Plan;
 use crate::retention::Retention;
 use crate::source::{Postgres, Source};
 use crate::storage::Storage;
 use crate::tuning::Tuning;
 use crate::wal::{Wal, WalStatus};
-use crate::{DURATION, NAME};
 
 /// Backs up PostgreSQL to S3 on a schedule. Deleting it deletes no stored backup.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
@@ -86,12 +89,12 @@ pub struct PolicySpec {
 
     /// How long a backup may wait for its database, its pod and its mounts. Time in the queue does not count. Default: 10m.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 20), pattern(crate::DURATION))]
+    #[schemars(length(max = 20), pattern(DURATION))]
     pub start_timeout: Option<String>,
 
     /// How long one attempt at a backup may take, such as 1h30m. Default: 24h.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 20), pattern(crate::DURATION))]
+    #[schemars(length(max = 20), pattern(DURATION))]
     pub timeout: Option<String>,
 }
 

@@ -1,4 +1,6 @@
-//! `Restore`: a data directory on a volume, from the repository.
+//! `Restore`: a request to write a data directory from the repository onto a volume.
+//!
+//! Each attempt at it is a Job. `Destination` says where the files go, and `Target` is PostgreSQL's recovery target.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +9,10 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::NameRef;
 use crate::backup::{Phase, Progress, Warning};
+use crate::patterns::{DURATION, NAME};
 use crate::storage::Storage;
-use crate::{DURATION, NAME, NameRef};
 
 /// What to restore, and where to. It cannot be changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]

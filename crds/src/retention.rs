@@ -1,9 +1,9 @@
-//! How long backups are kept.
+//! A policy's `retention`: how long backups and their WAL are kept.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::DURATION;
+use crate::patterns::DURATION;
 
 /// Applied after each backup that succeeds, to that cluster's backups in the repository, whoever took them.
 /// A backup stays if any rule keeps it. With no rule, nothing is deleted.

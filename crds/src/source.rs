@@ -1,11 +1,12 @@
-//! Where the database is, and how to log in to it.
+//! A policy's `source` and `postgres`: where the database is, and how to log in to it.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{NAME, NameRef, SECRET_KEY};
+use crate::NameRef;
+use crate::patterns::{NAME, SECRET_KEY};
 
 /// Either pods (podSelector), or PostgreSQL on the nodes themselves (nodeSelector and hostPath).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]

@@ -1,10 +1,11 @@
-//! Where backups go.
+//! The `storage` of a policy or a Restore: the bucket that holds the repository, and how to reach and encrypt it.
 
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{NAME, NameRef, SECRET_KEY};
+use crate::NameRef;
+use crate::patterns::{NAME, SECRET_KEY};
 
 /// The repository.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

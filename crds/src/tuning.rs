@@ -1,4 +1,6 @@
-//! Overrides of the sizing rules.
+//! A policy's `tuning`: overrides of the sizing rules, which choose a backup's read size, threads and memory.
+//!
+//! `Size` is also the type of the byte counts in `wal` and `drill`.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -74,6 +76,7 @@ impl fmt::Display for Size {
     }
 }
 
+/// Kubernetes cannot take the schema that would be derived for an untagged enum, but has its own for this one.
 impl JsonSchema for Size {
     fn schema_name() -> Cow<'static, str> {
         "Size".into()

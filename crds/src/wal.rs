@@ -1,10 +1,13 @@
-//! Shipping WAL, for recovery to any moment.
+//! A policy's `wal` and `status.wal`: shipping WAL, for recovery to any point in time.
+//!
+//! A *shipper* is the pod that copies one server's WAL to the repository. A *window* is a stretch of time that can be
+//! restored to, and a *gap* is WAL that was lost before it was stored.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::DURATION;
+use crate::patterns::DURATION;
 use crate::tuning::Size;
 
 /// Runs a shipper beside every database that the source matches, standbys included.
