@@ -1,12 +1,15 @@
-//! What the cluster's administrator decides, through the chart. No policy can override it.
+//! The operator's own flags, which the cluster's administrator sets through the chart. No policy can override them.
+//!
+//! The comments on the fields are the text of `--help`.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use super::host_path;
+use super::host_path::{self, HostPathRules};
 
 #[derive(Clone, Debug, clap::Parser)]
 #[command(name = "tiptoe-operator", version, about = "Runs tiptoe backups from BackupPolicy objects")]
-pub struct Config {
+pub struct OperatorConfig {
     /// The sidecar's image
     #[arg(long, env = "TIPTOE_IMAGE")]
     pub image: String,
@@ -40,7 +43,7 @@ pub struct Config {
 
     /// Serve /metrics and /healthz there
     #[arg(long, value_name = "ADDRESS")]
-    pub listen: Option<std::net::SocketAddr>,
+    pub listen: Option<SocketAddr>,
 
     /// Backups that may run at once in the whole fleet
     #[arg(long, value_name = "N", default_value_t = 20)]
@@ -77,6 +80,17 @@ pub struct Config {
     pub log_level: tracing::Level,
 }
 
-fn parse_prefix(text: &str) -> Result<PathBuf, &'static str> {
-    host_path::clean(text).ok_or("give an absolute path without `..`")
+impl OperatorConfig {
+    pub fn host_path_rules(&self) -> HostPathRules<'_> {
+        HostPathRules { prefixes: &self.allowed_host_paths, namespaces: &self.host_path_namespaces }
+    }
 }
+
+fn parse_prefix(text: &str) -> Result<PathBuf, &'static str> {
+    host_path::normalize_absolute(text).ok_or("give an absolute path without `..`")
+}
+
+// FORWARDERS
+
+#[deprecated(note = "use OperatorConfig")]
+pub type Config = OperatorConfig;

@@ -1,29 +1,31 @@
-//! How to reach one database: its files, its address and its user.
+//! A database's *layout*: all that another pod needs to reach its files and its server, and to act as its user.
 
 use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::{
-    HostPathVolumeSource, Node, PersistentVolumeClaimVolumeSource, SELinuxOptions, Toleration, Volume,
+    HostPathVolumeSource, PersistentVolumeClaimVolumeSource, SELinuxOptions, Toleration, Volume,
 };
-use tiptoe_crds::source::Source;
 
-use crate::reporting::problem::Problem;
-use crate::settings::config::Config;
-use crate::settings::host_path;
-
+/// PostgreSQL's usual port.
 pub const DEFAULT_PORT: i32 = 5432;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Layout {
-    pub mounts: Vec<Mount>,
-    /// Where the database has volumes that cannot be shared.
+pub struct DatabaseLayout {
+    /// The database's volumes that another pod can mount too.
+    pub mounts: Vec<DatabaseMount>,
+    /// The paths at which the database has volumes that cannot be shared.
     pub unmounted: Vec<String>,
     /// `None` leaves it to the server to say.
     pub data_directory: Option<String>,
+
     pub host: String,
     pub port: i32,
+    /// Whether that address can be reached only from the node's own network.
     pub host_network: bool,
+    /// What a pod must tolerate to run on the database's node.
     pub tolerations: Vec<Toleration>,
+
+    /// This and all the fields below it are empty for a database that runs on the node itself.
     pub pod_uid: Option<String>,
     pub image: Option<String>,
     pub image_pull_policy: Option<String>,
@@ -33,54 +35,41 @@ pub struct Layout {
     pub se_linux: Option<SELinuxOptions>,
 }
 
+/// One volume that may hold some of the database's files.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Mount {
-    /// A host path or a claim, and nothing else.
+pub struct DatabaseMount {
+    /// This is a host path or a claim, and nothing else. It has no name yet.
     pub volume: Volume,
     /// Where the database sees it.
     pub path: PathBuf,
     pub sub_path: Option<String>,
 }
 
-/// Never `DirectoryOrCreate`: a backup makes nothing on the node.
-pub fn host_volume(path: &str) -> Volume {
-    let host_path = Some(HostPathVolumeSource { path: path.to_owned(), type_: None });
-    Volume { host_path, ..Volume::default() }
-}
-
-pub fn claim_volume(claim_name: String) -> Volume {
-    Volume {
-        persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource { claim_name, read_only: None }),
-        ..Volume::default()
+impl DatabaseLayout {
+    /// Gives the UID that owns the files, if it is known. PostgreSQL never runs as root, so a pod that starts as root
+    /// says nothing about it.
+    pub fn owner_uid(&self) -> Option<i64> {
+        self.run_as_user.filter(|uid| *uid != 0)
     }
 }
 
-/// PostgreSQL on the node itself.
-pub fn of_node(node: &Node, source: &Source, config: &Config) -> Result<Layout, Problem> {
-    let paths = source.host_path.iter().chain(source.extra_host_paths.iter().flatten());
-    let mut prefixes = paths.map(|path| host_path::allowed_prefix(path, config)).collect::<Result<Vec<_>, _>>()?;
-    prefixes.sort();
-    prefixes.dedup();
-    let mount = |prefix: &std::path::Path| {
-        let mut volume = host_volume(&prefix.to_string_lossy());
-        volume.host_path.iter_mut().for_each(|host_path| host_path.type_ = Some("Directory".into()));
-        Mount { volume, path: prefix.to_owned(), sub_path: None }
-    };
-    // The database ignores the node's taints, so the Job tolerates them, but for those that mean trouble.
-    let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    let tolerations =
-        taints.filter(|taint| !taint.key.starts_with("node.kubernetes.io/")).map(|taint| tolerate(&taint.key));
-    Ok(Layout {
-        mounts: prefixes.into_iter().map(mount).collect(),
-        data_directory: source.host_path.clone(),
-        host: "127.0.0.1".into(),
-        port: DEFAULT_PORT,
-        host_network: true,
-        tolerations: tolerations.collect(),
-        ..Layout::default()
-    })
+/// Makes an unnamed volume. Its type is never `DirectoryOrCreate`, because a backup makes nothing on the node.
+pub fn host_volume(path: &str) -> Volume {
+    let source = HostPathVolumeSource { path: path.to_owned(), type_: None };
+    Volume { host_path: Some(source), ..Volume::default() }
 }
 
-pub fn tolerate(key: &str) -> Toleration {
-    Toleration { key: Some(key.to_owned()), operator: Some("Exists".into()), ..Toleration::default() }
+/// Makes an unnamed volume for a PersistentVolumeClaim.
+pub fn claim_volume(claim_name: String) -> Volume {
+    let source = PersistentVolumeClaimVolumeSource { claim_name, read_only: None };
+    Volume { persistent_volume_claim: Some(source), ..Volume::default() }
 }
+
+/// Tolerates every taint with that key, whatever its value and effect.
+pub fn tolerate(taint_key: &str) -> Toleration {
+    Toleration { key: Some(taint_key.to_owned()), operator: Some("Exists".into()), ..Toleration::default() }
+}
+
+// FORWARDERS
+
+pub use DatabaseLayout as Layout;

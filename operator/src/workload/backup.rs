@@ -1,78 +1,170 @@
-//! The Job of one attempt at a backup.
+//! The Job of one attempt at a backup. Its pod runs `tiptoe backup` on the database's node.
 
 use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::PodSpec;
+use tiptoe_api::invocation::{BackupInvocation, Choice, RequestedBackupType, RetentionOptions, TuningOptions};
 use tiptoe_crds::backup::Backup;
 use tiptoe_crds::policy::PolicySpec;
 
-use super::words::{flag, own_uid, switch, time_flag};
-use super::{Identity, Sidecar};
-use crate::settings::Settings;
-use crate::settings::config::Config;
-use crate::target::Placement;
-use crate::target::layout::Layout;
+use super::access::{database, repository};
+use super::job::SingleAttemptJob;
+use super::labels::Component;
+use super::pod::builder::SidecarPodBuilder;
+use super::pod::container::output_options;
+use super::pod::expansion;
+use super::pod::identity::{ContainerIdentity, UnixUser};
+use crate::settings::PolicySettings;
+use crate::settings::config::OperatorConfig;
+use crate::settings::fields::positive;
+use crate::target::SidecarPlacement;
+use crate::target::layout::DatabaseLayout;
 
+/// The variable that holds the UID of the sidecar's own pod, which is part of its cgroup's name.
+const POD_UID_VARIABLE: &str = "POD_UID";
+
+/// All that the Job of one attempt is built from.
+pub struct BackupJob<'a> {
+    pub backup: &'a Backup,
+    /// The ID that the backup gets in the repository.
+    pub backup_id: &'a str,
+    /// The system identifiers that the policy last found at this database.
+    pub known_system_ids: &'a [&'a String],
+    /// The system identifiers that the policy last found at its other databases.
+    pub other_system_ids: &'a [&'a String],
+    pub policy_spec: &'a PolicySpec,
+    pub settings: &'a PolicySettings,
+    pub placement: &'a SidecarPlacement,
+    pub layout: &'a DatabaseLayout,
+    pub config: &'a OperatorConfig,
+}
+
+impl BackupJob<'_> {
+    pub fn build(&self, name: String) -> Job {
+        let job = SingleAttemptJob {
+            name,
+            component: Component::Backup,
+            pod: self.pod_spec(),
+            user_labels: &self.policy_spec.pod_labels,
+            extra_annotations: &[],
+            timeout: self.settings.timeout,
+        };
+        job.owned_by(self.backup)
+    }
+
+    fn pod_spec(&self) -> PodSpec {
+        let mut pod = SidecarPodBuilder::new(self.config, self.policy_spec.service_account_name.as_ref());
+        pod.spec.priority_class_name = self.config.priority_class.clone();
+        pod.environment.set_to_pod_uid(POD_UID_VARIABLE);
+        database::grant(&mut pod, &self.policy_spec.postgres, &self.placement.node, self.layout);
+        repository::grant(&mut pod, &self.policy_spec.storage);
+
+        let identity = if self.placement.privileged {
+            ContainerIdentity::Privileged
+        } else {
+            ContainerIdentity::User(UnixUser::of_database(self.layout))
+        };
+        let container = pod.sidecar_container(&self.invocation(), identity, self.placement.plan.memory_bytes);
+        pod.into_spec(container)
+    }
+
+    pub(super) fn invocation(&self) -> BackupInvocation {
+        BackupInvocation {
+            data_directory: self.layout.data_directory.clone(),
+            root: Some(database::SOURCE_ROOT.to_owned()),
+            unmounted_paths: self.layout.unmounted.clone(),
+            online_only: true,
+            id: Some(self.backup_id.to_owned()),
+            // The API server admits only the types that are known here.
+            backup_type: self.backup.spec.backup_type.as_deref().and_then(RequestedBackupType::from_word),
+            full_every: self.settings.full_every,
+            checkpoint: self.settings.checkpoint,
+            compression: self.settings.compression,
+            pin: self.backup.spec.pin == Some(true),
+            expected_clusters: self.expected_clusters(),
+            coexisting_clusters: self.other_system_ids.iter().copied().cloned().collect(),
+            // The pod has no UID until it is created, so the kubelet fills this in. It expands no other argument.
+            own_cgroup: Some(expansion::reference_to(POD_UID_VARIABLE)),
+            database_cgroup: self.layout.pod_uid.clone(),
+            tuning: self.tuning_options(),
+            retention: self.retention_options(),
+            repository: repository::options(&self.policy_spec.storage),
+            output: output_options(),
+        }
+    }
+
+    /// Lists the clusters that were found here before, and then those that the user accepts in their place. Where none
+    /// was found before, the list is empty, so that any cluster will do.
+    fn expected_clusters(&self) -> Vec<String> {
+        if self.known_system_ids.is_empty() {
+            return Vec::new();
+        }
+        let known = self.known_system_ids.iter().copied();
+        known.chain(&self.policy_spec.source.accept_system_ids).cloned().collect()
+    }
+
+    fn tuning_options(&self) -> TuningOptions {
+        let requested = &self.settings.plan;
+        let tuning = self.policy_spec.tuning.clone().unwrap_or_default();
+        let hardware = &self.placement.hardware;
+        TuningOptions {
+            io_mode: Some(requested.io_mode),
+            tuning_off: requested.tuning_off,
+            read_size_bytes: requested.read_size_bytes,
+            readers: requested.readers,
+            part_size_bytes: requested.part_size_bytes,
+            max_read_bytes_per_second: self.settings.max_read_bytes_per_second,
+            max_upload_bytes_per_second: requested.max_upload_bytes_per_second,
+            latency_budget_percent: positive(tuning.latency_budget_percent),
+            floor_percent: positive(tuning.floor_percent),
+            memory_limit_bytes: Some(self.placement.plan.memory_bytes),
+            // The sidecar gets what the node's labels say, and not the figures that the operator drew from them, so
+            // that the real device can overrule them.
+            instance_type: hardware.instance_type.clone(),
+            nvme_count: hardware.machine.nvme_count,
+        }
+    }
+
+    fn retention_options(&self) -> RetentionOptions {
+        let retention = self.policy_spec.retention.clone().unwrap_or_default();
+        RetentionOptions {
+            keep_last: positive(retention.keep_last),
+            keep_within: self.settings.keep_within,
+            keep_daily: positive(retention.keep_daily),
+            keep_weekly: positive(retention.keep_weekly),
+            keep_monthly: positive(retention.keep_monthly),
+            keep_wal_within: self.settings.keep_wal_within,
+            keep_minimum: positive(retention.keep_minimum),
+        }
+    }
+}
+
+// FORWARDERS
+
+/// Use `BackupJob`.
 pub struct Recipe<'a> {
     pub backup: &'a Backup,
     pub backup_id: &'a str,
-    /// The cluster that the policy last found here.
     pub known_system_ids: &'a [&'a String],
-    /// Those that the policy last found at its other targets.
     pub neighbour_system_ids: &'a [&'a String],
     pub spec: &'a PolicySpec,
-    pub settings: &'a Settings,
-    pub placement: &'a Placement,
-    pub layout: &'a Layout,
-    pub config: &'a Config,
+    pub settings: &'a PolicySettings,
+    pub placement: &'a SidecarPlacement,
+    pub layout: &'a DatabaseLayout,
+    pub config: &'a OperatorConfig,
 }
 
+#[deprecated(note = "use BackupJob { .. }.build(name), with other_system_ids and policy_spec")]
 pub fn build(name: String, recipe: &Recipe) -> Job {
-    let Recipe { backup, backup_id, known_system_ids, spec, settings, placement, layout, config, .. } = *recipe;
-    let (plan, retention) = (&settings.plan, spec.retention.clone().unwrap_or_default());
-    let mut sidecar = Sidecar::new(
-        config,
-        &["backup", "--mode=online", "--own-cgroup=$(POD_UID)"],
-        spec.service_account_name.as_ref(),
-    );
-    sidecar.variables([own_uid("POD_UID")]);
-    sidecar.reach_database(&spec.postgres, placement, layout);
-    sidecar.reach_store(&spec.storage);
-    sidecar.flags([
-        flag("id", Some(backup_id)),
-        flag("checkpoint", spec.postgres.checkpoint.as_ref()),
-        flag("database-cgroup", layout.pod_uid.as_ref()),
-        flag("compression", spec.storage.compression.as_ref()),
-        flag("type", backup.spec.backup_type.as_ref()),
-        time_flag("full-every", settings.full_every),
-        switch("pin", backup.spec.pin == Some(true)),
-        flag("keep-last", retention.keep_last),
-        time_flag("keep-within", settings.keep_within),
-        flag("keep-daily", retention.keep_daily),
-        flag("keep-weekly", retention.keep_weekly),
-        flag("keep-monthly", retention.keep_monthly),
-        time_flag("keep-wal-within", settings.keep_wal_within),
-        flag("keep-minimum", retention.keep_minimum),
-        // Labels go in as facts and not as figures, so that the device can overrule them.
-        flag("instance-type", placement.hardware.instance_type.as_ref()),
-        flag("nvme-count", placement.hardware.machine.nvme_count),
-        flag("memory-limit", Some(placement.plan.memory_bytes)),
-        flag("io-mode", Some(plan.io_mode)),
-        switch("no-tuning", plan.tuning_off),
-        flag("read-size", plan.read_size_bytes),
-        flag("readers", plan.readers),
-        flag("part-size", plan.part_size_bytes),
-        flag("max-read-rate", settings.max_read_bytes_per_second),
-        flag("max-upload-rate", plan.max_upload_bytes_per_second),
-        flag("latency-budget", spec.tuning.as_ref().and_then(|tuning| tuning.latency_budget_percent)),
-        flag("floor", spec.tuning.as_ref().and_then(|tuning| tuning.floor_percent)),
-    ]);
-    let accepted = known_system_ids
-        .iter()
-        .copied()
-        .chain(spec.source.accept_system_ids.iter().filter(|_| !known_system_ids.is_empty()));
-    sidecar.flags(accepted.map(|id| flag("expect-cluster", Some(id))));
-    sidecar.flags(recipe.neighbour_system_ids.iter().map(|id| flag("beside-cluster", Some(id))));
-    sidecar.flags(layout.unmounted.iter().map(|path| flag("unmounted", Some(path))));
-    let identity = if placement.privileged { Identity::Privileged } else { Identity::of_database(layout) };
-    let pod = sidecar.into_pod_spec(&identity, placement.plan.memory_bytes);
-    super::job((backup, name), "backup", &spec.pod_labels, pod, settings.timeout)
+    let job = BackupJob {
+        backup: recipe.backup,
+        backup_id: recipe.backup_id,
+        known_system_ids: recipe.known_system_ids,
+        other_system_ids: recipe.neighbour_system_ids,
+        policy_spec: recipe.spec,
+        settings: recipe.settings,
+        placement: recipe.placement,
+        layout: recipe.layout,
+        config: recipe.config,
+    };
+    job.build(name)
 }

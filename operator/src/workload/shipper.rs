@@ -1,60 +1,128 @@
-//! The pod that ships one database's WAL.
+//! The pod of a *shipper*, which runs `tiptoe wal ship` beside one database for as long as that database exists.
+//!
+//! The pod's name holds a hash of all that is in it. So the same policy always gives the same pod, and any change gives
+//! a second one, which can start before the first is deleted.
 
 use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
-use serde_json::json;
+use k8s_openapi::api::core::v1::{ContainerPort, Pod, PodSpec};
+use tiptoe_api::invocation::WalShipInvocation;
 use tiptoe_api::size::MIB;
 use tiptoe_crds::policy::BackupPolicy;
 
-use super::words::{flag, time_flag};
-use super::{Identity, NO_MESH, Sidecar};
-use crate::cluster::names::{self, SHIPPER_LABEL};
-use crate::settings::Settings;
-use crate::settings::config::Config;
-use crate::target::Target;
+use super::access::{database, repository};
+use super::labels::{self, Component};
+use super::pod::builder::SidecarPodBuilder;
+use super::pod::container::output_options;
+use super::pod::identity::{ContainerIdentity, UnixUser};
+use crate::cluster::names;
+use crate::settings::PolicySettings;
+use crate::settings::config::OperatorConfig;
+use crate::target::layout::DatabaseLayout;
+use crate::target::{SidecarPlacement, Target};
 
-/// The target's name, and its [`Target::instance`].
+/// The annotation that holds the name of the database's pod or node.
 pub const TARGET_ANNOTATION: &str = "tiptoe.dev/target";
+/// The annotation that holds the UID of that pod or node.
 pub const INSTANCE_ANNOTATION: &str = "tiptoe.dev/instance";
-const PORT: u16 = 9187;
-/// Four blocks of 16 MiB on their way, as read, as compressed, and as a rival shipper stored them.
+const METRICS_PORT: u16 = 9187;
+/// This holds four uploads of 16 MiB, each as it was read, as it is compressed, and as a rival shipper stored it.
 const MEMORY_BYTES: u64 = 384 * MIB;
-/// In a drain it outlasts the database's own shutdown.
-const GRACE_SECONDS: u32 = 120;
+/// How long the kubelet waits after SIGTERM. When a node is drained, this outlasts the database's own shutdown.
+const POD_GRACE_SECONDS: u32 = 120;
+/// How long the shipper goes on after SIGTERM, which leaves it time for a last upload before it is killed.
+const SHIPPER_GRACE_SECONDS: u32 = POD_GRACE_SECONDS - 10;
 
-/// Its name follows from all that it holds, so any change gives another pod. `None` if the target is not ready.
-pub fn build(policy: &BackupPolicy, settings: &Settings, target: &Target, config: &Config) -> Option<Pod> {
-    let (spec, placement, layout) = (&policy.spec, target.placement.as_ref()?, target.layout.as_ref().ok()?);
-    let mut sidecar = Sidecar::new(config, &["wal", "ship"], spec.service_account_name.as_ref());
-    sidecar.reach_database(&spec.postgres, placement, layout);
-    sidecar.reach_store(&spec.storage);
-    // On the node's own network, two shippers would fight over the port.
-    let port = Some(PORT).filter(|_| !layout.host_network);
-    sidecar.flags([
-        flag("compression", spec.storage.compression.as_ref()),
-        time_flag("max-delay", settings.wal_max_delay),
-        flag("max-backlog", settings.wal_max_backlog_bytes),
-        flag("min-free", settings.wal_min_free_bytes),
-        flag("grace", Some(format!("{}s", GRACE_SECONDS - 10))),
-        flag("listen", port.map(|port| format!("0.0.0.0:{port}"))),
-    ]);
-    // Where the pod does not say who owns the files, only root can be sure to read them.
-    let is_owner_unknown = placement.privileged && layout.run_as_user.is_none_or(|uid| uid == 0);
-    let identity = if is_owner_unknown { Identity::Root(&["DAC_OVERRIDE"]) } else { Identity::of_database(layout) };
-    let mut pod = sidecar.into_pod_spec(&identity, MEMORY_BYTES);
-    (pod["restartPolicy"], pod["terminationGracePeriodSeconds"]) = (json!("Always"), json!(GRACE_SECONDS));
-    // A backup can wait for room, but a shipper that is preempted leaves a gap.
-    pod["priorityClassName"] = json!(config.shipper_priority_class);
-    pod["containers"][0]["ports"] = json!(port.map(|port| [json!({"name": "metrics", "containerPort": port})]));
+/// All that one shipper's pod is built from.
+pub struct ShipperPod<'a> {
+    pub policy: &'a BackupPolicy,
+    pub settings: &'a PolicySettings,
+    /// The database whose WAL it ships.
+    pub target: &'a Target,
+    pub config: &'a OperatorConfig,
+}
 
-    let labels = super::labels(&spec.pod_labels, "shipper", (SHIPPER_LABEL, policy.uid().unwrap_or_default()));
-    let own = [(TARGET_ANNOTATION, &*target.name), (INSTANCE_ANNOTATION, &target.instance)];
-    let annotations: BTreeMap<_, _> =
-        NO_MESH.into_iter().chain(own).map(|(k, v)| (k.to_owned(), v.to_owned())).collect();
-    let suffix = format!("wal-{}", names::short_hash(&json!([pod, labels, annotations]).to_string()));
-    let mut metadata = names::child_meta(policy, names::child(policy, &suffix));
-    (metadata.labels, metadata.annotations) = (Some(labels), Some(annotations));
-    Some(Pod { metadata, spec: serde_json::from_value(pod).expect("the template is a pod"), status: None })
+impl ShipperPod<'_> {
+    /// Gives `None` while the database has a problem, as when its pod is not ready.
+    pub fn build(&self) -> Option<Pod> {
+        let placement = self.target.placement.as_ref()?;
+        let layout = self.target.layout.as_ref().ok()?;
+        let spec = self.pod_spec(placement, layout);
+        let labels = labels::pod_labels(Component::Shipper, self.policy, &self.policy.spec.pod_labels);
+        let annotations = labels::pod_annotations(&[
+            (TARGET_ANNOTATION, &self.target.name),
+            (INSTANCE_ANNOTATION, &self.target.instance),
+        ]);
+
+        let suffix = format!("wal-{}", content_hash(&spec, &labels, &annotations));
+        let mut metadata = names::child_meta(self.policy, names::child(self.policy, &suffix));
+        metadata.labels = Some(labels);
+        metadata.annotations = Some(annotations);
+        Some(Pod { metadata, spec: Some(spec), status: None })
+    }
+
+    fn pod_spec(&self, placement: &SidecarPlacement, layout: &DatabaseLayout) -> PodSpec {
+        let policy_spec = &self.policy.spec;
+        let mut pod = SidecarPodBuilder::new(self.config, policy_spec.service_account_name.as_ref());
+        pod.spec.restart_policy = Some("Always".into());
+        pod.spec.termination_grace_period_seconds = Some(POD_GRACE_SECONDS.into());
+        // A backup can wait for room, but a shipper that is preempted leaves a gap in the WAL.
+        pod.spec.priority_class_name = self.config.shipper_priority_class.clone();
+        database::grant(&mut pod, &policy_spec.postgres, &placement.node, layout);
+        repository::grant(&mut pod, &policy_spec.storage);
+
+        let invocation = self.invocation(layout);
+        let mut container = pod.sidecar_container(&invocation, identity(placement, layout), MEMORY_BYTES);
+        container.ports = invocation.listen.map(|address| vec![metrics_port(address)]);
+        pod.into_spec(container)
+    }
+
+    pub(super) fn invocation(&self, layout: &DatabaseLayout) -> WalShipInvocation {
+        let metrics_address = SocketAddr::from((Ipv4Addr::UNSPECIFIED, METRICS_PORT));
+        WalShipInvocation {
+            data_directory: layout.data_directory.clone(),
+            root: Some(database::SOURCE_ROOT.to_owned()),
+            compression: self.settings.compression,
+            max_delay: self.settings.wal_max_delay,
+            max_backlog_bytes: self.settings.wal_max_backlog_bytes,
+            min_free_bytes: self.settings.wal_min_free_bytes,
+            grace: Some(Duration::from_secs(SHIPPER_GRACE_SECONDS.into())),
+            // On the node's own network, two shippers would fight over the port.
+            listen: if layout.host_network { None } else { Some(metrics_address) },
+            repository: repository::options(&self.policy.spec.storage),
+            output: output_options(),
+        }
+    }
+}
+
+/// Where nothing says who owns the files, only root can be sure to read them. The shipper is root only then, and only
+/// where a backup's pod may be privileged.
+fn identity(placement: &SidecarPlacement, layout: &DatabaseLayout) -> ContainerIdentity {
+    if placement.privileged && layout.owner_uid().is_none() {
+        return ContainerIdentity::Root { capabilities: &["DAC_OVERRIDE"] };
+    }
+    ContainerIdentity::User(UnixUser::of_database(layout))
+}
+
+fn metrics_port(address: SocketAddr) -> ContainerPort {
+    ContainerPort { name: Some("metrics".into()), container_port: address.port().into(), ..ContainerPort::default() }
+}
+
+fn content_hash(spec: &PodSpec, labels: &BTreeMap<String, String>, annotations: &BTreeMap<String, String>) -> String {
+    let content = serde_json::to_string(&(spec, labels, annotations)).expect("a pod is plain data");
+    names::short_hash(&content)
+}
+
+// FORWARDERS
+
+#[deprecated(note = "use ShipperPod { policy, settings, target, config }.build()")]
+pub fn build(
+    policy: &BackupPolicy,
+    settings: &PolicySettings,
+    target: &Target,
+    config: &OperatorConfig,
+) -> Option<Pod> {
+    ShipperPod { policy, settings, target, config }.build()
 }

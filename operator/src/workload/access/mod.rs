@@ -1,0 +1,5 @@
+//! Giving a sidecar's pod the mounts, variables and Secrets with which it reaches the repository and a database.
+
+pub mod database;
+pub mod repository;
+mod secrets;

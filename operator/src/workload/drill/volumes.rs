@@ -1,0 +1,71 @@
+//! The two volumes of a drill's pod: scratch space to restore into, and an `/etc/passwd` that knows its user.
+//!
+//! PostgreSQL refuses to run as a user without a name, and the database's image need not know this one. So the pod
+//! carries a line for `/etc/passwd` in an annotation, which the downward API turns into a file.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{
+    DownwardAPIVolumeFile, DownwardAPIVolumeSource, EmptyDirVolumeSource, EphemeralVolumeSource, ObjectFieldSelector,
+    PersistentVolumeClaimSpec, PersistentVolumeClaimTemplate, Volume, VolumeMount, VolumeResourceRequirements,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use tiptoe_crds::drill::Drill;
+
+use crate::reporting::problem::Problem;
+use crate::settings::fields;
+use crate::workload::pod::builder::SidecarMount;
+use crate::workload::pod::identity::UnixUser;
+
+/// Where both of the pod's containers see the scratch volume.
+pub const SCRATCH_DIRECTORY: &str = "/tiptoe-drill";
+/// The pod's annotation that holds its [`passwd_line`].
+pub const PASSWD_ANNOTATION: &str = "tiptoe.dev/passwd";
+const PASSWD_VOLUME: &str = "users";
+const PASSWD_FILE: &str = "passwd";
+
+/// The scratch volume is a claim that lives as long as the pod if the drill gives a size, and else an `emptyDir`.
+pub fn scratch_mount(drill: &Drill) -> Result<SidecarMount, Problem> {
+    let volume = match fields::parse_bytes("drill.scratchSize", drill.scratch_size.as_ref())? {
+        Some(size_bytes) => ephemeral_claim(size_bytes, drill.storage_class_name.clone()),
+        None => Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..Volume::default() },
+    };
+    Ok(SidecarMount { volume, path: SCRATCH_DIRECTORY.to_owned(), sub_path: None, is_writable: true })
+}
+
+fn ephemeral_claim(size_bytes: u64, storage_class_name: Option<String>) -> Volume {
+    let requests = BTreeMap::from([("storage".to_owned(), Quantity(size_bytes.to_string()))]);
+    let spec = PersistentVolumeClaimSpec {
+        access_modes: Some(vec!["ReadWriteOnce".into()]),
+        storage_class_name,
+        resources: Some(VolumeResourceRequirements { requests: Some(requests), limits: None }),
+        ..PersistentVolumeClaimSpec::default()
+    };
+    let template = PersistentVolumeClaimTemplate { metadata: None, spec };
+    Volume { ephemeral: Some(EphemeralVolumeSource { volume_claim_template: Some(template) }), ..Volume::default() }
+}
+
+/// Names the user `postgres`, with the scratch volume as its home.
+pub fn passwd_line(user: UnixUser) -> String {
+    format!("postgres:x:{}:{}::{SCRATCH_DIRECTORY}:/bin/sh\n", user.uid, user.gid)
+}
+
+pub fn passwd_volume() -> Volume {
+    let field_path = format!("metadata.annotations['{PASSWD_ANNOTATION}']");
+    let file = DownwardAPIVolumeFile {
+        path: PASSWD_FILE.to_owned(),
+        field_ref: Some(ObjectFieldSelector { field_path, api_version: None }),
+        ..DownwardAPIVolumeFile::default()
+    };
+    let source = DownwardAPIVolumeSource { items: Some(vec![file]), default_mode: None };
+    Volume { name: PASSWD_VOLUME.to_owned(), downward_api: Some(source), ..Volume::default() }
+}
+
+pub fn passwd_mount() -> VolumeMount {
+    VolumeMount {
+        name: PASSWD_VOLUME.to_owned(),
+        mount_path: "/etc/passwd".to_owned(),
+        sub_path: Some(PASSWD_FILE.to_owned()),
+        ..VolumeMount::default()
+    }
+}

@@ -1,0 +1,159 @@
+//! The Job of one attempt at a Restore. Its pod runs `tiptoe restore`, and mounts the volumes to write to.
+
+mod destinations;
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{PodSpec, Toleration};
+use tiptoe_api::invocation::{RecoveryTarget, RestoreInvocation, StandbyOptions};
+use tiptoe_api::size::MIB;
+use tiptoe_api::time;
+use tiptoe_crds::policy::BackupPolicy;
+use tiptoe_crds::restore::{Restore, Target as RecoveryTargetSpec};
+use tiptoe_crds::storage::Storage;
+
+pub(super) use self::destinations::RestoreDestinations;
+use super::access::repository;
+use super::job::SingleAttemptJob;
+use super::labels::Component;
+use super::pod::builder::SidecarPodBuilder;
+use super::pod::container::output_options;
+use super::pod::identity::{ContainerIdentity, USUAL_POSTGRES_UID, UnixUser, open_volumes_to_group};
+use super::pod::scheduling;
+use crate::reporting::problem::Problem;
+use crate::settings::config::OperatorConfig;
+use crate::settings::fields;
+
+/// The memory limit of a container that restores. The sidecar fits its downloads to it.
+pub(super) const RESTORE_MEMORY_BYTES: u64 = 1024 * MIB;
+/// What root needs to write into any directory, and to give the files their original owner.
+const ROOT_CAPABILITIES: &[&str] = &["CHOWN", "DAC_OVERRIDE", "FOWNER"];
+
+/// All that the Job of one attempt is built from.
+pub struct RestoreJob<'a> {
+    pub restore: &'a Restore,
+    /// The policy that the Restore names, from which it inherits its storage, service account and pod labels.
+    pub policy: Option<&'a BackupPolicy>,
+    /// Whether the namespace enforces the restricted Pod Security level, which forbids running as root.
+    pub is_namespace_restricted: bool,
+    pub config: &'a OperatorConfig,
+}
+
+impl RestoreJob<'_> {
+    /// Fails if a field of the Restore cannot be used.
+    pub fn build(&self, name: String) -> Result<Job, Problem> {
+        let job = SingleAttemptJob {
+            name,
+            component: Component::Restore,
+            pod: self.pod_spec()?,
+            user_labels: &self.user_labels(),
+            extra_annotations: &[],
+            timeout: fields::parse_timeout("timeout", self.restore.spec.timeout.as_deref())?,
+        };
+        Ok(job.owned_by(self.restore))
+    }
+
+    /// Unlike a backup's pod, this one has no low priority class. A restore is urgent, so it is not the first to give way.
+    fn pod_spec(&self) -> Result<PodSpec, Problem> {
+        let spec = &self.restore.spec;
+        let storage = self.storage()?;
+        let destinations = RestoreDestinations::resolve(self.restore, self.config.host_path_rules())?;
+        let invocation = self.invocation(&destinations)?;
+
+        let mut pod = SidecarPodBuilder::new(self.config, service_account(self.restore, self.policy));
+        repository::grant(&mut pod, storage);
+        for mount in destinations.mounts {
+            pod.mount(mount);
+        }
+        if let Some(node) = &spec.into.node {
+            scheduling::require_node(&mut pod.spec, node, &[tolerate_every_no_schedule_taint()]);
+        }
+        pod.spec.security_context = spec.fs_group.map(open_volumes_to_group);
+        let container = pod.sidecar_container(&invocation, self.identity(), RESTORE_MEMORY_BYTES);
+        Ok(pod.into_spec(container))
+    }
+
+    pub(super) fn invocation(&self, destinations: &RestoreDestinations) -> Result<RestoreInvocation, Problem> {
+        let spec = &self.restore.spec;
+        let standby = spec.standby.as_ref();
+        Ok(RestoreInvocation {
+            target_directory: destinations.data_directory.clone(),
+            tablespaces: destinations.tablespaces.clone(),
+            tablespaces_under: None,
+            keep_tablespace_links: true,
+            delta: spec.overwrite,
+            backup_id: spec.backup_id.clone(),
+            // The default is never the policy's own cluster. After a disaster, that is the empty one that has taken
+            // the lost one's place.
+            cluster: spec.system_id.clone(),
+            timeline: spec.timeline.clone(),
+            recovery_target: spec.target.as_ref().map(parse_recovery_target).transpose()?,
+            archive_mode: fields::parse_choice("archiveMode", spec.archive_mode.as_deref())?,
+            standby: standby.map(|standby| StandbyOptions { primary_conninfo: standby.primary_conninfo.clone() }),
+            repository: repository::options(self.storage()?),
+            output: output_options(),
+        })
+    }
+
+    fn storage(&self) -> Result<&Storage, Problem> {
+        let inherited = self.policy.map(|policy| &policy.spec.storage);
+        let storage = self.restore.spec.storage.as_ref().or(inherited);
+        storage.ok_or_else(|| Problem::invalid_spec("it names no repository", "set policyRef or storage"))
+    }
+
+    fn identity(&self) -> ContainerIdentity {
+        match self.restore.spec.owner {
+            Some(uid) => ContainerIdentity::User(UnixUser::with_own_group(uid)),
+            None if self.is_namespace_restricted => {
+                ContainerIdentity::User(UnixUser::with_own_group(USUAL_POSTGRES_UID))
+            }
+            None => ContainerIdentity::Root { capabilities: ROOT_CAPABILITIES },
+        }
+    }
+
+    /// The Restore's own labels win over its policy's.
+    fn user_labels(&self) -> BTreeMap<String, String> {
+        let mut labels = self.policy.map(|policy| policy.spec.pod_labels.clone()).unwrap_or_default();
+        labels.extend(self.restore.spec.pod_labels.clone());
+        labels
+    }
+}
+
+/// Gives the service account that the Restore names, or else the one that its policy does.
+pub fn service_account<'a>(restore: &'a Restore, policy: Option<&'a BackupPolicy>) -> Option<&'a String> {
+    let inherited = policy.and_then(|policy| policy.spec.service_account_name.as_ref());
+    restore.spec.service_account_name.as_ref().or(inherited)
+}
+
+/// The API server admits only a target with exactly one of its four fields. Any other is refused, and never guessed at.
+fn parse_recovery_target(target: &RecoveryTargetSpec) -> Result<RecoveryTarget, Problem> {
+    let exclusive = target.exclusive;
+    match (&target.time, &target.lsn, &target.name, target.xid) {
+        (Some(text), None, None, None) => {
+            let time = time::parse(text).map_err(|error| fields::unusable("target.time", error))?;
+            Ok(RecoveryTarget::Time(time))
+        }
+        (None, Some(lsn), None, None) => Ok(RecoveryTarget::Lsn { lsn: lsn.clone(), exclusive }),
+        (None, None, Some(name), None) => Ok(RecoveryTarget::RestorePoint { name: name.clone(), exclusive }),
+        (None, None, None, Some(xid)) => Ok(RecoveryTarget::Transaction { xid: xid.unsigned_abs(), exclusive }),
+        _ => Err(fields::unusable("target", "set exactly one of time, lsn, name and xid")),
+    }
+}
+
+fn tolerate_every_no_schedule_taint() -> Toleration {
+    Toleration { operator: Some("Exists".into()), effect: Some("NoSchedule".into()), ..Toleration::default() }
+}
+
+// FORWARDERS
+
+#[deprecated(note = "use RestoreJob { restore, policy, is_namespace_restricted, config }.build(name)")]
+pub fn build(
+    name: String,
+    restore: &Restore,
+    policy: Option<&BackupPolicy>,
+    is_namespace_restricted: bool,
+    config: &OperatorConfig,
+) -> Result<Job, Problem> {
+    RestoreJob { restore, policy, is_namespace_restricted, config }.build(name)
+}

@@ -1,0 +1,5 @@
+//! Tests of what the operator asks the sidecar to do, and of the pods in which it does so.
+
+mod fixtures;
+mod invocations;
+mod pods;
