@@ -2,6 +2,8 @@
 
 mod arguments;
 mod backups;
+#[cfg(test)]
+mod contract_tests;
 mod early_exit;
 pub mod options;
 pub mod output;
