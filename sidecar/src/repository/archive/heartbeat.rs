@@ -1,14 +1,15 @@
-//! Heartbeats, which prove that an idle primary's archive is complete.
+//! Heartbeats, which prove that an idle primary's WAL archive is complete.
 //!
-//! Each timeline has one under `idle/`, which is overwritten. Where the store refuses that, each heartbeat gets a key
-//! of its own under `beats/`, and the newest sorts first.
+//! Each timeline has one heartbeat, `idle/HISTORY.json`, which is overwritten. Where the store refuses that, each
+//! heartbeat gets a key of its own, `beats/HISTORY/COUNTDOWN-RANDOM.json`, and the newest sorts first. `HISTORY` is a
+//! history ID, which tells apart two timelines of the same number.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Archive;
+use super::layout::Archive;
 use crate::concurrency::pipeline;
 use crate::host::random;
 use crate::postgres::lsn::Lsn;
@@ -24,81 +25,124 @@ pub struct Heartbeat {
     pub time: Timestamp,
 }
 
+/// A heartbeat's object as a listing shows it, without its contents.
+pub struct StoredHeartbeat {
+    pub object: Object,
+    pub history_id: String,
+    /// Whether it lies under `beats/`, where the same timeline has a newer one.
+    pub is_replaced: bool,
+}
+
+/// Writes one process's heartbeats, and learns on the way whether the store lets it overwrite them.
 #[derive(Default)]
 pub struct HeartbeatWriter {
     is_overwriting_refused: bool,
+    /// The key under `beats/` that this writer used last, which it deletes once it has written the next.
     last_own_key: Option<String>,
 }
 
 impl HeartbeatWriter {
-    /// Writers may race; whichever wins is true.
+    /// Several writers may race, since each one's heartbeat is true, whichever wins.
     pub fn write(&mut self, archive: Archive, history: &History, heartbeat: Heartbeat) -> Result<()> {
-        let (repository, id) = (archive.repository, history.id());
-        let put = |key: &str| repository.store.put_unconfirmed(key, repository.seal_document(key, &heartbeat)?);
-        let mut is_refused = self.is_overwriting_refused;
-        if !is_refused {
-            match put(&archive.key(format_args!("idle/{id}.json"))) {
+        let history_id = history.id();
+        let mut is_overwriting_refused = self.is_overwriting_refused;
+        if !is_overwriting_refused {
+            let shared_key = archive.key(format_args!("idle/{history_id}.json"));
+            match archive.put_heartbeat(&shared_key, &heartbeat) {
                 Ok(()) => return Ok(()),
-                Err(failure) => is_refused = !failure.reason.is_transient(),
+                Err(failure) => is_overwriting_refused = !failure.reason.is_transient(),
             }
         }
+
         let countdown = i64::MAX - heartbeat.time.as_microsecond().max(0);
-        let key = archive.key(format_args!("beats/{id}/{countdown:016X}-{}.json", random::hex::<4>()));
-        put(&key)?;
-        self.is_overwriting_refused = is_refused;
-        // Whichever stay, a prune removes.
-        if let Some(previous) = self.last_own_key.replace(key) {
-            repository.store.delete(&previous).ok();
+        let own_key = archive.key(format_args!("beats/{history_id}/{countdown:016X}-{}.json", random::hex::<4>()));
+        archive.put_heartbeat(&own_key, &heartbeat)?;
+        // Only a store that has taken the new key is known to have refused the overwriting, and not every write.
+        self.is_overwriting_refused = is_overwriting_refused;
+        if let Some(previous_key) = self.last_own_key.replace(own_key) {
+            // If it cannot be deleted here, a prune removes it.
+            archive.repository.store.delete(&previous_key).ok();
         }
         Ok(())
     }
 }
 
+/// A heartbeat that may be the latest of its timeline.
+struct HeartbeatCandidate {
+    history_id: String,
+    key: String,
+}
+
 impl<'a> Archive<'a> {
-    /// The latest of each timeline, by the ID of its history.
-    pub fn heartbeats(&self) -> Result<BTreeMap<String, Heartbeat>> {
-        let store = &self.repository.store;
-        let mut candidates = Vec::new();
-        let idle = self.key("idle/");
-        for Object { key, .. } in store.list(&idle)? {
-            candidates.push((key[idle.len()..].trim_end_matches(".json").to_owned(), key));
-        }
-        for id in store.folders(&self.key("beats/"))? {
-            let scan = Scan::of(self.key(format_args!("beats/{id}/"))).in_pages_of(1);
-            candidates.extend(store.scan(scan).next().transpose()?.map(|newest| (id, newest.key)));
-        }
-        // Without a heartbeat a window only ends sooner, so one that has rotted must hold up no restore.
-        let read = |(_, key): &(String, String)| match self.repository.get_document::<Heartbeat>(key) {
-            Err(failure) if failure.reason.is_damage() => Ok(None),
-            outcome => outcome,
-        };
+    fn put_heartbeat(&self, key: &str, heartbeat: &Heartbeat) -> Result<()> {
+        let document = self.repository.seal_document(key, heartbeat)?;
+        self.repository.store.put_unconfirmed(key, document)
+    }
+
+    /// Reads the latest heartbeat of each timeline, by the ID of its history.
+    pub(super) fn read_latest_heartbeats(&self) -> Result<BTreeMap<String, Heartbeat>> {
+        let candidates = self.list_heartbeat_candidates()?;
+        let outcomes = pipeline::map(&candidates, REQUESTS_AT_ONCE, |candidate| self.read_heartbeat(&candidate.key));
         let mut latest = BTreeMap::<String, Heartbeat>::new();
-        for ((id, _), heartbeat) in candidates.iter().zip(pipeline::map(&candidates, REQUESTS_AT_ONCE, read)) {
-            if let Some(heartbeat) = heartbeat?.filter(|new| latest.get(id).is_none_or(|old| old.time < new.time)) {
-                latest.insert(id.clone(), heartbeat);
+        for (candidate, outcome) in candidates.into_iter().zip(outcomes) {
+            let Some(heartbeat) = outcome? else { continue };
+            if latest.get(&candidate.history_id).is_none_or(|other| other.time < heartbeat.time) {
+                latest.insert(candidate.history_id, heartbeat);
             }
         }
         Ok(latest)
     }
 
-    /// Every stored heartbeat, for a prune. Those that a newer one has replaced are marked.
+    /// Lists each timeline's heartbeat under `idle/`, and its newest under `beats/`.
+    fn list_heartbeat_candidates(&self) -> Result<Vec<HeartbeatCandidate>> {
+        let store = &self.repository.store;
+        let mut candidates = Vec::new();
+        let idle_folder = self.key("idle/");
+        for Object { key, .. } in store.list(&idle_folder)? {
+            let history_id = key[idle_folder.len()..].trim_end_matches(".json").to_owned();
+            candidates.push(HeartbeatCandidate { history_id, key });
+        }
+        for history_id in store.folders(&self.key("beats/"))? {
+            let scan = Scan::of(self.key(format_args!("beats/{history_id}/"))).in_pages_of(1);
+            if let Some(newest) = store.scan(scan).next() {
+                candidates.push(HeartbeatCandidate { history_id, key: newest?.key });
+            }
+        }
+        Ok(candidates)
+    }
+
+    /// A damaged heartbeat counts as absent. Without it a recovery window only ends sooner, so it must hold up no
+    /// restore.
+    fn read_heartbeat(&self, key: &str) -> Result<Option<Heartbeat>> {
+        match self.repository.get_document(key) {
+            Err(failure) if failure.reason.is_damage() => Ok(None),
+            outcome => outcome,
+        }
+    }
+
+    /// Lists every stored heartbeat without reading it, for a prune.
     pub fn heartbeat_objects(&self) -> impl Iterator<Item = Result<StoredHeartbeat>> + use<'a> {
-        let (store, beats) = (&self.repository.store, self.key("beats/"));
-        let objects = store.scan(Scan::of(self.key("idle/"))).chain(store.scan(Scan::of(beats.clone())));
-        let mut last_folder = None;
-        objects.map(move |object| {
+        let store = &self.repository.store;
+        let beats_folder = self.key("beats/");
+        let overwritten = store.scan(Scan::of(self.key("idle/")));
+        let with_own_keys = store.scan(Scan::of(beats_folder.clone()));
+        let mut previous_history_id = None;
+        overwritten.chain(with_own_keys).map(move |object| {
             let object = object?;
-            let name = object.key.splitn(4, '/').nth(3).unwrap_or_default();
-            let history_id = name.split(['/', '.']).next().unwrap_or_default().to_owned();
-            let is_replaced =
-                object.key.starts_with(&beats) && last_folder.replace(history_id.clone()).as_ref() == Some(&history_id);
+            let history_id = history_id_in(&object.key).to_owned();
+            let mut is_replaced = false;
+            if object.key.starts_with(&beats_folder) {
+                // The newest of a timeline is listed first, and has replaced all that follow it.
+                is_replaced = previous_history_id.as_ref() == Some(&history_id);
+                previous_history_id = Some(history_id.clone());
+            }
             Ok(StoredHeartbeat { object, history_id, is_replaced })
         })
     }
 }
 
-pub struct StoredHeartbeat {
-    pub object: Object,
-    pub history_id: String,
-    pub is_replaced: bool,
+/// Takes `HISTORY` from `wal/CLUSTER/idle/HISTORY.json` or from `wal/CLUSTER/beats/HISTORY/NAME`.
+fn history_id_in(key: &str) -> &str {
+    let path_in_folder = key.splitn(4, '/').nth(3).unwrap_or_default();
+    path_in_folder.split(['/', '.']).next().unwrap_or_default()
 }

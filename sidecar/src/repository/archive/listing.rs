@@ -1,15 +1,21 @@
-//! What the archive holds at one moment, in memory that grows with its gaps and not with its pieces.
+//! What a WAL archive holds at one moment, in memory that grows with its holes and not with its pieces.
+//!
+//! A piece is an object that holds a range of one WAL segment, and a span is a range that pieces hold without a break.
+//! A merge, which replaces the small pieces of a block (up to 16 MiB of a segment) with one, may run during a listing.
+//! That must never make WAL seem to be missing.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jiff::Timestamp;
 
-use super::coverage::Coverage;
-use super::piece::{BLOCK_BYTES, Piece};
+use super::coverage::{TimelineCoverage, end_in_order};
+use super::heartbeat::Heartbeat;
+use super::layout::Archive;
+use super::merge::MergeableBlock;
+use super::piece::{BLOCK_BYTES, WalPiece};
+use super::reader::legs_overlapping;
 use super::route::Route;
-use super::writer::Mergeable;
-use super::{Archive, Heartbeat};
 use crate::postgres::lsn::{Lsn, Timeline};
 use crate::postgres::on_disk::history::History;
 use crate::reporting::error::{Result, damaged};
@@ -21,135 +27,184 @@ const FIRST_PIECES_OF_BLOCK: u16 = 32;
 /// Only recent segments are being merged, so only the last holes can be ones that a merge made a listing see.
 const SPANS_TO_CONFIRM: usize = 8;
 
-pub struct Listing {
+/// The timelines, the WAL and the heartbeats of one cluster's archive.
+pub struct ArchiveListing {
     pub cluster: ClusterId,
-    /// By timeline, lowest first.
+    /// Every known timeline's history, lowest timeline first.
     pub histories: Vec<History>,
-    /// By the ID of their history.
-    pub(super) coverage: BTreeMap<String, Coverage>,
-    pub(super) heartbeats: BTreeMap<String, Heartbeat>,
+    coverage_by_history_id: BTreeMap<String, TimelineCoverage>,
+    heartbeat_by_history_id: BTreeMap<String, Heartbeat>,
 }
 
-impl Listing {
+/// Whether WAL that a listing showed has been deleted since.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ListedWal {
+    Intact,
+    PartlyDeleted,
+}
+
+impl ArchiveListing {
     pub fn empty(cluster: &ClusterId) -> Self {
-        let (histories, coverage, heartbeats) = Default::default();
-        Self { cluster: cluster.clone(), histories, coverage, heartbeats }
-    }
-
-    pub fn route(&self, history: &History) -> Route {
-        Route::new(self, history)
-    }
-
-    /// Adds a history and its ancestors.
-    pub fn learn(&mut self, history: &History) {
-        if !self.histories.contains(history) {
-            self.histories.extend(history.legs().map(|(leg, _)| leg));
-            self.histories.sort_by_cached_key(History::id);
-            self.histories.dedup();
+        Self {
+            cluster: cluster.clone(),
+            histories: Vec::new(),
+            coverage_by_history_id: BTreeMap::new(),
+            heartbeat_by_history_id: BTreeMap::new(),
         }
+    }
+
+    /// The WAL that is stored along `history`, with each ancestor cut at its fork.
+    pub fn route(&self, history: &History) -> Route {
+        let heartbeat = self.heartbeat_by_history_id.get(&history.id()).copied();
+        Route::new(&self.cluster, history, &self.coverage_by_history_id, heartbeat)
+    }
+
+    /// Adds a history and those of its ancestors to the known ones.
+    pub fn learn_history(&mut self, history: &History) {
+        if self.histories.contains(history) {
+            return;
+        }
+        self.histories.extend(history.legs().map(|(leg, _)| leg));
+        self.histories.sort_by_cached_key(History::id);
+        self.histories.dedup();
+    }
+
+    /// When a piece of any timeline was last written.
+    pub fn last_written(&self) -> Option<Timestamp> {
+        self.coverage_by_history_id.values().filter_map(|coverage| coverage.last_written).max()
     }
 
     /// When a piece of that timeline's own was last written.
     pub fn last_written_on(&self, history: &History) -> Option<Timestamp> {
-        self.coverage.get(&history.id())?.last_written
+        self.coverage_by_history_id.get(&history.id())?.last_written
     }
 
     /// The segments in which one piece covers another, as an interrupted merge leaves them.
-    pub fn mergeable(&self, segment_bytes: u64) -> Vec<Mergeable> {
+    pub fn mergeable(&self, segment_bytes: u64) -> Vec<MergeableBlock> {
         let mut mergeable = Vec::new();
         for history in &self.histories {
-            for segment in self.coverage.get(&history.id()).iter().flat_map(|it| &it.segments_with_covered_pieces) {
-                let range = *segment..segment.plus(segment_bytes);
-                mergeable.push(Mergeable { history: history.clone(), range, verified_key: None });
+            let Some(coverage) = self.coverage_by_history_id.get(&history.id()) else { continue };
+            for &segment in &coverage.segments_with_covered_pieces {
+                let range = segment..segment.plus(segment_bytes);
+                mergeable.push(MergeableBlock { history: history.clone(), range, verified_key: None });
             }
         }
         mergeable
     }
 
-    pub fn last_written(&self) -> Option<Timestamp> {
-        self.coverage.values().filter_map(|coverage| coverage.last_written).max()
+    fn drop_timelines_without_wal(&mut self) {
+        self.coverage_by_history_id.retain(|_, coverage| !coverage.spans.is_empty());
+    }
+
+    /// Finds the ID of a timeline that has WAL but no known history, and whose number is not below `lowest`.
+    fn find_wal_without_history(&self, lowest: Option<Timeline>) -> Option<&String> {
+        let known_ids: Vec<_> = self.histories.iter().map(History::id).collect();
+        // An ID starts with its timeline's number in this form, so IDs sort as their timelines do.
+        let lowest_id = lowest.map(|timeline| format!("{:08X}", timeline.0)).unwrap_or_default();
+        self.coverage_by_history_id.keys().find(|id| !known_ids.contains(id) && **id >= lowest_id)
     }
 }
 
 impl Archive<'_> {
-    /// Lists all of it. `known` are histories from elsewhere, such as backups.
-    pub fn list<'h>(&self, known: impl IntoIterator<Item = &'h History>) -> Result<Listing> {
-        // Reading in the opposite order to the writers' means that whatever is seen has what it rests on.
-        let mut listing = Listing::empty(self.cluster);
-        listing.heartbeats = self.heartbeats()?;
-        for id in self.history_ids()? {
-            let mut coverage = Coverage::default();
-            self.fold(&id, self.pieces(&id), &mut coverage)?;
-            listing.coverage.insert(id, coverage);
+    /// Lists the whole archive. `known_histories` come from elsewhere, such as from backups.
+    pub fn list<'h>(&self, known_histories: impl IntoIterator<Item = &'h History>) -> Result<ArchiveListing> {
+        // Writers store a history, then pieces, then a heartbeat. Reading in the opposite order means that whatever
+        // is seen has what it rests on.
+        let mut listing = ArchiveListing::empty(self.cluster);
+        listing.heartbeat_by_history_id = self.read_latest_heartbeats()?;
+        for history_id in self.history_ids()? {
+            let mut coverage = TimelineCoverage::default();
+            self.add_pieces(&history_id, self.pieces(&history_id), &mut coverage)?;
+            listing.coverage_by_history_id.insert(history_id, coverage);
         }
-        listing.coverage.retain(|_, coverage| !coverage.spans.is_empty());
-        known.into_iter().for_each(|history| listing.learn(history));
-        let highest_known = listing.histories.last().map(|history| history.timeline);
-        self.histories()?.iter().for_each(|(history, _)| listing.learn(history));
-        listing.learn(&History::without_forks(Timeline(1)));
+        listing.drop_timelines_without_wal();
+
+        for history in known_histories {
+            listing.learn_history(history);
+        }
+        let highest_known_timeline = listing.histories.last().map(|history| history.timeline);
+        for archived in self.read_histories()? {
+            listing.learn_history(&archived.history);
+        }
+        listing.learn_history(&History::without_forks(Timeline(1)));
 
         // A timeline with no history could be the latest, unless a backup is on a higher one.
-        let ids: Vec<_> = listing.histories.iter().map(History::id).collect();
-        let first_unsurpassed = highest_known.map_or(String::new(), |timeline| format!("{:08X}", timeline.0));
-        if let Some(id) = listing.coverage.keys().find(|id| !ids.contains(id) && **id >= first_unsurpassed) {
-            let key = self.key(format_args!("history/{id}.json"));
+        if let Some(history_id) = listing.find_wal_without_history(highest_known_timeline) {
+            let key = self.history_key(history_id);
             return Err(damaged(format_args!("{}/{key} is missing", self.repository.location())));
         }
         Ok(listing)
     }
 
-    /// Lists only the part of one route that lies in `range`, and no heartbeat.
+    /// Lists only the WAL along `history` that lies in `range`, and no heartbeat.
     pub fn list_part(&self, history: &History, segment_bytes: u64, range: Range<Lsn>) -> Result<Route> {
-        let mut listing = Listing::empty(self.cluster);
-        for leg in super::reader::legs_in(history, segment_bytes, &range) {
-            let pieces = self.pieces_in(&leg.history_id, segment_bytes, range.start..range.end.min(leg.end));
-            self.fold(&leg.history_id, pieces, listing.coverage.entry(leg.history_id.clone()).or_default())?;
+        let mut listing = ArchiveListing::empty(self.cluster);
+        for leg in legs_overlapping(history, segment_bytes, &range) {
+            let pieces = self.pieces_in(&leg.history_id, segment_bytes, leg.cut(&range));
+            let coverage = listing.coverage_by_history_id.entry(leg.history_id.clone()).or_default();
+            self.add_pieces(&leg.history_id, pieces, coverage)?;
         }
         Ok(listing.route(history))
     }
 
-    /// Takes from a listing the WAL that a prune or an expiry rule has taken from the start of each timeline since, and
-    /// returns whether there was any.
-    pub fn forget_deleted(&self, listing: &mut Listing) -> Result<bool> {
-        let mut has_changed = false;
-        for (id, coverage) in &mut listing.coverage {
-            let start = self.first_piece(id)?.map_or(Lsn::MAX, |first| first.range.start);
-            has_changed |= coverage.spans.first().is_some_and(|first| first.range.start < start);
-            coverage.forget_before(start);
+    /// Takes from a listing the WAL that a prune or an expiry rule has since deleted from the start of each timeline.
+    pub fn forget_deleted_wal(&self, listing: &mut ArchiveListing) -> Result<ListedWal> {
+        let mut listed_wal = ListedWal::Intact;
+        for (history_id, coverage) in &mut listing.coverage_by_history_id {
+            let stored_from = self.first_piece(history_id)?.map_or(Lsn::MAX, |first| first.range.start);
+            if coverage.spans.first().is_some_and(|first| first.range.start < stored_from) {
+                listed_wal = ListedWal::PartlyDeleted;
+            }
+            coverage.forget_before(stored_from);
         }
-        listing.coverage.retain(|_, coverage| !coverage.spans.is_empty());
-        Ok(has_changed)
+        listing.drop_timelines_without_wal();
+        Ok(listed_wal)
     }
 
-    /// Adds to a listing what shippers have stored at the end of `current` since.
-    pub fn add_new_pieces(&self, listing: &mut Listing, current: &History, segment_bytes: u64) -> Result<()> {
-        listing.heartbeats = self.heartbeats()?;
-        let id = current.id();
-        let coverage = listing.coverage.entry(id.clone()).or_default();
-        let last_in_order = coverage.spans.iter().rfind(|span| span.first_in_order.is_some());
-        let start = last_in_order.map_or(Lsn(0), |span| span.range.end);
-        self.fold(&id, self.pieces_in(&id, segment_bytes, start..Lsn::MAX), coverage)
+    /// Adds to a listing the heartbeats, and the pieces at the end of `current`, that shippers have stored since.
+    pub fn add_new_pieces(&self, listing: &mut ArchiveListing, current: &History, segment_bytes: u64) -> Result<()> {
+        listing.heartbeat_by_history_id = self.read_latest_heartbeats()?;
+        let history_id = current.id();
+        let coverage = listing.coverage_by_history_id.entry(history_id.clone()).or_default();
+        let listed_end = end_in_order(&coverage.spans).unwrap_or(Lsn(0));
+        let pieces = self.pieces_in(&history_id, segment_bytes, listed_end..Lsn::MAX);
+        self.add_pieces(&history_id, pieces, coverage)
     }
 
-    fn fold(&self, id: &str, pieces: impl Iterator<Item = Result<Piece>>, coverage: &mut Coverage) -> Result<()> {
-        let mut furthest = Lsn::MAX..Lsn(0);
+    /// Folds one timeline's `pieces`, which come in the order of their starts, into its `coverage`.
+    fn add_pieces(
+        &self,
+        history_id: &str,
+        pieces: impl Iterator<Item = Result<WalPiece>>,
+        coverage: &mut TimelineCoverage,
+    ) -> Result<()> {
+        // This is the range of the piece that reaches furthest so far.
+        let mut furthest: Option<Range<Lsn>> = None;
         for piece in pieces {
             let piece = piece?;
             coverage.add(&piece);
-            if piece.range.end <= furthest.end || piece.range.start == furthest.start {
+            let reaches_further = furthest.as_ref().is_none_or(|furthest| piece.range.end > furthest.end);
+            let has_same_start = furthest.as_ref().is_some_and(|furthest| piece.range.start == furthest.start);
+            if !reaches_further || has_same_start {
                 coverage.note_covered_piece(piece.segment);
             }
-            if piece.range.end > furthest.end {
-                furthest = piece.range;
+            if reaches_further {
+                furthest = Some(piece.range);
             }
         }
-        // A listing can pass the place of a merged piece just before it is written, and reach its parts just after
-        // they are deleted. So before believing that WAL ends somewhere, look at the start of that block again.
+        self.confirm_ends_of_spans(history_id, coverage)
+    }
+
+    /// Before believing that WAL ends somewhere, lists the start of that block again. A listing can pass the place of
+    /// a merged piece just before it is written, and reach its parts just after they are deleted.
+    fn confirm_ends_of_spans(&self, history_id: &str, coverage: &mut TimelineCoverage) -> Result<()> {
         let last_spans: Vec<_> = coverage.spans.iter().rev().take(SPANS_TO_CONFIRM).cloned().collect();
         for span in last_spans {
-            let block = span.range.end.segment_start(BLOCK_BYTES);
-            let scan = Scan::of(self.timeline_folder(id)).after(self.key_before(id, span.last_segment, block));
-            for piece in self.scan_pieces(scan.in_pages_of(FIRST_PIECES_OF_BLOCK)).take(FIRST_PIECES_OF_BLOCK.into()) {
+            let block_start = span.range.end.segment_start(BLOCK_BYTES);
+            let scan = Scan::of(self.timeline_folder(history_id))
+                .after(self.key_before(history_id, span.last_segment, block_start))
+                .in_pages_of(FIRST_PIECES_OF_BLOCK);
+            for piece in self.scan_pieces(scan).take(FIRST_PIECES_OF_BLOCK.into()) {
                 let piece = piece?;
                 if piece.range.start <= span.range.end {
                     coverage.add(&piece);
@@ -157,5 +212,20 @@ impl Archive<'_> {
             }
         }
         Ok(())
+    }
+}
+
+// FORWARDERS
+impl ArchiveListing {
+    #[deprecated(note = "use learn_history")]
+    pub fn learn(&mut self, history: &History) {
+        self.learn_history(history);
+    }
+}
+
+impl Archive<'_> {
+    #[deprecated(note = "use forget_deleted_wal")]
+    pub fn forget_deleted(&self, listing: &mut ArchiveListing) -> Result<bool> {
+        Ok(self.forget_deleted_wal(listing)? == super::ListedWal::PartlyDeleted)
     }
 }

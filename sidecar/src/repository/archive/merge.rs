@@ -1,34 +1,32 @@
 //! Deleting the pieces that another piece covers, which is the second half of a merge.
 //!
+//! A piece is an object of the WAL archive. The first half of a merge stores a finished block (a segment, or 16 MiB of
+//! a larger one) as one piece, which then covers the small ones that were shipped while the block was being written.
+//!
 //! Pieces are ranked by their start, then by the further end, then by link and key. A piece is deleted only for one
 //! that ranks before it and has been read back, so two processes never delete each other's last copy.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::Archive;
-use super::piece::{Link, Piece};
+use super::layout::Archive;
+use super::piece::{PieceLink, WalPiece, is_unreadable_piece};
 use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::history::History;
-use crate::reporting::error::{Reason, Result};
+use crate::reporting::error::Result;
 use crate::store::MAX_DELETE_KEYS;
 
-struct Sweep<'a> {
-    archive: Archive<'a>,
-    verified_keys: &'a [String],
-    cover: Option<Cover>,
-    doomed_keys: Vec<String>,
-}
-
-/// The piece that reaches furthest so far.
-struct Cover {
-    piece: Piece,
-    /// It is read only once there is something to delete for it.
-    is_sound: Option<bool>,
+/// A block that one piece holds, beside others that can be deleted for it.
+pub struct MergeableBlock {
+    pub history: History,
+    pub range: Range<Lsn>,
+    /// The key of that piece, if it has been read back.
+    pub verified_key: Option<String>,
 }
 
 impl Archive<'_> {
-    /// `verified_keys` are pieces that the caller has read back already.
+    /// Deletes the pieces of one timeline in `range` that another covers. `verified_keys` are those of the pieces that
+    /// the caller has read back already.
     pub fn delete_covered_pieces(
         &self,
         history: &History,
@@ -36,61 +34,106 @@ impl Archive<'_> {
         range: Range<Lsn>,
         verified_keys: &[String],
     ) -> Result<()> {
-        let mut sweep = Sweep { archive: *self, verified_keys, cover: None, doomed_keys: Vec::new() };
-        let mut same_start: Vec<Piece> = Vec::new();
+        let mut deleter =
+            CoveredPieceDeleter { archive: *self, verified_keys, cover: None, keys_to_delete: Vec::new() };
+        let mut with_same_start: Vec<WalPiece> = Vec::new();
         for piece in self.pieces_in(&history.id(), segment_bytes, range) {
             let piece = piece?;
-            if same_start.first().is_some_and(|first| first.range.start != piece.range.start) {
-                sweep.judge(std::mem::take(&mut same_start))?;
+            if with_same_start.first().is_some_and(|first| first.range.start != piece.range.start) {
+                deleter.visit_in_rank_order(std::mem::take(&mut with_same_start))?;
             }
-            same_start.push(piece);
+            with_same_start.push(piece);
         }
-        sweep.judge(same_start)?;
-        self.repository.store.delete_all(&sweep.doomed_keys)
+        deleter.visit_in_rank_order(with_same_start)?;
+        deleter.flush()
     }
 
-    /// Fails where the credentials may not delete pieces. It deletes a key that does not exist.
-    pub fn try_deleting(&self) -> Result<()> {
+    /// Fails where the credentials may not delete pieces. To find out, it deletes a key that does not exist.
+    pub fn check_may_delete(&self) -> Result<()> {
         self.repository.store.delete(&self.key("log/probe"))
     }
 }
 
-impl Sweep<'_> {
-    /// `pieces` all have one start, later than that of any before them.
-    fn judge(&mut self, mut pieces: Vec<Piece>) -> Result<()> {
+/// Goes through pieces in the order of their rank, and deletes in batches those that an earlier one covers.
+struct CoveredPieceDeleter<'a> {
+    archive: Archive<'a>,
+    verified_keys: &'a [String],
+    /// The piece that reaches furthest so far.
+    cover: Option<CoveringPiece>,
+    keys_to_delete: Vec<String>,
+}
+
+struct CoveringPiece {
+    piece: WalPiece,
+    readability: Readability,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Readability {
+    /// A covering piece is read only once there is something to delete for it.
+    NotReadYet,
+    Readable,
+    Unreadable,
+}
+
+impl CoveredPieceDeleter<'_> {
+    /// `pieces` all have one start, which is later than that of any piece before them.
+    fn visit_in_rank_order(&mut self, mut pieces: Vec<WalPiece>) -> Result<()> {
         pieces.sort_by_cached_key(|piece| (Reverse(piece.range.end), piece.link, piece.object.key.clone()));
         for piece in pieces {
-            if self.is_covered(&piece)? {
-                self.doomed_keys.push(piece.object.key);
-            } else if self
-                .cover
-                .as_ref()
-                .is_none_or(|it| it.is_sound == Some(false) || it.piece.range.end < piece.range.end)
-            {
-                self.cover = Some(Cover { piece, is_sound: None });
+            if self.is_safely_covered(&piece)? {
+                self.keys_to_delete.push(piece.object.key);
+            } else if self.is_better_cover(&piece) {
+                self.cover = Some(CoveringPiece { piece, readability: Readability::NotReadYet });
             }
-            if self.doomed_keys.len() == MAX_DELETE_KEYS {
-                self.archive.repository.store.delete_all(&std::mem::take(&mut self.doomed_keys))?;
+            if self.keys_to_delete.len() == MAX_DELETE_KEYS {
+                self.flush()?;
             }
         }
         Ok(())
     }
 
-    fn is_covered(&mut self, piece: &Piece) -> Result<bool> {
-        let Some(cover) = self.cover.as_mut().filter(|cover| cover.piece.range.end >= piece.range.end) else {
+    /// Whether nothing is lost if `piece` is deleted. This reads the covering piece back, the first time it matters.
+    fn is_safely_covered(&mut self, piece: &WalPiece) -> Result<bool> {
+        let Some(cover) = &mut self.cover else { return Ok(false) };
+        if cover.piece.range.end < piece.range.end {
             return Ok(false);
-        };
+        }
         // This piece may be the only record that the hole before it is a gap, and not damage.
-        if piece.link == Link::Fresh && cover.piece.link != Link::Fresh {
+        if piece.link == PieceLink::Fresh && cover.piece.link != PieceLink::Fresh {
             return Ok(false);
         }
-        if cover.is_sound.is_none() && !self.verified_keys.contains(&cover.piece.object.key) {
-            cover.is_sound = match self.archive.repository.read_piece(&cover.piece) {
-                Ok(_) => Some(true),
-                Err(failure) if failure.reason.is_damage() || failure.reason == Reason::KeyWrong => Some(false),
-                Err(failure) => return Err(failure),
-            };
+        if cover.readability == Readability::NotReadYet {
+            let is_verified = self.verified_keys.contains(&cover.piece.object.key);
+            cover.readability =
+                if is_verified { Readability::Readable } else { read_back(self.archive, &cover.piece)? };
         }
-        Ok(cover.is_sound != Some(false))
+        Ok(cover.readability == Readability::Readable)
+    }
+
+    fn is_better_cover(&self, piece: &WalPiece) -> bool {
+        let Some(cover) = &self.cover else { return true };
+        cover.readability == Readability::Unreadable || cover.piece.range.end < piece.range.end
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let keys = std::mem::take(&mut self.keys_to_delete);
+        self.archive.repository.store.delete_all(&keys)
+    }
+}
+
+fn read_back(archive: Archive, piece: &WalPiece) -> Result<Readability> {
+    match archive.repository.read_piece(piece) {
+        Ok(_) => Ok(Readability::Readable),
+        Err(failure) if is_unreadable_piece(&failure) => Ok(Readability::Unreadable),
+        Err(failure) => Err(failure),
+    }
+}
+
+// FORWARDERS
+impl Archive<'_> {
+    #[deprecated(note = "use check_may_delete")]
+    pub fn try_deleting(&self) -> Result<()> {
+        self.check_may_delete()
     }
 }

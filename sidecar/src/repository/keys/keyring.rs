@@ -1,261 +1,200 @@
-//! The random keys that encrypt data, each stored wrapped by the user's key.
+//! The keyring: the data keys that this process has unwrapped, and the user's keys that it unwraps them with.
 //!
-//! Whatever is sealed names its data key, and each wrapping is an object of its own. So two first backups may each
-//! make a key on any store, and rotation never replaces an object.
+//! A data key is random and encrypts the repository's data. It is stored as a wrapping, which is an object that holds
+//! it encrypted with a user's key. Whatever is sealed names its data key, and each wrapping is an object of its own. So
+//! two first backups may each make a key on any store, and changing the user's key never replaces an object.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, RwLock};
-
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, RwLock, RwLockReadGuard};
 
 use super::user_key::UserKey;
+use super::wrapping::{KEYS_PREFIX, Wrapping, fetch_secret, list_wrappings, put_wrapping};
 use crate::host::random;
-use crate::reporting::error::{Failure, Reason, Result, damaged};
-use crate::repository::document;
+use crate::reporting::error::{Failure, Reason, Result};
 use crate::repository::format::cipher::Cipher;
 use crate::repository::format::names::KeyId;
-use crate::store::{Class, Object, Store};
+use crate::store::Store;
 
-pub(crate) const PREFIX: &str = "keys/";
+const NOT_POISONED: &str = "no panic holds this lock";
 
-#[derive(Serialize, Deserialize)]
-struct WrappedKey {
-    salt: String,
-    #[serde(with = "hex")]
-    sealed: Vec<u8>,
-}
-
-/// An object under `keys/`: `KEY.USER.json`, or a spare copy of it named `KEY.USER.RANDOM.json`.
-pub struct Wrapping {
-    pub data_key: KeyId,
-    user_key_id: String,
-    object: Object,
-}
-
-impl Wrapping {
-    fn parse(object: Object) -> Option<Self> {
-        let mut parts = object.key.strip_prefix(PREFIX)?.strip_suffix(".json")?.split('.');
-        Some(Self { data_key: parts.next()?.parse().ok()?, user_key_id: parts.next()?.to_owned(), object })
-    }
-}
-
+/// The user's keys that a keyring was given.
 #[derive(Clone)]
-struct GivenKeys {
-    current: UserKey,
-    previous: Option<UserKey>,
+pub(super) struct GivenKeys {
+    pub current: UserKey,
+    /// This is never the same as `current`.
+    pub previous: Option<UserKey>,
 }
 
 impl GivenKeys {
     fn new(current: UserKey, previous: Option<UserKey>) -> Self {
-        Self { previous: previous.filter(|previous| *previous != current), current }
+        let previous = previous.filter(|previous| *previous != current);
+        Self { current, previous }
     }
 
-    fn opening(&self, wrapping: &Wrapping) -> Option<&UserKey> {
-        [&self.current].into_iter().chain(&self.previous).find(|key| key.id() == wrapping.user_key_id)
+    /// The one of them that `wrapping` is encrypted with.
+    fn key_for(&self, wrapping: &Wrapping) -> Option<&UserKey> {
+        let mut keys = std::iter::once(&self.current).chain(&self.previous);
+        keys.find(|key| key.id() == wrapping.user_key_id)
     }
 }
 
+/// The keys of one encrypted repository. All threads of a process share it.
 pub struct Keyring {
-    store: Arc<dyn Store>,
-    given: RwLock<GivenKeys>,
-    data_keys: RwLock<BTreeMap<KeyId, Vec<u8>>>,
-}
-
-fn object_key(id: &KeyId, user_key_id: &str) -> String {
-    format!("{PREFIX}{id}.{user_key_id}.json")
+    pub(super) store: Arc<dyn Store>,
+    given_keys: RwLock<GivenKeys>,
+    /// The secret of each data key that has been unwrapped or made. IDs sort by age.
+    secrets: RwLock<BTreeMap<KeyId, Vec<u8>>>,
 }
 
 impl Keyring {
-    /// Fails if the repository has keys, and none of them opens.
+    /// Unwraps the stored data keys. Fails if the repository has some, and the user's keys open none of them.
     pub fn open(store: Arc<dyn Store>, current: UserKey, previous: Option<UserKey>) -> Result<Self> {
-        let given = RwLock::new(GivenKeys::new(current, previous));
-        let keyring = Self { store, given, data_keys: RwLock::default() };
-        let stored = keyring.load()?;
-        if !stored.is_empty() && keyring.newest().is_none() {
-            return Err(keyring.wrong_key(&stored, &keyring.given().current));
+        let given_keys = RwLock::new(GivenKeys::new(current, previous));
+        let keyring = Self { store, given_keys, secrets: RwLock::default() };
+        let wrappings = keyring.load_data_keys()?;
+        if !wrappings.is_empty() && keyring.newest().is_none() {
+            return Err(keyring.wrong_user_key(&wrappings, &keyring.given_keys().current));
         }
         Ok(keyring)
     }
 
+    /// Takes over these user's keys, and stores again any data key that the store has lost. If they open none of the
+    /// wrappings, it fails and keeps the keys that it has.
     pub fn reload(&self, current: UserKey, previous: Option<UserKey>) -> Result<()> {
-        let (given, stored) = (GivenKeys::new(current, previous), self.wrappings()?);
-        if !stored.is_empty() && stored.iter().all(|wrapping| given.opening(wrapping).is_none()) {
-            return Err(self.wrong_key(&stored, &given.current));
+        let new_keys = GivenKeys::new(current, previous);
+        let wrappings = list_wrappings(&*self.store)?;
+        let opens_any = wrappings.iter().any(|wrapping| new_keys.key_for(wrapping).is_some());
+        if !wrappings.is_empty() && !opens_any {
+            return Err(self.wrong_user_key(&wrappings, &new_keys.current));
         }
-        *self.given.write().expect("no panic holds this lock") = given;
-        self.put_back_lost_keys(&self.load()?)
+        *self.given_keys.write().expect(NOT_POISONED) = new_keys;
+        let wrappings = self.load_data_keys()?;
+        self.put_back_lost_keys(&wrappings)
     }
 
-    fn given(&self) -> GivenKeys {
-        self.given.read().expect("no panic holds this lock").clone()
+    /// The data key for all that is written.
+    pub fn newest(&self) -> Option<KeyId> {
+        self.secrets().keys().next_back().cloned()
     }
 
-    fn wrappings(&self) -> Result<Vec<Wrapping>> {
-        Ok(self.store.list(PREFIX)?.into_iter().filter_map(Wrapping::parse).collect())
+    /// The cipher that a data key gives for one `purpose`. A key that is not known yet is looked for in the store,
+    /// since another process may have added it.
+    pub fn cipher(&self, id: &KeyId, purpose: &str) -> Result<Cipher> {
+        if let Some(secret) = self.secret(id) {
+            return Ok(Cipher::new(&secret, purpose));
+        }
+        let mut wrappings = self.load_data_keys()?;
+        wrappings.retain(|wrapping| wrapping.data_key == *id);
+        match self.secret(id) {
+            Some(secret) => Ok(Cipher::new(&secret, purpose)),
+            None if wrappings.is_empty() => Err(self.lost_data_key(id)),
+            None => Err(self.wrong_user_key(&wrappings, &self.given_keys().current)),
+        }
     }
 
-    /// Unwraps what the user's keys open, and returns every wrapping.
-    fn load(&self) -> Result<Vec<Wrapping>> {
-        let (given, stored) = (self.given(), self.wrappings()?);
-        for copies in stored.chunk_by(|a, b| a.data_key == b.data_key) {
-            let (id, mut damage) = (&copies[0].data_key, None);
-            for wrapping in copies {
-                let Some(user_key) = given.opening(wrapping).filter(|_| self.secret(id).is_none()) else { continue };
-                match self.unwrap(&wrapping.object.key, id, user_key) {
-                    Ok(Some(secret)) => self.remember(id.clone(), secret),
-                    // A rotation has removed it since.
-                    Ok(None) => {}
-                    Err(failure) if failure.reason.is_damage() => damage = Some(failure),
-                    Err(failure) => return Err(failure),
-                }
+    /// Makes and stores a new data key, which becomes the newest.
+    pub fn add_data_key(&self) -> Result<()> {
+        let id = KeyId::after(self.newest().as_ref());
+        let secret = random::bytes::<32>();
+        self.wrap_with_current_key(&id, &secret)?;
+        self.remember_secret(id, secret.into());
+        Ok(())
+    }
+
+    /// Unwraps every stored data key that the user's keys open, and returns all wrappings, opened or not.
+    pub(super) fn load_data_keys(&self) -> Result<Vec<Wrapping>> {
+        let given_keys = self.given_keys();
+        let wrappings = list_wrappings(&*self.store)?;
+        for of_one_key in wrappings.chunk_by(|left, right| left.data_key == right.data_key) {
+            self.load_data_key(of_one_key, &given_keys)?;
+        }
+        Ok(wrappings)
+    }
+
+    /// Tries the `wrappings` of one data key until its secret is known. A damaged one fails this only if no other
+    /// gives the secret.
+    fn load_data_key(&self, wrappings: &[Wrapping], given_keys: &GivenKeys) -> Result<()> {
+        let id = &wrappings[0].data_key;
+        let mut last_damage = None;
+        for wrapping in wrappings {
+            if self.is_unwrapped(id) {
+                break;
             }
-            damage.filter(|_| self.secret(id).is_none()).map_or(Ok(()), Err)?;
+            let Some(user_key) = given_keys.key_for(wrapping) else { continue };
+            match fetch_secret(&*self.store, &wrapping.object.key, id, user_key) {
+                Ok(Some(secret)) => self.remember_secret(id.clone(), secret),
+                // A rotation has removed the wrapping since it was listed.
+                Ok(None) => {}
+                Err(failure) if failure.reason.is_damage() => last_damage = Some(failure),
+                Err(failure) => return Err(failure),
+            }
         }
-        Ok(stored)
+        match last_damage {
+            Some(failure) if !self.is_unwrapped(id) => Err(failure),
+            _ => Ok(()),
+        }
     }
 
-    fn unwrap(&self, key: &str, id: &KeyId, user_key: &UserKey) -> Result<Option<Vec<u8>>> {
-        let Some(WrappedKey { salt, sealed }) = document::get(&*self.store, key)? else { return Ok(None) };
-        let secret = user_key.cipher(&format!("key {id} {salt}")).open_once(&sealed);
-        secret.map(Some).ok_or_else(|| damaged(format_args!("{}/{key} was tampered with", self.store.location())))
+    /// Stores again each data key that this process knows, and that has no wrapping among the listed ones.
+    pub(super) fn put_back_lost_keys(&self, wrappings: &[Wrapping]) -> Result<()> {
+        let secrets = self.secrets().clone();
+        for (id, secret) in &secrets {
+            let is_stored = wrappings.iter().any(|wrapping| wrapping.data_key == *id);
+            if !is_stored {
+                tracing::warn!("data key {id} is missing from {}, and is put back", self.store.location());
+                self.wrap_with_current_key(id, secret)?;
+            }
+        }
+        Ok(())
     }
 
-    fn wrap(&self, id: &KeyId, secret: &[u8]) -> Result<()> {
-        let (current, salt) = (self.given().current, random::hex::<16>());
-        let sealed = current.cipher(&format!("key {id} {salt}")).seal_once(secret);
-        self.store.put(&object_key(id, &current.id()), document::encode(&WrappedKey { salt, sealed }), Class::Metadata)
+    pub(super) fn wrap_with_current_key(&self, id: &KeyId, secret: &[u8]) -> Result<()> {
+        put_wrapping(&*self.store, id, secret, &self.given_keys().current)
     }
 
-    fn wrong_key(&self, stored: &[Wrapping], given: &UserKey) -> Failure {
-        let mut wanted: Vec<_> = stored.iter().map(|wrapping| wrapping.user_key_id.as_str()).collect();
-        wanted.sort_unstable();
-        wanted.dedup();
-        let (location, given) = (self.store.location(), given.id());
+    pub(super) fn given_keys(&self) -> GivenKeys {
+        self.given_keys.read().expect(NOT_POISONED).clone()
+    }
+
+    fn secrets(&self) -> RwLockReadGuard<'_, BTreeMap<KeyId, Vec<u8>>> {
+        self.secrets.read().expect(NOT_POISONED)
+    }
+
+    pub(super) fn secret(&self, id: &KeyId) -> Option<Vec<u8>> {
+        self.secrets().get(id).cloned()
+    }
+
+    fn is_unwrapped(&self, id: &KeyId) -> bool {
+        self.secrets().contains_key(id)
+    }
+
+    fn remember_secret(&self, id: KeyId, secret: Vec<u8>) {
+        self.secrets.write().expect(NOT_POISONED).insert(id, secret);
+    }
+
+    fn wrong_user_key(&self, wrappings: &[Wrapping], given: &UserKey) -> Failure {
+        let needed_ids: BTreeSet<_> = wrappings.iter().map(|wrapping| wrapping.user_key_id.as_str()).collect();
+        let needed = Vec::from_iter(needed_ids).join(" or ");
+        let location = self.store.location();
         Failure::new(
             Reason::KeyWrong,
-            format!("the encryption key is wrong: {location} needs key {}, and this is {given}", wanted.join(" or ")),
+            format!("the encryption key is wrong: {location} needs key {needed}, and this is {}", given.id()),
             "give the repository's key with --key-file (encryption.secretRef in a policy); after changing keys, \
              also give the old one with --previous-key-file (previousKey in the Secret)",
         )
     }
 
-    fn lost_key(&self, id: &KeyId) -> Failure {
+    fn lost_data_key(&self, id: &KeyId) -> Failure {
+        let location = self.store.location();
         Failure::new(
             Reason::KeyLost,
-            format!(
-                "data key {id} is missing from {}/{PREFIX}, and what it encrypts is lost without it",
-                self.store.location()
-            ),
+            format!("data key {id} is missing from {location}/{KEYS_PREFIX}, and what it encrypts is lost without it"),
             "bring that object back from an older version or a copy of the bucket, and check the bucket's expiry rules; \
              else take a new backup, and remove the lost ones with `tiptoe delete`",
         )
     }
-
-    /// The key for all that is written.
-    pub fn newest(&self) -> Option<KeyId> {
-        self.data_keys.read().expect("no panic holds this lock").keys().next_back().cloned()
-    }
-
-    fn secret(&self, id: &KeyId) -> Option<Vec<u8>> {
-        self.data_keys.read().expect("no panic holds this lock").get(id).cloned()
-    }
-
-    fn remember(&self, id: KeyId, secret: Vec<u8>) {
-        self.data_keys.write().expect("no panic holds this lock").insert(id, secret);
-    }
-
-    pub fn cipher(&self, id: &KeyId, purpose: &str) -> Result<Cipher> {
-        if let Some(secret) = self.secret(id) {
-            return Ok(Cipher::new(&secret, purpose));
-        }
-        let mut stored = self.load()?;
-        stored.retain(|wrapping| wrapping.data_key == *id);
-        match self.secret(id) {
-            Some(secret) => Ok(Cipher::new(&secret, purpose)),
-            None if stored.is_empty() => Err(self.lost_key(id)),
-            None => Err(self.wrong_key(&stored, &self.given().current)),
-        }
-    }
-
-    pub fn add_data_key(&self) -> Result<()> {
-        let (id, secret) = (KeyId::after(self.newest().as_ref()), random::bytes::<32>());
-        self.wrap(&id, &secret)?;
-        self.remember(id, secret.into());
-        Ok(())
-    }
-
-    /// Wraps every data key of the previous user's key with the current one, and returns the old wrappings. The
-    /// caller removes those last, so that one of the two keys alone opens everything at any moment.
-    pub fn move_to_current_key(&self) -> Result<Vec<Wrapping>> {
-        let GivenKeys { current, previous: Some(previous) } = self.given() else { return Ok(Vec::new()) };
-        let mut outdated = self.load()?;
-        outdated.retain(|wrapping| wrapping.user_key_id == previous.id());
-        for id in outdated.iter().map(|wrapping| &wrapping.data_key) {
-            let Some(secret) = self.secret(id) else { continue };
-            let is_moved = || {
-                Ok::<_, Failure>(self.unwrap(&object_key(id, &current.id()), id, &current)?.as_ref() == Some(&secret))
-            };
-            if is_moved() != Ok(true) {
-                self.wrap(id, &secret)?;
-                if !is_moved()? {
-                    return Err(damaged(format_args!("{} did not keep key {id}", self.store.location())));
-                }
-            }
-        }
-        // Whoever had the previous key may have kept the old data keys, but learns nothing of later backups.
-        if outdated.iter().any(|wrapping| Some(&wrapping.data_key) == self.newest().as_ref()) {
-            self.add_data_key()?;
-        }
-        Ok(outdated)
-    }
-
-    pub fn remove(&self, wrappings: &[Wrapping]) -> Result<()> {
-        wrappings.iter().try_for_each(|wrapping| self.store.delete(&wrapping.object.key))
-    }
-
-    fn put_back_lost_keys(&self, stored: &[Wrapping]) -> Result<()> {
-        let known = self.data_keys.read().expect("no panic holds this lock").clone();
-        for (id, secret) in known.iter().filter(|(id, _)| stored.iter().all(|wrapping| wrapping.data_key != **id)) {
-            tracing::warn!("data key {id} is missing from {}, and is put back", self.store.location());
-            self.wrap(id, secret)?;
-        }
-        Ok(())
-    }
-
-    /// Writes each wrapping again that is not newer than `threshold`, so that no expiry rule takes it sooner than
-    /// what was written by then.
-    pub fn renew(&self, threshold: Timestamp) -> Result<()> {
-        let stored = self.wrappings()?;
-        self.put_back_lost_keys(&stored)?;
-        for copies in stored.chunk_by(|a, b| a.data_key == b.data_key && a.user_key_id == b.user_key_id) {
-            if copies.iter().all(|copy| copy.object.modified <= threshold) {
-                self.write_again(copies)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// A spare copy goes first, so that a write that is cut short never destroys the only one. Where the store
-    /// refuses to overwrite, the spare stays.
-    fn write_again(&self, copies: &[Wrapping]) -> Result<()> {
-        let mut sound = None;
-        for Wrapping { object, .. } in copies {
-            let stored = self.store.get(&object.key, document::MAX_BYTES)?;
-            sound = sound.or(stored.filter(|json| document::decode::<WrappedKey>(&object.key, json).is_ok()));
-        }
-        let Some(body) = sound.map(bytes::Bytes::from) else { return Ok(()) };
-        let Wrapping { data_key, user_key_id, .. } = &copies[0];
-        let usual_key = object_key(data_key, user_key_id);
-        let spare_key = object_key(data_key, &format!("{user_key_id}.{}", random::hex::<8>()));
-        self.store.put(&spare_key, body.clone(), Class::Metadata)?;
-        let mut needless: Vec<_> =
-            copies.iter().map(|copy| &copy.object.key).filter(|key| **key != usual_key).collect();
-        if self.store.put(&usual_key, body, Class::Metadata).is_ok() {
-            needless.push(&spare_key);
-        }
-        // A spare that cannot be deleted does no harm.
-        needless.into_iter().try_for_each(|key| self.store.delete(key)).ok();
-        Ok(())
-    }
 }
+
+// FORWARDERS
+#[deprecated(note = "use keys::wrapping::KEYS_PREFIX")]
+pub(crate) const PREFIX: &str = KEYS_PREFIX;

@@ -1,232 +1,221 @@
-//! Leases: how those who use runs and those who delete them keep out of each other's way.
+//! Holding a lease, which is how those who use backups and those who delete them keep out of each other's way.
 //!
-//! Each side writes its own lease and then lists the other side's. Whoever writes second sees the first, so this
-//! needs no conditional write. A lease expires unless it is written again, by the store's clock alone.
+//! A lease is an object that names backups and runs (one attempt's objects); those are its claims. Each side writes its
+//! own lease and then lists the other side's. Whoever writes second sees the first, so this needs no conditional write.
+//! A lease expires unless it is written again, by the store's clock alone, so a thread renews it in the background.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use crate::host::random;
+use super::claims::{LeaseClaims, LeaseIntent};
+use super::snapshot::{LEASES_PREFIX, LeaseSnapshot, new_lease_key};
 use crate::reporting::error::{Failure, Reason, Result};
-use crate::repository::format::manifest::Manifest;
-use crate::repository::format::names::{BackupId, RunId};
 use crate::repository::{Repository, document};
-use crate::store::{Class, Object, Store};
+use crate::store::{Class, Store};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
-const PREFIX: &str = "leases/";
-const POLL: Duration = Duration::from_millis(500);
+const RENEWALS_PER_TIMEOUT: u32 = 5;
+const PRUNE_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// What a lease names.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claims {
-    pub runs: BTreeSet<RunId>,
-    pub backups: BTreeSet<BackupId>,
-}
-
-impl Claims {
-    pub fn of<'a>(manifests: impl IntoIterator<Item = &'a Manifest>) -> Self {
-        let mut claims = Self::default();
-        for manifest in manifests {
-            claims.runs.extend(manifest.runs().map(|run| run.id.clone()));
-            claims.backups.insert(manifest.id.clone());
-        }
-        claims
-    }
-
-    fn is_disjoint(&self, other: &Self) -> bool {
-        self.runs.is_disjoint(&other.runs) && self.backups.is_disjoint(&other.backups)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Intent {
-    Use,
-    Delete,
-}
-
-impl Intent {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Use => "use",
-            Self::Delete => "delete",
-        }
-    }
-}
-
-/// Dropping it only stops the renewals.
+/// A lease that this process holds. Dropping it only stops the renewals; [`Lease::release_after`] removes it.
 pub struct Lease {
-    shared: Arc<Shared>,
-    _renewing: Sender<()>,
+    writer: Arc<LeaseWriter>,
+    /// Nothing is sent on this. The renewing thread ends when it is dropped.
+    _stop_renewing: Sender<()>,
 }
 
-struct Shared {
+/// Writes one lease, for its holder and for the thread that renews it.
+struct LeaseWriter {
     store: Arc<dyn Store>,
-    intent: Intent,
-    /// Those that it has been written under, the present one last. There are several only on a store that refuses to
-    /// overwrite. The earlier ones stay until the release, since someone who has listed one may be about to read it.
-    keys: Mutex<Vec<String>>,
+    intent: LeaseIntent,
     timeout: Duration,
-    /// `None` once released. Locked during a write, so that no renewal follows the release.
-    body: Mutex<Option<Claims>>,
-    /// When the last successful write began; `None` once the lease may have expired.
-    written_at: Mutex<Option<Instant>>,
+    /// The keys that the lease has been written under, the present one last. There are several only on a store that
+    /// refuses to overwrite. The earlier ones stay until the release, since someone who has listed one may be about
+    /// to read it.
+    keys: Mutex<Vec<String>>,
+    /// This is `None` once the lease is released. It stays locked during a write, so that no renewal follows the
+    /// release.
+    claims: Mutex<Option<LeaseClaims>>,
+    /// When the last successful write began. Once the lease may have expired, this is `None` for good.
+    last_write_began_at: Mutex<Option<Instant>>,
 }
 
-/// Other leases, at one moment.
-#[derive(Default)]
-pub struct Others {
-    pub now: Timestamp,
-    /// What the live leases of the intent asked for name.
-    pub claims: Claims,
-    /// The keys of those that have expired, whatever their intent.
-    pub expired: Vec<String>,
+impl Repository {
+    /// Writes a new lease, and renews it until it is dropped or released.
+    pub fn take_lease(&self, intent: LeaseIntent, claims: LeaseClaims) -> Result<Lease> {
+        let writer = Arc::new(LeaseWriter {
+            store: self.store.clone(),
+            intent,
+            timeout: self.lease_timeout,
+            keys: Mutex::default(),
+            claims: Mutex::new(Some(claims)),
+            last_write_began_at: Mutex::new(Some(Instant::now())),
+        });
+        writer.renew()?;
+        let stop_renewing = spawn_renewer(writer.clone());
+        Ok(Lease { writer, _stop_renewing: stop_renewing })
+    }
+}
+
+/// Starts a thread that renews the lease until the returned sender is dropped.
+fn spawn_renewer(writer: Arc<LeaseWriter>) -> Sender<()> {
+    let (stop_sender, stop_receiver) = bounded(0);
+    let interval = writer.timeout / RENEWALS_PER_TIMEOUT;
+    std::thread::spawn(move || {
+        while stop_receiver.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+            // A failure can be ignored here, since holders check what they depend on before they rely on it.
+            writer.renew().ok();
+        }
+    });
+    stop_sender
+}
+
+impl Lease {
+    /// Writes the lease again, with these claims in place of its earlier ones.
+    pub fn set_claims(&self, claims: LeaseClaims) -> Result<()> {
+        self.writer.set_claims(claims)
+    }
+
+    pub fn renew(&self) -> Result<()> {
+        self.writer.renew()
+    }
+
+    /// Reads the leases of that intent. Call this right after writing this lease, since the time of that write is
+    /// taken for the store's present time.
+    pub fn read_leases(&self, intent: LeaseIntent) -> Result<LeaseSnapshot> {
+        let store = &*self.writer.store;
+        let own_key = self.writer.present_key().unwrap_or_default();
+        let leases = store.list(LEASES_PREFIX)?;
+        let Some(own) = leases.iter().find(|lease| lease.key == own_key) else {
+            let message = format!("{} does not list {own_key}, which was just written", store.location());
+            return Err(Failure::new(Reason::LeaseLost, message, "try again; the store's listings must be consistent"));
+        };
+        LeaseSnapshot::read(store, &leases, intent, own.modified)
+    }
+
+    /// Waits until no prune's lease names anything that this one does. Call this right after writing this lease.
+    ///
+    /// Such a prune has either seen this lease and will let go, or is already deleting. So afterwards the caller must
+    /// check that all it needs is still there.
+    pub fn wait_for_prunes(&self) -> Result<()> {
+        let mut has_logged = false;
+        loop {
+            let being_deleted = self.read_leases(LeaseIntent::Delete)?.claims;
+            if !self.claims_any_of(&being_deleted) {
+                return Ok(());
+            }
+            if !has_logged {
+                tracing::info!("waiting for a prune to end, or for its lease to expire");
+                has_logged = true;
+            }
+            std::thread::sleep(PRUNE_POLL_INTERVAL);
+            self.renew()?;
+        }
+    }
+
+    fn claims_any_of(&self, other: &LeaseClaims) -> bool {
+        lock(&self.writer.claims).as_ref().is_some_and(|own| !own.is_disjoint(other))
+    }
+
+    /// Fails if others may have taken this lease for expired, or soon will.
+    pub fn check_unbroken(&self) -> Result<()> {
+        let last_write_began_at = *lock(&self.writer.last_write_began_at);
+        if last_write_began_at.is_some_and(|began_at| began_at.elapsed() < self.writer.timeout / 2) {
+            return Ok(());
+        }
+        let message = format!("could not renew {} in time", self.writer.present_key().unwrap_or_default());
+        Err(Failure::new(Reason::LeaseLost, message, "check the store and this machine's load, and try again"))
+    }
+
+    /// Removes the lease, and passes on the `outcome` of the work that it guarded. A lease that cannot be removed
+    /// expires, so this does not try when that work has just found the store unreachable.
+    pub fn release_after<T>(self, outcome: Result<T>) -> Result<T> {
+        let is_store_unreachable = outcome.as_ref().is_err_and(|failure| failure.reason == Reason::BucketUnreachable);
+        if !is_store_unreachable {
+            self.writer.release();
+        }
+        outcome
+    }
+}
+
+impl LeaseWriter {
+    /// The key that the lease was last written under. `None` before its first write.
+    fn present_key(&self) -> Option<String> {
+        lock(&self.keys).last().cloned()
+    }
+
+    fn renew(&self) -> Result<()> {
+        let claims = lock(&self.claims);
+        let Some(claims) = claims.as_ref() else { return Ok(()) };
+        self.write(claims)
+    }
+
+    fn set_claims(&self, new_claims: LeaseClaims) -> Result<()> {
+        let mut claims = lock(&self.claims);
+        let Some(claims) = claims.as_mut() else { return Ok(()) };
+        *claims = new_claims;
+        self.write(claims)
+    }
+
+    /// Stores the lease, and notes whether it has been live without a break. The caller holds the lock on `claims`.
+    fn write(&self, claims: &LeaseClaims) -> Result<()> {
+        let began_at = Instant::now();
+        self.put(claims)?;
+        let mut last_write_began_at = lock(&self.last_write_began_at);
+        let was_in_time = last_write_began_at.is_some_and(|last| last.elapsed() < self.timeout);
+        *last_write_began_at = was_in_time.then_some(began_at);
+        Ok(())
+    }
+
+    /// Overwrites the present key. Where there is none yet, or the store refuses, it takes a new one.
+    fn put(&self, claims: &LeaseClaims) -> Result<()> {
+        if let Some(key) = self.present_key() {
+            match self.store.put(&key, document::encode(claims), Class::Metadata) {
+                Ok(()) => return Ok(()),
+                Err(failure) if failure.reason.is_transient() => return Err(failure),
+                Err(_refusal) => {}
+            }
+        }
+        let key = new_lease_key(self.intent, self.timeout);
+        self.store.put(&key, document::encode(claims), Class::Metadata)?;
+        lock(&self.keys).push(key);
+        Ok(())
+    }
+
+    fn release(&self) {
+        *lock(&self.claims) = None;
+        let keys = lock(&self.keys);
+        self.store.delete_all(&keys).ok();
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("no panic holds this lock")
 }
 
-impl Shared {
-    fn key(&self) -> String {
-        lock(&self.keys).last().cloned().unwrap_or_default()
-    }
-
-    fn put(&self, body: &Claims) -> Result<()> {
-        let present_key = lock(&self.keys).last().cloned();
-        if let Some(key) = present_key {
-            match self.store.put(&key, document::encode(body), Class::Metadata) {
-                Err(failure) if !failure.reason.is_transient() => {}
-                outcome => return outcome,
-            }
-        }
-        let key = format!("{PREFIX}{}-{}-{}.json", self.intent.name(), self.timeout.as_secs(), random::hex::<8>());
-        self.store.put(&key, document::encode(body), Class::Metadata)?;
-        lock(&self.keys).push(key);
-        Ok(())
-    }
-
-    fn write(&self, claims: Option<Claims>) -> Result<()> {
-        let Some(body) = &mut *lock(&self.body) else { return Ok(()) };
-        *body = claims.unwrap_or_else(|| std::mem::take(body));
-        let began = Instant::now();
-        self.put(body)?;
-        let mut written_at = lock(&self.written_at);
-        *written_at = written_at.filter(|last| last.elapsed() < self.timeout).map(|_| began);
-        Ok(())
-    }
-}
+// FORWARDERS
+#[deprecated(note = "use leases::claims::LeaseClaims")]
+pub type Claims = LeaseClaims;
+#[deprecated(note = "use leases::claims::LeaseIntent")]
+pub type Intent = LeaseIntent;
 
 impl Repository {
-    pub fn lease(&self, intent: Intent, claims: Claims) -> Result<Lease> {
-        let timeout = self.lease_timeout;
-        let shared = Arc::new(Shared {
-            store: self.store.clone(),
-            intent,
-            keys: Mutex::default(),
-            timeout,
-            body: Mutex::new(Some(claims)),
-            written_at: Mutex::new(Some(Instant::now())),
-        });
-        shared.write(None)?;
-        let ((renewing, dropped), renewer) = (bounded::<()>(0), shared.clone());
-        std::thread::spawn(move || {
-            while dropped.recv_timeout(timeout / 5) == Err(RecvTimeoutError::Timeout) {
-                // Holders check what they depend on before they rely on it.
-                renewer.write(None).ok();
-            }
-        });
-        Ok(Lease { shared, _renewing: renewing })
+    #[deprecated(note = "use take_lease")]
+    pub fn lease(&self, intent: LeaseIntent, claims: LeaseClaims) -> Result<Lease> {
+        self.take_lease(intent, claims)
     }
-
-    /// Keeps prunes away from a stored backup, and fails if one has taken it.
-    pub fn lease_backup(&self, manifest: &Manifest) -> Result<Lease> {
-        let lease = self.lease(Intent::Use, Claims::of([manifest]))?;
-        lease.outwait_deleters()?;
-        if self.manifest(&manifest.cluster, &manifest.id)?.is_none_or(|now| now.data != manifest.data) {
-            return lease.release_after(Err(self.no_backup(Some(&manifest.cluster), Some(&manifest.id))));
-        }
-        Ok(lease)
-    }
-
-    /// For a look that writes nothing, and so must go by this machine's clock.
-    pub fn leases(&self, intent: Intent) -> Result<Others> {
-        others(&*self.store, &self.store.list(PREFIX)?, intent, self.now())
-    }
-}
-
-fn others(store: &dyn Store, objects: &[Object], intent: Intent, now: Timestamp) -> Result<Others> {
-    let mut others = Others { now, ..Others::default() };
-    for Object { key, modified, .. } in objects {
-        let [name, timeout_seconds, _] = key[PREFIX.len()..].split('-').collect::<Vec<_>>()[..] else { continue };
-        if timeout_seconds.parse().is_ok_and(|timeout: i64| now.duration_since(*modified).as_secs() > timeout) {
-            others.expired.push(key.clone());
-        } else if name == intent.name() {
-            let Claims { runs, backups } = document::get(store, key)?.unwrap_or_default();
-            others.claims.runs.extend(runs);
-            others.claims.backups.extend(backups);
-        }
-    }
-    Ok(others)
 }
 
 impl Lease {
-    pub fn set_claims(&self, claims: Claims) -> Result<()> {
-        self.shared.write(Some(claims))
+    #[deprecated(note = "use read_leases")]
+    pub fn others(&self, intent: LeaseIntent) -> Result<LeaseSnapshot> {
+        self.read_leases(intent)
     }
 
-    /// Call right after writing this lease, whose time then tells the store's.
-    pub fn others(&self, intent: Intent) -> Result<Others> {
-        let (store, key) = (&self.shared.store, &self.shared.key());
-        let objects = store.list(PREFIX)?;
-        let Some(own) = objects.iter().find(|object| object.key == *key) else {
-            let message = format!("{} does not list {key}, which was just written", store.location());
-            return Err(Failure::new(Reason::LeaseLost, message, "try again; the store's listings must be consistent"));
-        };
-        others(&**store, &objects, intent, own.modified)
-    }
-
-    /// Call right after writing this lease. A prune that names one of its claims has either seen the lease and will
-    /// let go, or is deleting it; so afterwards, check that all is still there.
+    #[deprecated(note = "use wait_for_prunes")]
     pub fn outwait_deleters(&self) -> Result<()> {
-        let mut is_told = false;
-        loop {
-            let doomed = self.others(Intent::Delete)?.claims;
-            if lock(&self.shared.body).as_ref().is_none_or(|body| body.is_disjoint(&doomed)) {
-                return Ok(());
-            }
-            if !std::mem::replace(&mut is_told, true) {
-                tracing::info!("waiting for a prune to end, or for its lease to expire");
-            }
-            std::thread::sleep(POLL);
-            self.renew()?;
-        }
-    }
-
-    pub fn renew(&self) -> Result<()> {
-        self.shared.write(None)
-    }
-
-    /// Fails if others may have taken this lease for expired, or soon will.
-    pub fn check_unbroken(&self) -> Result<()> {
-        if lock(&self.shared.written_at).is_some_and(|at| at.elapsed() < self.shared.timeout / 2) {
-            return Ok(());
-        }
-        let message = format!("could not renew {} in time", self.shared.key());
-        Err(Failure::new(Reason::LeaseLost, message, "check the store and this machine's load, and try again"))
-    }
-
-    /// Passes `outcome` on. A lease that cannot be removed expires.
-    pub fn release_after<T>(self, outcome: Result<T>) -> Result<T> {
-        if !outcome.as_ref().is_err_and(|failure| failure.reason == Reason::BucketUnreachable) {
-            lock(&self.shared.body).take();
-            self.shared.store.delete_all(&lock(&self.shared.keys)[..]).ok();
-        }
-        outcome
+        self.wait_for_prunes()
     }
 }

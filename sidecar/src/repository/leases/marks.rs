@@ -1,4 +1,8 @@
-//! Pins, and notes of damage. Each says all in its key, so one listing reads them.
+//! Marks on backups: pins, which keep a backup from being pruned, and notes that a backup is damaged.
+//!
+//! A mark says all in its key, so listing them is enough to read them. A pin is `pins/CLUSTER/BACKUP`. A damage mark is
+//! `damage/CLUSTER/RUN/BACKUP`, where `RUN` is the first run (one attempt's objects) of the backup's chain, which is a
+//! full backup and the incrementals that build on it.
 
 use bytes::Bytes;
 use tiptoe_api::event::BackupSummary;
@@ -7,80 +11,113 @@ use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::{BackupId, ClusterId, RunId};
-use crate::store::{Class, Object};
+use crate::store::Class;
 
-const PINS: &str = "pins/";
-const DAMAGE: &str = "damage/";
+const PINS_PREFIX: &str = "pins/";
+const DAMAGE_PREFIX: &str = "damage/";
+const MARK_BODY: &[u8] = b"\n";
 
 fn pin_key(cluster: &ClusterId, id: &BackupId) -> String {
-    format!("{PINS}{cluster}/{id}")
+    format!("{PINS_PREFIX}{cluster}/{id}")
 }
 
-/// By the chain's first run, so that the note outlives its backup while others of the chain remain.
-fn chain_prefix(manifest: &Manifest) -> String {
-    format!("{DAMAGE}{}/{}/", manifest.cluster, manifest.data.runs[0].id)
+/// Damage is filed by the chain's first run, so that the mark outlives its backup while others of the chain remain.
+fn chain_damage_prefix(manifest: &Manifest) -> String {
+    format!("{DAMAGE_PREFIX}{}/{}/", manifest.cluster, manifest.data.runs[0].id)
 }
 
 fn damage_key(manifest: &Manifest) -> String {
-    format!("{}{}", chain_prefix(manifest), manifest.id)
+    format!("{}{}", chain_damage_prefix(manifest), manifest.id)
 }
 
-/// Sorted keys.
-pub struct Marks(Vec<String>);
+/// All the repository's pins and damage marks, at one moment.
+pub struct Marks {
+    sorted_keys: Vec<String>,
+}
 
 impl Repository {
+    /// Lists all pins and damage marks.
     pub fn marks(&self) -> Result<Marks> {
-        let objects = [self.store.list(DAMAGE)?, self.store.list(PINS)?].concat();
-        Ok(Marks(objects.into_iter().map(|Object { key, .. }| key).collect()))
+        // Each listing is sorted, and `damage/` sorts before `pins/`.
+        let mut objects = self.store.list(DAMAGE_PREFIX)?;
+        objects.extend(self.store.list(PINS_PREFIX)?);
+        Ok(Marks { sorted_keys: objects.into_iter().map(|object| object.key).collect() })
     }
 
-    fn set_mark(&self, key: &str, is_set: bool) -> Result<()> {
-        if !is_set {
-            return self.store.delete(key);
+    pub fn pin(&self, cluster: &ClusterId, id: &BackupId) -> Result<()> {
+        self.put_mark(&pin_key(cluster, id))
+    }
+
+    pub fn unpin(&self, cluster: &ClusterId, id: &BackupId) -> Result<()> {
+        self.store.delete(&pin_key(cluster, id))
+    }
+
+    pub fn mark_damaged(&self, manifest: &Manifest) -> Result<()> {
+        self.put_mark(&damage_key(manifest))
+    }
+
+    pub fn clear_damage_mark(&self, manifest: &Manifest) -> Result<()> {
+        self.store.delete(&damage_key(manifest))
+    }
+
+    fn put_mark(&self, key: &str) -> Result<()> {
+        let Err(failure) = self.store.put(key, Bytes::from_static(MARK_BODY), Class::Metadata) else { return Ok(()) };
+        if failure.reason.is_transient() {
+            return Err(failure);
         }
         // Some stores refuse to overwrite a mark that is there already.
-        let put = self.store.put(key, Bytes::from_static(b"\n"), Class::Metadata);
-        put.or_else(|failure| match failure.reason.is_transient() || self.store.get(key, 1)?.is_none() {
-            true => Err(failure),
-            false => Ok(()),
-        })
-    }
-
-    pub fn set_pinned(&self, cluster: &ClusterId, id: &BackupId, pinned: bool) -> Result<()> {
-        self.set_mark(&pin_key(cluster, id), pinned)
-    }
-
-    pub fn set_damaged(&self, manifest: &Manifest, damaged: bool) -> Result<()> {
-        self.set_mark(&damage_key(manifest), damaged)
+        match self.store.get(key, MARK_BODY.len() as u64)? {
+            Some(_) => Ok(()),
+            None => Err(failure),
+        }
     }
 }
 
 impl Marks {
-    fn has(&self, key: String) -> bool {
-        self.0.binary_search(&key).is_ok()
+    fn contains(&self, key: &String) -> bool {
+        self.sorted_keys.binary_search(key).is_ok()
     }
 
     pub fn is_pinned(&self, cluster: &ClusterId, id: &BackupId) -> bool {
-        self.has(pin_key(cluster, id))
+        self.contains(&pin_key(cluster, id))
     }
 
     pub fn is_damaged(&self, manifest: &Manifest) -> bool {
-        self.has(damage_key(manifest))
+        self.contains(&damage_key(manifest))
     }
 
+    /// Whether this backup or any other of its chain is marked as damaged, even one that has been deleted since.
     pub fn is_chain_damaged(&self, manifest: &Manifest) -> bool {
-        let prefix = chain_prefix(manifest);
-        self.0.iter().any(|key| key.starts_with(&prefix))
+        let prefix = chain_damage_prefix(manifest);
+        self.sorted_keys.iter().any(|key| key.starts_with(&prefix))
     }
 
-    /// The keys of the notes about the chain that starts with `run`.
-    pub fn notes_about<'a>(&'a self, run: &RunId) -> impl Iterator<Item = &'a String> + use<'a> {
-        let run = run.to_string();
-        self.0.iter().filter(move |key| key.starts_with(DAMAGE) && key.split('/').nth(2) == Some(&run))
+    /// The keys of the damage marks of the chain that starts with `first_run`.
+    pub fn damage_keys_of_chain<'a>(&'a self, first_run: &RunId) -> impl Iterator<Item = &'a String> + use<'a> {
+        let first_run = first_run.to_string();
+        let damage_keys = self.sorted_keys.iter().filter(|key| key.starts_with(DAMAGE_PREFIX));
+        damage_keys.filter(move |key| key.split('/').nth(2) == Some(&first_run))
     }
 
+    /// The backup's summary, with its marks filled in.
     pub fn summary(&self, manifest: &Manifest) -> BackupSummary {
-        let (pinned, damaged) = (self.is_pinned(&manifest.cluster, &manifest.id), self.is_damaged(manifest));
-        BackupSummary { pinned, damaged, ..manifest.summary() }
+        BackupSummary {
+            pinned: self.is_pinned(&manifest.cluster, &manifest.id),
+            damaged: self.is_damaged(manifest),
+            ..manifest.summary()
+        }
+    }
+}
+
+// FORWARDERS
+impl Repository {
+    #[deprecated(note = "use pin or unpin")]
+    pub fn set_pinned(&self, cluster: &ClusterId, id: &BackupId, pinned: bool) -> Result<()> {
+        if pinned { self.pin(cluster, id) } else { self.unpin(cluster, id) }
+    }
+
+    #[deprecated(note = "use mark_damaged or clear_damage_mark")]
+    pub fn set_damaged(&self, manifest: &Manifest, damaged: bool) -> Result<()> {
+        if damaged { self.mark_damaged(manifest) } else { self.clear_damage_mark(manifest) }
     }
 }

@@ -1,0 +1,203 @@
+//! Writing and reading the bytes of a piece, which is an object of the WAL archive with a range of one segment.
+//!
+//! A piece starts with the length of its header, as a little-endian u32, and the header, which is a document. Then
+//! comes a frame for each MiB of WAL: a byte that names the codec, the stored length as a u32, and the WAL, compressed
+//! and perhaps encrypted. The header holds a hash of all the WAL, which every read checks.
+
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
+
+use super::block::BLOCK_BYTES;
+use super::name::{PieceLink, WalPiece, new_piece_name};
+use super::notes::PieceNotes;
+use crate::host::io::buffer::AlignedBuf;
+use crate::postgres::lsn::Lsn;
+use crate::reporting::error::{Failure, Reason, Result, damaged};
+use crate::repository::Repository;
+use crate::repository::format::cipher::Slot;
+use crate::repository::format::codec::Codec;
+use crate::repository::format::coder::Coder;
+use crate::repository::format::names::KeyId;
+use crate::store::{Object, RANGE_SLACK_BYTES};
+
+const HEADER_LENGTH_BYTES: usize = size_of::<u32>();
+/// This is enough for a header with a few restore points.
+const USUAL_HEADER_BYTES: u64 = 4096;
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// No more than this is read of a piece, whatever size the store claims for it.
+const MAX_PIECE_BYTES: u64 = MAX_HEADER_BYTES + 2 * BLOCK_BYTES;
+const WAL_BYTES_PER_FRAME: usize = 1 << 20;
+/// A frame's prefix holds its codec and its stored length.
+const FRAME_PREFIX_BYTES: usize = size_of::<u8>() + size_of::<u32>();
+
+/// WAL on its way into the archive.
+#[derive(Clone, Copy)]
+pub struct NewPiece<'a> {
+    /// The start of the segment that it lies in.
+    pub segment: Lsn,
+    pub start: Lsn,
+    /// The WAL itself, from `start` on.
+    pub raw: &'a [u8],
+    pub link: PieceLink,
+    pub notes: &'a PieceNotes,
+}
+
+impl NewPiece<'_> {
+    pub fn range(&self) -> Range<Lsn> {
+        self.start..self.start.plus(self.raw.len() as u64)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PieceHeader {
+    start: Lsn,
+    /// The key that encrypts the frames, in an encrypted repository.
+    data_key: Option<KeyId>,
+    /// The XXH3 of all the WAL, in hexadecimal.
+    hash: String,
+    notes: PieceNotes,
+}
+
+/// Whether a failure to read a piece lies with that piece, and not with the store. Such a piece is damaged, was just
+/// deleted, or is under a key that this process has not been given yet.
+pub fn is_unreadable_piece(failure: &Failure) -> bool {
+    failure.reason.is_damage() || failure.reason == Reason::KeyWrong
+}
+
+impl Repository {
+    /// Stores a piece in one request. The caller must confirm that the store holds the piece that is returned.
+    pub(in crate::repository::archive) fn put_piece(
+        &self,
+        segment_folder: &str,
+        piece: &NewPiece,
+        codec: Codec,
+    ) -> Result<WalPiece> {
+        let start_offset = piece.start.since(piece.segment);
+        let name = new_piece_name(start_offset..start_offset + piece.raw.len() as u64, piece.link);
+        let key = format!("{segment_folder}{name}");
+        let header = PieceHeader {
+            start: piece.start,
+            data_key: self.key_for_writing(),
+            hash: hash_wal(piece.raw),
+            notes: piece.notes.clone(),
+        };
+        let coder = self.coder(header.data_key.as_ref(), &key)?;
+        let header_document = self.seal_document(&key, &header)?;
+        let body = encode_piece(&header_document, piece.raw, &coder, codec);
+        let stored_bytes = body.len() as u64;
+        // This puts it in the default storage class. Stores bill other classes for at least 128 KiB and 30 days, and
+        // most pieces are smaller and live shorter.
+        self.store.put_unconfirmed(&key, body)?;
+        let object = Object { key, bytes: stored_bytes, modified: self.now() };
+        Ok(WalPiece { segment: piece.segment, range: piece.range(), link: piece.link, object })
+    }
+
+    /// Fetches only the start of a piece, for the notes in its header.
+    pub fn read_piece_notes(&self, piece: &WalPiece) -> Result<PieceNotes> {
+        for max_bytes in [USUAL_HEADER_BYTES, MAX_HEADER_BYTES] {
+            let header =
+                self.with_start_of_piece(piece, max_bytes, |mut stored| self.take_header(piece, &mut stored))?;
+            if let Some(header) = header {
+                return Ok(header.notes);
+            }
+        }
+        Err(self.malformed_piece(piece))
+    }
+
+    /// Fetches all of a piece's WAL, and checks it against its hash.
+    pub fn read_piece(&self, piece: &WalPiece) -> Result<Vec<u8>> {
+        self.with_start_of_piece(piece, MAX_PIECE_BYTES, |stored| self.decode_piece(piece, stored))
+    }
+
+    /// Fetches up to `max_bytes` from the start of a piece's object, and lends them to `read`.
+    fn with_start_of_piece<T>(
+        &self,
+        piece: &WalPiece,
+        max_bytes: u64,
+        read: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<T> {
+        let len = max_bytes.min(piece.object.bytes).max(1) as usize;
+        let mut buffer = AlignedBuf::new(len + RANGE_SLACK_BYTES);
+        let stored = self.store.get_range(&piece.object.key, 0, len, &mut buffer)?;
+        read(stored)
+    }
+
+    fn decode_piece(&self, piece: &WalPiece, mut stored: &[u8]) -> Result<Vec<u8>> {
+        let Some(header) = self.take_header(piece, &mut stored)? else { return Err(self.malformed_piece(piece)) };
+        let coder = self.coder(header.data_key.as_ref(), &piece.object.key)?;
+        let wal_bytes = piece.range.end.since(piece.range.start) as usize;
+        match decode_frames(stored, wal_bytes, &coder) {
+            Some(wal) if hash_wal(&wal) == header.hash => Ok(wal),
+            _ => Err(self.malformed_piece(piece)),
+        }
+    }
+
+    /// Takes the header off the front of `stored`. `None` if `stored` is too short to hold it, or if the header names
+    /// another start than the piece's key does.
+    fn take_header(&self, piece: &WalPiece, stored: &mut &[u8]) -> Result<Option<PieceHeader>> {
+        let Ok(header_bytes) = stored.try_get_u32_le() else { return Ok(None) };
+        let Some(document) = stored.split_off(..header_bytes as usize) else { return Ok(None) };
+        let header: PieceHeader = self.open_document(&piece.object.key, document)?;
+        Ok((header.start == piece.range.start).then_some(header))
+    }
+
+    fn malformed_piece(&self, piece: &WalPiece) -> Failure {
+        damaged(format_args!("{}/{} does not hold the WAL that it was written with", self.location(), piece.object.key))
+    }
+}
+
+fn hash_wal(wal: &[u8]) -> String {
+    format!("{:016x}", XxHash3_64::oneshot(wal))
+}
+
+/// Each piece has a cipher of its own, so a frame's number is enough to give it a nonce that is used once.
+fn frame_slot(frame_number: u32) -> Slot {
+    Slot { object: frame_number, offset: 0 }
+}
+
+fn encode_piece(header_document: &[u8], wal: &[u8], coder: &Coder, codec: Codec) -> Bytes {
+    let frames_offset = HEADER_LENGTH_BYTES + header_document.len();
+    let frame_count = wal.len().div_ceil(WAL_BYTES_PER_FRAME);
+    let max_frame_bytes = FRAME_PREFIX_BYTES + Coder::max_encoded_bytes(WAL_BYTES_PER_FRAME.min(wal.len()));
+    let mut body = AlignedBuf::new(frames_offset + frame_count * max_frame_bytes);
+
+    let mut header_out = &mut body[..frames_offset];
+    header_out.put_u32_le(header_document.len() as u32);
+    header_out.put_slice(header_document);
+
+    let mut filled_bytes = frames_offset;
+    for (frame_wal, frame_number) in wal.chunks(WAL_BYTES_PER_FRAME).zip(0..) {
+        let (mut prefix_out, frame_out) = body[filled_bytes..].split_at_mut(FRAME_PREFIX_BYTES);
+        let (used_codec, stored_bytes) = coder.encode(codec, frame_slot(frame_number), frame_wal, frame_out);
+        prefix_out.put_u8(used_codec as u8);
+        prefix_out.put_u32_le(stored_bytes as u32);
+        filled_bytes += FRAME_PREFIX_BYTES + stored_bytes;
+    }
+    Bytes::from_owner(body).slice(..filled_bytes)
+}
+
+/// `None` unless the frames in `stored` decode to `wal_bytes` of WAL.
+fn decode_frames(mut stored: &[u8], wal_bytes: usize, coder: &Coder) -> Option<Vec<u8>> {
+    let mut wal = vec![0; wal_bytes];
+    for (frame_wal, frame_number) in wal.chunks_mut(WAL_BYTES_PER_FRAME).zip(0..) {
+        let codec = Codec::from_byte(stored.try_get_u8().ok()?)?;
+        let stored_bytes = stored.try_get_u32_le().ok()?;
+        let frame = stored.split_off(..stored_bytes as usize)?;
+        if !coder.decode(codec, frame_slot(frame_number), frame, frame_wal) {
+            return None;
+        }
+    }
+    Some(wal)
+}
+
+// FORWARDERS
+impl Repository {
+    #[deprecated(note = "use read_piece_notes")]
+    pub fn notes(&self, piece: &WalPiece) -> Result<PieceNotes> {
+        self.read_piece_notes(piece)
+    }
+}
