@@ -1,146 +1,151 @@
-//! `archive_command`: success means that the file is durably in the archive, now or from before.
+//! Archiving one WAL segment for `archive_command`.
+//!
+//! The segment is read a block (up to 16 MiB) at a time. Its records are checked, and what the archive lacks of the
+//! block is stored as one object, a piece. A segment whose records do not go on to its end is refused, unless it is a
+//! tail: the last segment of a timeline, which a promotion has left unfinished.
 
+use std::io;
 use std::ops::RangeInclusive;
-use std::path::Path;
 
+use crate::archiving::timelines::{add_unambiguous_history, find_history};
 use crate::host::io::buffer::AlignedBuf;
 use crate::host::io::dir::Dir;
 use crate::host::io::reader::{FileReader, ReadMethod};
 use crate::postgres::lsn::{Lsn, Timeline};
-use crate::postgres::on_disk::control::Control;
-use crate::postgres::on_disk::history::{self, History, history_of};
+use crate::postgres::on_disk::history::{self, History};
 use crate::postgres::on_disk::wal::{Geometry, Scanner};
 use crate::postgres::on_disk::wal_patch::WalPatches;
-use crate::reporting::error::{Failure, Reason, Result, invalid_settings, unreadable};
+use crate::reporting::error::{Failure, Reason, Result, unreadable};
 use crate::repository::Repository;
-use crate::repository::archive::piece::{BLOCK_BYTES, Link, NewPiece, Notes, blocks};
-use crate::repository::archive::writer::{PieceWriter, Purpose};
-use crate::repository::archive::{self, Archive, conflict};
+use crate::repository::archive::Archive;
+use crate::repository::archive::piece::{BLOCK_BYTES, NewPiece, PieceLink, PieceNotes, split_into_blocks};
+use crate::repository::archive::writer::{PiecePurpose, PieceWriter};
 use crate::repository::format::codec::Codec;
-use crate::repository::format::names::{ClusterId, MANIFESTS_PREFIX};
+use crate::repository::format::names::ClusterId;
 
-/// PostgreSQL runs both commands in the data directory. Failing that, `path` may lie in one, or there may be no choice.
-pub fn cluster_beside(repository: &Repository, path: &Path) -> Result<Option<ClusterId>> {
-    let control = |dir: &Path| Control::read(&Dir::open(dir).ok()?).ok();
-    if let Some(control) = path.ancestors().nth(2).and_then(control).or_else(|| control(".".as_ref())) {
-        return Ok(Some(ClusterId::of(Some(control.system_id))));
-    }
-    let folders = [repository.store().folders(archive::PREFIX)?, repository.store().folders(MANIFESTS_PREFIX)?];
-    let mut clusters: Vec<ClusterId> = folders.iter().flatten().filter_map(|name| name.parse().ok()).collect();
-    clusters.sort();
-    clusters.dedup();
-    Ok(clusters.pop().filter(|_| clusters.is_empty()))
+/// This is `XLOG_FNAME_LEN` in PostgreSQL's `xlog_internal.h`.
+const SEGMENT_NAME_BYTES: usize = 24;
+/// PostgreSQL adds this to the name of a tail that it archives at a promotion.
+const PARTIAL_SUFFIX: &str = ".partial";
+/// This much is read for the header that a segment starts with.
+const FIRST_PAGE_BYTES: usize = 8192;
+
+pub(super) fn is_segment_name(name: &str) -> bool {
+    name.trim_end_matches(PARTIAL_SUFFIX).len() == SEGMENT_NAME_BYTES
 }
 
-pub fn no_cluster() -> Failure {
-    invalid_settings("cannot tell which cluster this is for", "run this in the data directory, or pass --cluster")
-}
-
-pub fn check_name(name: &str) -> Result<()> {
-    let is_sound = name.len() <= 64
-        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '.');
-    is_sound.then_some(()).ok_or_else(|| {
-        invalid_settings(format!("{name:?} is not the name of a WAL file"), "pass what PostgreSQL gives as %p or %f")
-    })
-}
-
-pub fn push(repository: &Repository, path: &Path, cluster: Option<&ClusterId>, codec: Codec) -> Result<()> {
-    let name = &*path.file_name().unwrap_or_default().to_string_lossy();
-    check_name(name)?;
-    let dir = Dir::open(path.parent().unwrap_or(path)).map_err(|error| unreadable(path, error))?;
-    if name.trim_end_matches(".partial").len() == 24 {
-        return push_segment(repository, &dir, name, codec);
-    }
-    let bytes = dir.read_small(name).map_err(|error| unreadable(path, error))?;
-    let cluster = &cluster.cloned().map_or_else(|| cluster_beside(repository, path)?.ok_or_else(no_cluster), Ok)?;
-    let archive = Archive { repository, cluster };
-    repository.prepare_for_writing()?;
-    let Some(timeline) = history::timeline_of(name.as_ref()) else { return archive.add_file(name, bytes) };
-    let history = History::parse(timeline, &bytes).ok_or_else(|| malformed(name, "it is not a timeline history"))?;
-    add_history(archive, &history, Some(&bytes))
-}
-
-/// `restore_command` asks by number, so a second history of the same number is refused.
-fn add_history(archive: Archive, history: &History, file: Option<&[u8]>) -> Result<()> {
-    let stored = archive.histories()?;
-    match stored.iter().find(|(other, _)| other == history) {
-        Some(_) => Ok(()),
-        None if stored.iter().any(|(other, _)| other.timeline == history.timeline) => {
-            Err(conflict(history::file_name(history.timeline)))
-        }
-        None => archive.add_history(history, file),
-    }
-}
-
-/// The timeline's history from `dir`, or else the archive's only one of that number.
-pub fn history_for(archive: Archive, dir: Option<&Dir>, timeline: Timeline) -> Result<History> {
-    let local = dir.map(|dir| history_of(dir, timeline)).transpose()?.unwrap_or(History::without_forks(timeline));
-    if timeline == Timeline(1) || !local.forks.is_empty() {
-        return Ok(local);
-    }
-    let mut stored: Vec<_> =
-        archive.histories()?.into_iter().map(|(it, _)| it).filter(|it| it.timeline == timeline).collect();
-    if stored.len() > 1 {
-        let hint = "use `tiptoe restore --timeline`, which tells them apart";
-        return Err(Failure::new(Reason::WalConflict, format!("several timelines are numbered {}", timeline.0), hint));
-    }
-    Ok(stored.pop().unwrap_or(local))
-}
-
-fn malformed(name: &str, cause: &str) -> Failure {
+pub(super) fn malformed_file(name: &str, cause: &str) -> Failure {
     Failure::new(Reason::SourceUnreadable, format!("cannot archive {name}: {cause}"), "check the file with pg_waldump")
 }
 
-/// Whether a later timeline leaves this one within `range`. A standby that follows it archives the tail under a plain
-/// name, and so does a server that was promoted with archiving off.
-fn is_left(dir: &Dir, timeline: Timeline, range: RangeInclusive<Lsn>) -> Result<bool> {
-    let later = history::history_files(dir)?.into_iter().filter_map(|(it, text)| History::parse(it, &text));
-    Ok(later.flat_map(|it| it.forks).any(|fork| fork.timeline == timeline && range.contains(&fork.at)))
+/// Stores the segment that has this name in `wal_dir`, in the archive of the cluster that its header names.
+pub(super) fn push_segment(repository: &Repository, wal_dir: &Dir, name: &str, codec: Codec) -> Result<()> {
+    let mut segment = SegmentToPush::open(wal_dir, name)?;
+    let cluster = ClusterId::of(Some(segment.geometry.system_id));
+    let archive = Archive { repository, cluster: &cluster };
+    repository.prepare_for_writing()?;
+    let history = find_history(archive, Some(wal_dir), segment.timeline)?;
+    if segment.timeline > Timeline(1) {
+        add_unambiguous_history(archive, &history, None)?;
+    }
+    segment.store_blocks(archive, &history, codec)
 }
 
-fn push_segment(repository: &Repository, dir: &Dir, name: &str, codec: Codec) -> Result<()> {
-    let failed = |error| unreadable(&dir.path().join(name), error);
-    let file = FileReader::open(dir, name.as_ref(), ReadMethod::Sparing).map_err(failed)?;
-    let mut raw = AlignedBuf::new(BLOCK_BYTES as usize);
-    let count = file.read_at(&mut raw, 0, 8192).map_err(failed)?;
-    let (geometry, segment) =
-        Geometry::of_segment(&raw[..count]).ok_or_else(|| malformed(name, "it is not a WAL segment"))?;
-    let named = Lsn::of_segment(&name[..24], geometry.segment_bytes).filter(|(_, start)| *start == segment);
-    let (timeline, _) = named.ok_or_else(|| malformed(name, &format!("it holds the WAL of {segment}")))?;
-    if file.stat().map_err(failed)?.st_size as u64 != geometry.segment_bytes {
-        return Err(malformed(name, "it is not as long as a segment"));
+/// An open segment whose header, name and length agree with each other.
+struct SegmentToPush<'a> {
+    wal_dir: &'a Dir,
+    name: &'a str,
+    file: FileReader,
+    /// This holds one block at a time.
+    buffer: AlignedBuf,
+    geometry: Geometry,
+    timeline: Timeline,
+    start: Lsn,
+}
+
+impl<'a> SegmentToPush<'a> {
+    fn open(wal_dir: &'a Dir, name: &'a str) -> Result<Self> {
+        let read_failed = |error| unreadable_segment(wal_dir, name, error);
+        let file = FileReader::open(wal_dir, name.as_ref(), ReadMethod::Sparing).map_err(read_failed)?;
+        let mut buffer = AlignedBuf::new(BLOCK_BYTES as usize);
+        let read_bytes = file.read_at(&mut buffer, 0, FIRST_PAGE_BYTES).map_err(read_failed)?;
+        let Some((geometry, start)) = Geometry::of_segment(&buffer[..read_bytes]) else {
+            return Err(malformed_file(name, "it is not a WAL segment"));
+        };
+        let timeline = match Lsn::of_segment(&name[..SEGMENT_NAME_BYTES], geometry.segment_bytes) {
+            Some((timeline, start_by_name)) if start_by_name == start => timeline,
+            _ => return Err(malformed_file(name, &format!("it holds the WAL of {start}"))),
+        };
+        let file_bytes = file.stat().map_err(read_failed)?.st_size as u64;
+        if file_bytes != geometry.segment_bytes {
+            return Err(malformed_file(name, "it is not as long as a segment"));
+        }
+        Ok(Self { wal_dir, name, file, buffer, geometry, timeline, start })
     }
 
-    let archive = Archive { repository, cluster: &ClusterId::of(Some(geometry.system_id)) };
-    repository.prepare_for_writing()?;
-    let history = history_for(archive, Some(dir), timeline)?;
-    if timeline > Timeline(1) {
-        add_history(archive, &history, None)?;
-    }
-    let (mut scanner, patches) = (Scanner::at_segment(geometry, segment), WalPatches::read(dir)?);
-    for block in blocks(segment..segment.plus(geometry.segment_bytes), geometry.segment_bytes) {
-        let (mut notes, len) = (Notes::default(), block.end.since(block.start) as usize);
-        file.read_at(&mut raw, block.start.since(segment), len).map_err(failed)?;
-        patches.undo(block.start, &mut raw[..len]);
-        let fed = scanner.feed(&raw[..len], |record| notes.add(record));
-        // The tail that a promotion leaves ends where its records do.
-        let is_tail =
-            fed.is_err() && (name.ends_with(".partial") || is_left(dir, timeline, segment..=scanner.whole_up_to())?);
-        let end = if is_tail {
-            scanner.whole_up_to()
-        } else {
-            fed.map(|()| block.end).map_err(|cause| malformed(name, &cause))?
-        };
-        notes.is_unsure |= scanner.ends_in_notable_record();
-        let raw = &raw[..end.since(block.start) as usize];
-        let piece = NewPiece { segment, start: block.start, raw, link: Link::Next, notes: &notes };
-        if !raw.is_empty() {
-            PieceWriter::new(codec).add(archive, &history, piece, Purpose::Extend)?;
+    fn store_blocks(&mut self, archive: Archive, history: &History, codec: Codec) -> Result<()> {
+        let segment_bytes = self.geometry.segment_bytes;
+        let mut scanner = Scanner::at_segment(self.geometry, self.start);
+        // A restore may have patched this copy of the WAL, and the archive must hold only what the server wrote.
+        let patches = WalPatches::read(self.wal_dir)?;
+        for block in split_into_blocks(self.start..self.start.plus(segment_bytes), segment_bytes) {
+            let block_bytes = block.end.since(block.start) as usize;
+            self.read_into_buffer(block.start, block_bytes)?;
+            patches.undo(block.start, &mut self.buffer[..block_bytes]);
+
+            let mut notes = PieceNotes::default();
+            let end_of_tail = match scanner.feed(&self.buffer[..block_bytes], |record| notes.add(record)) {
+                Ok(()) => None,
+                // A tail ends where its records do.
+                Err(_) if self.is_tail(scanner.whole_up_to())? => Some(scanner.whole_up_to()),
+                Err(cause) => return Err(malformed_file(self.name, &cause)),
+            };
+            notes.is_unsure |= scanner.ends_in_notable_record();
+
+            let end = end_of_tail.unwrap_or(block.end);
+            let raw = &self.buffer[..end.since(block.start) as usize];
+            if !raw.is_empty() {
+                let piece =
+                    NewPiece { segment: self.start, start: block.start, raw, link: PieceLink::Next, notes: &notes };
+                PieceWriter::new(codec).add(archive, history, piece, PiecePurpose::Extend)?;
+            }
+            if end_of_tail.is_some() {
+                break;
+            }
         }
-        if is_tail {
-            break;
+        Ok(())
+    }
+
+    fn read_into_buffer(&mut self, position: Lsn, len: usize) -> Result<()> {
+        match self.file.read_at(&mut self.buffer, position.since(self.start), len) {
+            Ok(_) => Ok(()),
+            Err(error) => Err(unreadable_segment(self.wal_dir, self.name, error)),
         }
     }
-    Ok(())
+
+    /// Whether a promotion explains why this segment's records stop at `end_of_records`.
+    ///
+    /// A tail is not always named as one. A standby that follows the new timeline archives it under a plain name, and
+    /// so does a server that was promoted with archiving off.
+    fn is_tail(&self, end_of_records: Lsn) -> Result<bool> {
+        if self.name.ends_with(PARTIAL_SUFFIX) {
+            return Ok(true);
+        }
+        has_fork_within(self.wal_dir, self.timeline, self.start..=end_of_records)
+    }
+}
+
+/// Whether a history file in `wal_dir` says that a later timeline leaves this one within `range`.
+fn has_fork_within(wal_dir: &Dir, timeline: Timeline, range: RangeInclusive<Lsn>) -> Result<bool> {
+    for (later_timeline, text) in history::history_files(wal_dir)? {
+        let Some(later) = History::parse(later_timeline, &text) else { continue };
+        if later.forks.iter().any(|fork| fork.timeline == timeline && range.contains(&fork.at)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn unreadable_segment(wal_dir: &Dir, name: &str, error: io::Error) -> Failure {
+    unreadable(&wal_dir.path().join(name), error)
 }
