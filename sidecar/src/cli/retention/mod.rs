@@ -1,4 +1,7 @@
-//! The commands that decide which backups stay.
+//! The commands that decide which backups stay: `prune`, `delete`, `pin` and `unpin`.
 
+pub mod delete;
+pub mod outcome;
 pub mod pin;
 pub mod prune;
+pub mod rules;

@@ -1,4 +1,4 @@
-//! `tiptoe pin` and `tiptoe unpin`
+//! `tiptoe pin` and `tiptoe unpin`. A pinned backup can be neither pruned nor deleted.
 
 use serde_json::json;
 
@@ -6,18 +6,40 @@ use crate::cli::BackupNameArgs;
 use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::output::report::Report;
 use crate::reporting::error::Result;
+use crate::repository::Repository;
+use crate::repository::format::names::BackupName;
 
-pub fn run(name: &BackupNameArgs, pinned: bool, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
-    let (repository, id) = (repository.open()?, &name.id);
-    let cluster = repository.find_of_one_cluster(name.cluster.as_ref(), Some(id))?.remove(0).cluster;
-    if pinned {
-        // A prune that has already looked at the pins must not take the backup after all.
-        let lease = repository.lease_backup(&repository.select(Some(&cluster), Some(id))?)?;
-        lease.release_after(repository.set_pinned(&cluster, id, true))?;
-    } else {
-        repository.set_pinned(&cluster, id, false)?;
-    }
-    let text = format!("backup {id} is {}", if pinned { "pinned" } else { "not pinned" });
-    report.either(text, &json!({"event": "pin", "id": id, "cluster": cluster, "pinned": pinned}));
+/// Pins a backup, and returns the exit code.
+pub fn run_pin(name: &BackupNameArgs, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
+    let repository = repository.open()?;
+    let BackupName { cluster, id } = find_named_backup(&repository, name)?;
+    let manifest = repository.select(Some(&cluster), Some(&id))?;
+    // The lease keeps a prune that has already listed the pins from taking the backup after all.
+    let lease = repository.lease_backup(&manifest)?;
+    lease.release_after(repository.pin(&cluster, &id))?;
+    let event = json!({"event": "pin", "id": id, "cluster": cluster, "pinned": true});
+    report.either(format!("backup {id} is pinned"), &event);
     Ok(0)
+}
+
+/// Removes a backup's pin, if it has one, and returns the exit code.
+pub fn run_unpin(name: &BackupNameArgs, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
+    let repository = repository.open()?;
+    let BackupName { cluster, id } = find_named_backup(&repository, name)?;
+    repository.unpin(&cluster, &id)?;
+    let event = json!({"event": "pin", "id": id, "cluster": cluster, "pinned": false});
+    report.either(format!("backup {id} is not pinned"), &event);
+    Ok(0)
+}
+
+/// Fails unless exactly one backup matches. Its manifest is not read, so it may be damaged.
+pub(super) fn find_named_backup(repository: &Repository, name: &BackupNameArgs) -> Result<BackupName> {
+    let mut matches = repository.find_of_one_cluster(name.cluster.as_ref(), Some(&name.id))?;
+    Ok(matches.remove(0))
+}
+
+// FORWARDERS
+#[deprecated(note = "use run_pin or run_unpin")]
+pub fn run(name: &BackupNameArgs, pinned: bool, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
+    if pinned { run_pin(name, repository, report) } else { run_unpin(name, repository, report) }
 }

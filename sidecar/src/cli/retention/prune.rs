@@ -1,23 +1,15 @@
-//! `tiptoe prune` and `tiptoe delete`
+//! `tiptoe prune`, which deletes the backups and the WAL that no retention rule keeps, and what failed backups left.
 
-use std::time::Duration;
-
-use clap::value_parser;
-use serde_json::json;
-use tiptoe_api::event::{Event, PruneSummary};
-use tiptoe_api::{duration, size};
-
-use crate::cli::BackupNameArgs;
+use super::outcome::report_prune;
+use super::rules;
 use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::output::report::Report;
 use crate::reporting::error::Result;
-use crate::reporting::observer::Observer;
-use crate::repository::format::names::{BackupName, ClusterId};
-use crate::retention::rules::Rules;
-use crate::retention::{self, Pruned, Selection, Verdict};
+use crate::repository::format::names::ClusterId;
+use crate::retention::{self, PruneMode, PruneRequest, PruneSelection};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct PruneArgs {
     /// Only this system identifier [default: each cluster, counted alone]
     #[arg(long, value_name = "ID")]
     cluster: Option<ClusterId>,
@@ -27,79 +19,39 @@ pub struct Args {
     dry_run: bool,
 
     #[command(flatten)]
-    retention: RetentionArgs,
+    retention: rules::RetentionArgs,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Retention (a backup stays if any rule keeps it; with no rule, all stay)")]
-pub struct RetentionArgs {
-    /// The latest N backups
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    keep_last: Option<u32>,
-
-    /// The backups of the last 14d, say, and the one before them
-    #[arg(long, value_name = "TIME", value_parser = duration::parse_retention)]
-    keep_within: Option<Duration>,
-
-    /// The last good backup of each of the latest N days that have one, in UTC
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    keep_daily: Option<u32>,
-
-    /// The same for weeks, which start on Monday
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    keep_weekly: Option<u32>,
-
-    /// The same for months
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    keep_monthly: Option<u32>,
-
-    /// Keep WAL only to recover to the last 3d, say [default: from the oldest backup that is not just pinned, weekly or monthly]
-    #[arg(long, value_name = "TIME", value_parser = duration::parse_retention)]
-    keep_wal_within: Option<Duration>,
-
-    /// Good backups that stay whatever the rules say
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
-    keep_minimum: u32,
+/// Prunes the repository, and returns the exit code.
+pub fn run(args: &PruneArgs, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
+    let request = PruneRequest {
+        cluster: args.cluster.as_ref(),
+        selection: &PruneSelection::Rules(args.retention.rules()),
+        mode: if args.dry_run { PruneMode::DryRun } else { PruneMode::Delete },
+    };
+    let outcome = retention::run_prune(&repository.open()?, &request)?;
+    report_prune(outcome, report);
+    Ok(0)
 }
 
-impl RetentionArgs {
-    pub fn rules(&self) -> Rules {
-        Rules {
-            last: self.keep_last,
-            within: self.keep_within,
-            daily: self.keep_daily,
-            weekly: self.keep_weekly,
-            monthly: self.keep_monthly,
-            wal_within: self.keep_wal_within,
-            minimum: self.keep_minimum,
-        }
-    }
+// FORWARDERS
+pub use super::rules::RetentionArgs;
+
+#[deprecated(note = "use PruneArgs")]
+pub type Args = PruneArgs;
+
+#[deprecated(note = "use cli::retention::delete::run")]
+pub fn delete(name: &crate::cli::BackupNameArgs, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
+    super::delete::run(name, repository, report)
 }
 
-pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
-    let selection = Selection::Rules(args.retention.rules());
-    Ok(conclude(retention::prune(&repository.open()?, args.cluster.as_ref(), &selection, args.dry_run)?, report))
-}
-
-pub fn delete(name: &BackupNameArgs, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
-    let repository = repository.open()?;
-    let BackupName { cluster, id } = repository.find_of_one_cluster(name.cluster.as_ref(), Some(&name.id))?.remove(0);
-    Ok(conclude(retention::prune(&repository, Some(&cluster), &Selection::Backup(id), false)?, report))
-}
-
-pub fn conclude(Pruned { verdicts, summary, warnings }: Pruned, report: &Report) -> u8 {
-    warnings.into_iter().for_each(|warning| report.warn(warning));
-    for Verdict { cluster, id, reasons } in verdicts {
-        let text =
-            if reasons.is_empty() { format!("expire  {id}") } else { format!("keep    {id}  {}", reasons.join(", ")) };
-        let json = json!({"event": "retention", "id": id, "cluster": cluster, "keep": !reasons.is_empty(), "reasons": reasons});
-        report.either(text, &json);
-    }
-    report.result(&Event::Prune(summary.clone()), &describe(&summary));
+#[deprecated(note = "use cli::retention::outcome::report_prune, which returns nothing")]
+pub fn conclude(outcome: retention::PruneOutcome, report: &Report) -> u8 {
+    report_prune(outcome, report);
     0
 }
 
-pub fn describe(PruneSummary { kept, expired, deleted_objects, deleted_bytes, dry_run }: &PruneSummary) -> String {
-    let (verb, bytes) = (if *dry_run { "would delete" } else { "deleted" }, size::format(*deleted_bytes));
-    format!("backups kept: {kept}, expired: {expired}; {verb} {bytes} in {deleted_objects} objects")
+#[deprecated(note = "use cli::retention::outcome::describe_prune")]
+pub fn describe(summary: &tiptoe_api::event::PruneSummary) -> String {
+    super::outcome::describe_prune(summary)
 }

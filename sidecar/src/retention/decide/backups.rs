@@ -1,193 +1,212 @@
-//! One look at the repository, and what may be deleted going by it.
+//! Deciding which backups a prune deletes, and which runs go with them.
+//!
+//! A run is the objects that one attempt at a backup has stored. It may go once no backup that stays refers to it, and
+//! no other process says in its lease that it is using it. Where a manifest cannot be read, everything that it might
+//! refer to stays.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
 use tiptoe_api::event::Warning;
 
-use super::Selection;
-use super::branches::Branches;
-use super::rules::Backup;
+use super::branches::window_bases_on_branches;
+use super::facts::{BackupFacts, PruneFacts, RunFacts, UnreadableAge, UnreadableBackupFacts};
+use super::reason::KeepReason;
+use super::rules::{BackupInSeries, RetentionRules};
+use super::selection::PruneSelection;
 use crate::reporting::error::{Failure, Reason, Result};
-use crate::repository::backups::catalog::{Catalog, Superseded};
-use crate::repository::backups::inventory::Inventory;
-use crate::repository::backups::succession::Succession;
-use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::{BackupId, BackupName, ClusterId, RunId};
-use crate::repository::leases::lease::{Claims, Others};
-use crate::repository::leases::marks::Marks;
-use crate::repository::{Repository, archive};
+use crate::repository::leases::claims::LeaseClaims;
 
-pub struct Verdict {
-    pub cluster: ClusterId,
-    pub id: BackupId,
-    /// Why it stays; empty if it expires.
-    pub reasons: Vec<&'static str>,
+/// Whether one backup stays, and why.
+#[derive(Debug)]
+pub struct BackupVerdict {
+    pub backup: BackupName,
+    /// A backup with no reason to stay expires.
+    pub reasons: Vec<KeepReason>,
 }
 
-pub struct Decision {
-    pub verdicts: Vec<Verdict>,
-    /// Those that no backup that stays refers to, and nobody uses.
-    pub runs: BTreeSet<RunId>,
-    /// The backups that stay, oldest first.
-    pub kept: Vec<Manifest>,
-    /// Those of them with no corrupt page, no known damage, and no object missing.
-    pub good: BTreeSet<BackupId>,
-    pub now: Timestamp,
-    pub users: Others,
-    pub marks: Marks,
-    pub succession: Succession,
-    pub branches: Branches,
+impl BackupVerdict {
+    pub fn is_kept(&self) -> bool {
+        !self.reasons.is_empty()
+    }
+}
+
+/// What may be deleted, going by one look at the repository.
+#[derive(Debug)]
+pub struct PruneDecision<'a> {
+    /// A prune by rules has one for each readable backup. Deleting a named backup has one for that backup alone.
+    pub verdicts: Vec<BackupVerdict>,
+    /// The readable backups that stay, oldest first.
+    pub kept_backups: Vec<&'a BackupFacts>,
+    /// The runs that no backup that stays refers to, and that nobody uses.
+    pub unneeded_runs: BTreeSet<RunId>,
     pub warnings: Vec<Warning>,
 }
 
-/// What was listed before any lease was. A backup writes its lease first, so none of this can be an unseen one's.
-pub struct Stock {
-    /// Those that the prune covers; `None` for all.
-    clusters: Option<BTreeSet<ClusterId>>,
-    pub inventory: Inventory,
-    pub announced: Vec<(ClusterId, RunId)>,
-}
-
-impl Stock {
-    pub fn take(repository: &Repository, cluster: Option<&ClusterId>, selection: &Selection) -> Result<Self> {
-        let Some(cluster) = cluster else {
-            return Ok(Self {
-                clusters: None,
-                inventory: repository.inventory(None)?,
-                announced: repository.announced(None)?,
-            });
-        };
-        let mut clusters = BTreeSet::from([cluster.clone()]);
-        let names = repository.find(None, None)?;
-        let has_others = names.iter().any(|name| name.cluster != *cluster);
-        let has_other_archives = || Ok::<_, Failure>(repository.store().folders(archive::PREFIX)?.len() > 1);
-        if matches!(selection, Selection::Rules(_)) && (has_others || has_other_archives()?) {
-            let (manifests, unreadable) = repository.manifests(&names);
-            // A manifest that could not be fetched may be the one that shows a cluster to live on.
-            if unreadable.iter().all(|(_, failure)| failure.reason.is_damage()) {
-                clusters.extend(Succession::of(&manifests).replaced_by(cluster).into_iter().map(|it| it.cluster));
-            }
-        }
-        let (mut inventory, mut announced) = (Inventory::default(), Vec::new());
-        for cluster in &clusters {
-            inventory.runs.extend(repository.inventory(Some(cluster))?.runs);
-            announced.extend(repository.announced(Some(cluster))?);
-        }
-        Ok(Self { clusters: Some(clusters), inventory, announced })
+impl PruneDecision<'_> {
+    pub fn expired_backups(&self) -> impl Iterator<Item = &BackupName> {
+        self.verdicts.iter().filter(|verdict| !verdict.is_kept()).map(|verdict| &verdict.backup)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.inventory.runs.is_empty() && self.announced.is_empty()
+    pub fn runs_of_kept_backups(&self) -> BTreeSet<&RunId> {
+        runs_of(&self.kept_backups)
     }
 
-    pub fn covers(&self, cluster: &ClusterId) -> bool {
-        self.clusters.as_ref().is_none_or(|clusters| clusters.contains(cluster))
-    }
-
-    /// Lists the backups of its clusters afresh.
-    pub fn backups(&self, repository: &Repository) -> Result<Vec<BackupName>> {
-        Ok(repository.find(None, None)?.into_iter().filter(|name| self.covers(&name.cluster)).collect())
+    /// All that is to be deleted, as the prune names it in its lease.
+    pub fn claims(&self) -> LeaseClaims {
+        let backups = self.expired_backups().map(|backup| backup.id.clone()).collect();
+        LeaseClaims { runs: self.unneeded_runs.clone(), backups }
     }
 }
 
-impl Decision {
-    /// `users` was listed just now: a backup lets go of its lease only after its manifest is there to be seen.
-    /// With an `earlier` decision, only what that one would have deleted too is deleted.
-    pub fn make(
-        repository: &Repository,
-        selection: &Selection,
-        stock: &Stock,
-        users: Others,
-        earlier: Option<&Claims>,
-    ) -> Result<Self> {
-        let names = stock.backups(repository)?;
-        let Catalog { manifests, mut superseded, mut unreadable } = repository.catalog(&names)?;
-        let marks = repository.marks()?;
-        let mut succession = Succession::of(&manifests);
-        // Whether any other cluster lives on cannot be told without its manifests.
-        succession.retain(|replaced| stock.covers(replaced));
-        // A clock that runs ahead, here or in the store, must not age the backups.
-        let now = users.now.min(repository.now());
-        let is_good =
-            |it: &Manifest| it.corruption.pages == 0 && !marks.is_damaged(it) && stock.inventory.holds_all_of(it);
-        let has_window = matches!(selection, Selection::Rules(rules) if rules.within.or(rules.wal_within).is_some());
-        let branches = if has_window { Branches::find(repository, &manifests)? } else { Branches::default() };
-        let mut verdicts = match selection {
-            Selection::Rules(rules) => {
-                if let Some((id, failure)) = unreadable.pop() {
-                    let hint = format!("nothing was deleted; if that backup is lost, run `tiptoe delete {id}`");
-                    return Err(if failure.reason.is_damage() { Failure { hint, ..failure } } else { failure });
-                }
-                // Rules count the backups that can stand in for each other: one database's, or one plain directory's.
-                let mut series = BTreeMap::<_, Vec<_>>::new();
-                for manifest in &manifests {
-                    let directory = manifest.postgres.is_none().then_some(&manifest.source_path);
-                    series.entry((succession.heir_of(&manifest.cluster), directory)).or_default().push(manifest);
-                }
-                let good: Vec<_> = manifests.iter().filter(|it| is_good(it)).collect();
-                let bases = rules.within.map(|window| branches.bases(&good, window, now)).unwrap_or_default();
-                let facts = |it: &&Manifest| Backup {
-                    finished_at: it.finished_at,
-                    is_good: is_good(it),
-                    is_suspect: marks.is_chain_damaged(it),
-                    is_base_of_branch: bases.contains(&it.id),
-                    is_pinned: marks.is_pinned(&it.cluster, &it.id),
-                };
-                let judge = |all: Vec<&Manifest>| {
-                    let reasons = rules.apply(&all.iter().map(facts).collect::<Vec<_>>(), now);
-                    let verdict = |(it, reasons): (&Manifest, _)| Verdict {
-                        cluster: it.cluster.clone(),
-                        id: it.id.clone(),
-                        reasons,
-                    };
-                    all.into_iter().zip(reasons).map(verdict).collect::<Vec<_>>()
-                };
-                series.into_values().flat_map(judge).collect()
-            }
-            Selection::Backup(id) => {
-                unreadable.retain(|(other, _)| other != id);
-                superseded.retain(|other| other.id != *id);
-                let named = names.into_iter().filter(|name| name.id == *id);
-                named
-                    .map(|BackupName { cluster, id }| unless_held(cluster, id, &marks, &users))
-                    .collect::<Result<Vec<_>>>()?
-            }
-        };
-        for verdict in verdicts.iter_mut().filter(|verdict| verdict.reasons.is_empty()) {
-            verdict.reasons.extend(users.claims.backups.contains(&verdict.id).then_some("in use"));
-            verdict.reasons.extend(earlier.filter(|it| !it.backups.contains(&verdict.id)).map(|_| "until next time"));
+/// Decides what to delete, or fails if the selection cannot be carried out.
+///
+/// `claimed` is what the prune has named in its lease after an earlier decision, if it has made one. Nothing else may
+/// then be deleted, since others were not warned of it.
+pub fn decide_prune<'a>(
+    facts: &'a PruneFacts,
+    selection: &PruneSelection,
+    claimed: Option<&LeaseClaims>,
+) -> Result<PruneDecision<'a>> {
+    let mut verdicts = match selection {
+        PruneSelection::Rules(rules) => judge_by_rules(facts, rules)?,
+        PruneSelection::Backup(id) => judge_named_backup(facts, id)?,
+    };
+    for verdict in verdicts.iter_mut().filter(|verdict| !verdict.is_kept()) {
+        verdict.reasons = reasons_to_postpone(&verdict.backup.id, facts, claimed);
+    }
+    let expires = |name: &BackupName| verdicts.iter().any(|verdict| verdict.backup == *name && !verdict.is_kept());
+    let kept_backups: Vec<_> = facts.backups.iter().filter(|backup| !expires(&backup.name)).collect();
+
+    // An unreadable backup that the user deletes by name protects no run any more.
+    let unreadable: Vec<_> = facts.unreadable.iter().filter(|backup| !selection.names(&backup.id)).collect();
+    let mut unneeded_runs = find_unneeded_runs(facts, &kept_backups, &unreadable);
+    if let Some(claimed) = claimed {
+        unneeded_runs.retain(|run| claimed.runs.contains(run));
+    }
+    let superseded = unreadable.into_iter().filter(|backup| backup.age != UnreadableAge::MayBeLatest);
+    let warnings = superseded.map(unreadable_backup_stays).collect();
+    Ok(PruneDecision { verdicts, kept_backups, unneeded_runs, warnings })
+}
+
+/// The rules count the backups that can stand in for each other: one database's, or one plain directory's.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SeriesKey<'a> {
+    current_cluster: &'a ClusterId,
+    plain_directory: Option<&'a str>,
+}
+
+fn judge_by_rules(facts: &PruneFacts, rules: &RetentionRules) -> Result<Vec<BackupVerdict>> {
+    check_latest_backup_is_readable(facts)?;
+    let good_backups: Vec<_> = facts.backups.iter().filter(|backup| backup.is_good).collect();
+    let bases = match rules.within {
+        Some(window) => window_bases_on_branches(facts, &good_backups, window),
+        None => BTreeSet::new(),
+    };
+    let mut verdicts = Vec::new();
+    for series in group_into_series(&facts.backups) {
+        let described: Vec<_> = series.iter().map(|backup| describe_for_rules(backup, facts, &bases)).collect();
+        for (backup, reasons) in series.into_iter().zip(rules.reasons_to_keep(&described, facts.now)) {
+            verdicts.push(BackupVerdict { backup: backup.name.clone(), reasons });
         }
-
-        let expires =
-            |it: &Manifest| verdicts.iter().any(|v| v.reasons.is_empty() && v.id == it.id && v.cluster == it.cluster);
-        let kept: Vec<_> = manifests.into_iter().filter(|manifest| !expires(manifest)).collect();
-        let needed = Claims::of(&kept).runs;
-        // There is no telling what an unreadable manifest needs, but it is nothing that was written after it.
-        let last_superseded = superseded.iter().map(|manifest| manifest.written_at).max();
-        let is_later =
-            |run: &RunId| stock.inventory.runs.get(run).is_none_or(|it| Some(it.first_written) > last_superseded);
-        let is_free = |run: &&RunId| {
-            unreadable.is_empty() && is_later(run) && !needed.contains(run) && !users.claims.runs.contains(run)
-        };
-        let stored = stock.inventory.runs.keys().chain(stock.announced.iter().map(|(_, run)| run));
-        let runs =
-            stored.filter(is_free).filter(|run| earlier.is_none_or(|it| it.runs.contains(run))).cloned().collect();
-        let good = kept.iter().filter(|it| is_good(it)).map(|it| it.id.clone()).collect();
-        let warnings = superseded.iter().map(stays_unreadable).collect();
-        Ok(Self { verdicts, runs, kept, good, now, users, marks, succession, branches, warnings })
     }
+    Ok(verdicts)
+}
 
-    pub fn expired(&self) -> impl Iterator<Item = &Verdict> {
-        self.verdicts.iter().filter(|verdict| verdict.reasons.is_empty())
+/// The rules count back from the latest backup, so they cannot be applied without it.
+fn check_latest_backup_is_readable(facts: &PruneFacts) -> Result<()> {
+    let maybe_latest = facts.unreadable.iter().rfind(|backup| backup.age == UnreadableAge::MayBeLatest);
+    let Some(UnreadableBackupFacts { id, failure, .. }) = maybe_latest else { return Ok(()) };
+    let mut failure = failure.clone();
+    if failure.reason.is_damage() {
+        failure.hint = format!("nothing was deleted; if that backup is lost, run `tiptoe delete {id}`");
     }
+    Err(failure)
+}
 
-    pub fn claims(&self) -> Claims {
-        Claims { runs: self.runs.clone(), backups: self.expired().map(|verdict| verdict.id.clone()).collect() }
+/// Each series keeps the order of `backups`.
+fn group_into_series(backups: &[BackupFacts]) -> Vec<Vec<&BackupFacts>> {
+    let mut series = BTreeMap::<SeriesKey, Vec<_>>::new();
+    for backup in backups {
+        let plain_directory = backup.plain_directory.as_deref();
+        let key = SeriesKey { current_cluster: &backup.current_cluster, plain_directory };
+        series.entry(key).or_default().push(backup);
+    }
+    series.into_values().collect()
+}
+
+fn describe_for_rules(backup: &BackupFacts, facts: &PruneFacts, window_bases: &BTreeSet<BackupId>) -> BackupInSeries {
+    BackupInSeries {
+        finished_at: backup.finished_at,
+        is_good: backup.is_good,
+        is_chain_damaged: backup.is_chain_damaged,
+        is_pinned: facts.pinned.contains(&backup.name),
+        is_base_on_some_timeline: window_bases.contains(&backup.name.id),
     }
 }
 
-fn stays_unreadable(Superseded { id, failure, .. }: &Superseded) -> Warning {
+/// Lets the backup with this ID expire, even if it cannot be read. Fails if it is pinned or in use.
+fn judge_named_backup(facts: &PruneFacts, id: &BackupId) -> Result<Vec<BackupVerdict>> {
+    let mut verdicts = Vec::new();
+    for backup in facts.listed_backups.iter().filter(|backup| backup.id == *id) {
+        if facts.pinned.contains(backup) {
+            let message = format!("cannot delete backup {id}: it is pinned");
+            return Err(Failure::new(Reason::BackupPinned, message, format!("run `tiptoe unpin {id}` first")));
+        }
+        if facts.in_use.backups.contains(id) {
+            let message = format!("cannot delete backup {id}: it is being restored or verified");
+            return Err(Failure::new(Reason::BackupInUse, message, "try again later"));
+        }
+        verdicts.push(BackupVerdict { backup: backup.clone(), reasons: Vec::new() });
+    }
+    Ok(verdicts)
+}
+
+/// Why a backup that has expired cannot be deleted by this prune.
+fn reasons_to_postpone(id: &BackupId, facts: &PruneFacts, claimed: Option<&LeaseClaims>) -> Vec<KeepReason> {
+    let mut reasons = Vec::new();
+    if facts.in_use.backups.contains(id) {
+        reasons.push(KeepReason::InUse);
+    }
+    if claimed.is_some_and(|claimed| !claimed.backups.contains(id)) {
+        reasons.push(KeepReason::UntilNextTime);
+    }
+    reasons
+}
+
+fn find_unneeded_runs(
+    facts: &PruneFacts,
+    kept_backups: &[&BackupFacts],
+    unreadable: &[&UnreadableBackupFacts],
+) -> BTreeSet<RunId> {
+    let kept_runs = runs_of(kept_backups);
+    let mut unneeded = BTreeSet::new();
+    for run in &facts.runs {
+        let is_needed = kept_runs.contains(&run.id) || facts.in_use.runs.contains(&run.id);
+        let may_be_needed = unreadable.iter().any(|backup| may_need_run(backup, run));
+        if !is_needed && !may_be_needed {
+            unneeded.insert(run.id.clone());
+        }
+    }
+    unneeded
+}
+
+/// There is no telling what an unreadable manifest needs, but it is nothing that was written after it.
+fn may_need_run(backup: &UnreadableBackupFacts, run: &RunFacts) -> bool {
+    match backup.age {
+        UnreadableAge::MayBeLatest => true,
+        UnreadableAge::Superseded { written_at } => {
+            run.first_written.is_some_and(|first_written| first_written <= written_at)
+        }
+    }
+}
+
+fn runs_of<'a>(backups: &[&'a BackupFacts]) -> BTreeSet<&'a RunId> {
+    backups.iter().flat_map(|backup| &backup.runs).collect()
+}
+
+fn unreadable_backup_stays(backup: &UnreadableBackupFacts) -> Warning {
+    let UnreadableBackupFacts { id, failure, .. } = backup;
     let message = format!(
         "backup {id} and the data stored before it stay, since it cannot be read: {failure}; if it is lost, run \
          `tiptoe delete {id}`"
@@ -195,14 +214,187 @@ fn stays_unreadable(Superseded { id, failure, .. }: &Superseded) -> Warning {
     Warning::new("ManifestUnreadable", message)
 }
 
-fn unless_held(cluster: ClusterId, id: BackupId, marks: &Marks, users: &Others) -> Result<Verdict> {
-    let refuse =
-        |reason, cause, hint: &str| Err(Failure::new(reason, format!("cannot delete backup {id}: {cause}"), hint));
-    if marks.is_pinned(&cluster, &id) {
-        return refuse(Reason::BackupPinned, "it is pinned", &format!("run `tiptoe unpin {id}` first"));
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::retention::decide::examples::{DAY, backup, days_ago, facts_of, heartbeat, joined};
+
+    type Change = fn(&mut PruneFacts);
+
+    /// Three full backups, each with a run of its own name.
+    fn three_backups_with(change: Change) -> PruneFacts {
+        let mut facts = facts_of(vec![backup("a", 30), backup("b", 20), backup("c", 10)]);
+        change(&mut facts);
+        facts
     }
-    if users.claims.backups.contains(&id) {
-        return refuse(Reason::BackupInUse, "it is being restored or verified", "try again later");
+
+    fn keep_last_one() -> PruneSelection {
+        PruneSelection::Rules(RetentionRules { last: Some(1), ..RetentionRules::default() })
     }
-    Ok(Verdict { cluster, id, reasons: Vec::new() })
+
+    fn delete(id: &str) -> PruneSelection {
+        PruneSelection::Backup(id.parse().unwrap())
+    }
+
+    fn claims(backups: &[&str], runs: &[&str]) -> LeaseClaims {
+        LeaseClaims {
+            backups: backups.iter().map(|id| id.parse().unwrap()).collect(),
+            runs: runs.iter().map(|id| id.parse().unwrap()).collect(),
+        }
+    }
+
+    fn pin_a(facts: &mut PruneFacts) {
+        facts.pinned.insert(backup("a", 0).name);
+    }
+
+    fn add_run(facts: &mut PruneFacts, id: &str, age_days: Option<u32>) {
+        facts.runs.push(RunFacts { id: id.parse().unwrap(), first_written: age_days.map(days_ago) });
+    }
+
+    /// Adds a backup `x` whose manifest cannot be read.
+    fn add_unreadable(facts: &mut PruneFacts, reason: Reason, age: UnreadableAge) {
+        let name = backup("x", 0).name;
+        let failure = Failure::new(reason, "no luck", "the usual hint");
+        facts.unreadable.push(UnreadableBackupFacts { id: name.id.clone(), failure, age });
+        facts.listed_backups.push(name);
+    }
+
+    fn add_damaged_latest(facts: &mut PruneFacts) {
+        add_unreadable(facts, Reason::RepositoryDamaged, UnreadableAge::MayBeLatest);
+        add_run(facts, "x", Some(1));
+    }
+
+    /// Its manifest was written 25 days ago, at the same time as its run.
+    fn add_superseded(facts: &mut PruneFacts) {
+        add_unreadable(facts, Reason::RepositoryDamaged, UnreadableAge::Superseded { written_at: days_ago(25) });
+        add_run(facts, "x", Some(25));
+        add_run(facts, "empty", None);
+    }
+
+    fn assert_deletes(decision: &PruneDecision, backups: &str, runs: &str, name: &str) {
+        let claims = decision.claims();
+        assert_eq!(joined(claims.backups), backups, "backups: {name}");
+        assert_eq!(joined(claims.runs), runs, "runs: {name}");
+    }
+
+    #[test]
+    fn rules_delete_expired_backups_and_the_runs_that_nothing_needs() {
+        let rows: [(&str, Change, &str, &str); 13] = [
+            ("nothing special", |_| {}, "a b", "a b"),
+            ("a pin", pin_a, "b", "b"),
+            ("the latest is flawed", |facts| facts.backups[2].is_good = false, "a", "a"),
+            ("its chain is damaged", |facts| facts.backups[2].is_chain_damaged = true, "a", "a"),
+            ("it builds on b", |facts| facts.backups[2].runs.extend(backup("b", 0).runs), "a b", "a"),
+            ("a is being restored", |facts| facts.in_use = claims(&["a"], &[]), "b", "b"),
+            ("a new backup builds on b", |facts| facts.in_use = claims(&[], &["b"]), "a b", "a"),
+            ("a failed backup", |facts| add_run(facts, "dead", Some(1)), "a b", "a b dead"),
+            ("an older manifest is unreadable", add_superseded, "a b", "b empty"),
+            ("another database", |facts| facts.backups[0] = backup("a", 30).of_cluster("2", "2"), "b", "b"),
+            ("an upgraded database", |facts| facts.backups[0] = backup("a", 30).of_cluster("0", "1"), "a b", "a b"),
+            ("another directory", |facts| facts.backups[0].plain_directory = Some("/etc".into()), "b", "b"),
+            (
+                "another cluster has a backup of the same ID",
+                |facts| facts.backups[0].name = backup("c", 0).of_cluster("0", "1").name,
+                "b c",
+                "a b",
+            ),
+        ];
+        for (name, change, backups, runs) in rows {
+            let facts = three_backups_with(change);
+            assert_deletes(&decide_prune(&facts, &keep_last_one(), None).unwrap(), backups, runs, name);
+        }
+    }
+
+    #[test]
+    fn a_window_keeps_its_good_base_on_the_timeline_of_a_failover() {
+        let week = PruneSelection::Rules(RetentionRules { within: Some(7 * DAY), ..RetentionRules::default() });
+        let first = backup("a", 30).online(&[], 100);
+        let second = backup("b", 20).online(&[], 200);
+        let on_dead_branch = backup("c", 10).online(&[], 300);
+        for (second, expired) in [(second.clone(), "a"), (second.flawed(), "b")] {
+            let mut facts = facts_of(vec![first.clone(), second, on_dead_branch.clone()]);
+            facts.last_heartbeats.push(heartbeat(&[250], 0));
+            assert_deletes(&decide_prune(&facts, &week, None).unwrap(), expired, expired, "after a failover");
+        }
+    }
+
+    #[test]
+    fn a_second_decision_deletes_only_what_the_lease_names() {
+        use KeepReason::{InUse, Last, Minimum, UntilNextTime};
+        let rows: [(&str, LeaseClaims, Change, &[KeepReason], &str); 5] = [
+            ("all is claimed", claims(&["a", "b"], &["a", "b"]), |_| {}, &[], "a b"),
+            ("a was pinned at first", claims(&["b"], &["b"]), |_| {}, &[UntilNextTime], "b"),
+            ("only its run was in use at first", claims(&["a", "b"], &["b"]), |_| {}, &[], "b"),
+            ("a has come into use", claims(&["a", "b"], &["a", "b"]), use_a, &[InUse], "b"),
+            ("a is still in use", claims(&["b"], &["b"]), use_a, &[InUse, UntilNextTime], "b"),
+        ];
+        fn use_a(facts: &mut PruneFacts) {
+            facts.in_use = claims(&["a", "c"], &["a"]);
+        }
+        for (name, claimed, change, reasons_for_a, runs) in rows {
+            let facts = three_backups_with(change);
+            let decision = decide_prune(&facts, &keep_last_one(), Some(&claimed)).unwrap();
+            assert_eq!(decision.verdicts[0].reasons, reasons_for_a, "{name}");
+            assert_eq!(decision.verdicts[2].reasons, [Last, Minimum], "{name}");
+            assert_eq!(joined(&decision.unneeded_runs), runs, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_named_backup_goes_with_the_runs_that_only_it_needs() {
+        let rows: [(&str, &str, Change, &str, &str); 8] = [
+            ("the latest", "c", |_| {}, "c", "c"),
+            ("one that is gone", "z", |_| {}, "", ""),
+            ("another is pinned", "b", pin_a, "b", "b"),
+            ("c builds on it", "b", |facts| facts.backups[2].runs.extend(backup("b", 0).runs), "b", ""),
+            ("the latest is unreadable", "b", add_damaged_latest, "b", ""),
+            ("that unreadable latest", "x", add_damaged_latest, "x", "x"),
+            ("one before an unreadable one", "a", add_superseded, "a", "empty"),
+            ("that unreadable one", "x", add_superseded, "x", "empty x"),
+        ];
+        for (name, id, change, backups, runs) in rows {
+            let facts = three_backups_with(change);
+            assert_deletes(&decide_prune(&facts, &delete(id), None).unwrap(), backups, runs, name);
+        }
+    }
+
+    #[test]
+    fn a_prune_that_could_do_harm_is_refused() {
+        let rows: [(PruneSelection, Change, Reason, &str); 4] = [
+            (delete("a"), pin_a, Reason::BackupPinned, "run `tiptoe unpin a` first"),
+            (delete("a"), |facts| facts.in_use = claims(&["a"], &[]), Reason::BackupInUse, "try again later"),
+            (
+                keep_last_one(),
+                add_damaged_latest,
+                Reason::RepositoryDamaged,
+                "nothing was deleted; if that backup is lost, run `tiptoe delete x`",
+            ),
+            (
+                keep_last_one(),
+                |facts| add_unreadable(facts, Reason::BucketUnreachable, UnreadableAge::MayBeLatest),
+                Reason::BucketUnreachable,
+                "the usual hint",
+            ),
+        ];
+        for (selection, change, reason, hint) in rows {
+            let failure = decide_prune(&three_backups_with(change), &selection, None).unwrap_err();
+            assert_eq!(failure.reason, reason);
+            assert_eq!(failure.hint, hint);
+        }
+    }
+
+    #[test]
+    fn only_an_older_unreadable_backup_that_stays_is_warned_of() {
+        let rows: [(PruneSelection, Change, &str); 4] = [
+            (keep_last_one(), add_superseded, "ManifestUnreadable"),
+            (delete("a"), add_superseded, "ManifestUnreadable"),
+            (delete("x"), add_superseded, ""),
+            (delete("a"), add_damaged_latest, ""),
+        ];
+        for (selection, change, expected) in rows {
+            let facts = three_backups_with(change);
+            let warnings = decide_prune(&facts, &selection, None).unwrap().warnings;
+            assert_eq!(joined(warnings.iter().map(|warning| &warning.reason)), expected);
+        }
+    }
 }

@@ -1,129 +1,297 @@
-//! Which backups of one series to keep, and why. A backup stays if any rule keeps it.
+//! The retention rules: which backups of one series to keep, and why. A backup stays if any rule keeps it.
+//!
+//! A series is the backups that can stand in for each other: those of one database, or of one plain directory. A good
+//! backup has no corrupt page, no known damage, and no object missing. Whatever the rules say, the latest backup stays,
+//! and so does the latest good one.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::reason::KeepReason;
+
+/// What the user has asked to keep. With no rule on backups set, all stay.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Rules {
+pub struct RetentionRules {
+    /// How many of the latest backups stay.
     pub last: Option<u32>,
+    /// The window of time, back from now, to any moment of which recovery must stay possible.
     pub within: Option<Duration>,
+    /// For how many of the latest days that have a good backup the last such one stays. Days are in UTC.
     pub daily: Option<u32>,
+    /// The same for weeks, which start on Monday.
     pub weekly: Option<u32>,
+    /// The same for months.
     pub monthly: Option<u32>,
     /// How far back WAL is kept, where that is less far than backups are.
     pub wal_within: Option<Duration>,
-    /// Good backups that stay whatever the other rules say. One always does.
+    /// How many good backups stay whatever the other rules say. One always does.
     pub minimum: u32,
 }
 
+/// What the rules need to know of one backup.
 #[derive(Clone, Copy, Debug)]
-pub struct Backup {
+pub(super) struct BackupInSeries {
     pub finished_at: Timestamp,
-    /// No corrupt page, no known damage, and no object missing.
     pub is_good: bool,
     /// Damage to another backup of its chain may have hurt it too.
-    pub is_suspect: bool,
+    pub is_chain_damaged: bool,
     pub is_pinned: bool,
     /// On some timeline, recovery to the first moment of `within` starts from it.
-    pub is_base_of_branch: bool,
+    pub is_base_on_some_timeline: bool,
 }
 
-/// Whether `time` is no further back than `window`. A time in the future is within every window.
-pub fn is_within(window: Duration, time: Timestamp, now: Timestamp) -> bool {
-    now.duration_since(time).try_into().map_or(true, |age: Duration| age <= window)
+/// Whether `time` lies no further before `now` than `window`. A time in the future is within every window.
+pub(super) fn is_within(window: Duration, time: Timestamp, now: Timestamp) -> bool {
+    match Duration::try_from(now.duration_since(time)) {
+        Ok(age) => age <= window,
+        Err(_negative_age) => true,
+    }
 }
 
-impl Rules {
-    pub fn are_set(&self) -> bool {
-        self.last.or(self.daily).or(self.weekly).or(self.monthly).is_some() || self.within.is_some()
+impl RetentionRules {
+    /// Whether any rule is set by which a backup could expire.
+    pub fn can_expire_backups(&self) -> bool {
+        let counts = [self.last, self.daily, self.weekly, self.monthly];
+        counts.iter().any(Option::is_some) || self.within.is_some()
     }
 
-    /// For each of `backups`, which come oldest first, the reasons to keep it.
-    pub fn apply(&self, backups: &[Backup], now: Timestamp) -> Vec<Vec<&'static str>> {
+    /// Whether backups or WAL are kept for a length of time.
+    pub fn has_window(&self) -> bool {
+        self.within.is_some() || self.wal_within.is_some()
+    }
+
+    /// For each of `backups`, which come oldest first, the reasons to keep it. One that has none expires.
+    pub(super) fn reasons_to_keep(&self, backups: &[BackupInSeries], now: Timestamp) -> Vec<Vec<KeepReason>> {
+        let series = BackupSeries { backups };
         let mut reasons = vec![Vec::new(); backups.len()];
-        let mut keep = |reason, kept: &mut dyn Iterator<Item = usize>| kept.for_each(|at| reasons[at].push(reason));
-        let all = || (0..backups.len()).rev();
-        let good = || all().filter(|at| backups[*at].is_good);
-        keep("pinned", &mut all().filter(|at| backups[*at].is_pinned));
-        if !self.are_set() {
-            keep("no rule", &mut all());
+        let mut keep = |reason, indexes: BTreeSet<usize>| {
+            for index in indexes {
+                reasons[index].push(reason);
+            }
+        };
+        keep(KeepReason::Pinned, series.newest_first(|backup| backup.is_pinned).collect());
+        if !self.can_expire_backups() {
+            keep(KeepReason::NoRule, series.newest_first(|_| true).collect());
             return reasons;
         }
-        keep("last", &mut all().take(self.last.unwrap_or(0).max(1) as usize));
-        if let Some(within) = self.within {
-            let is_recent = |at: &usize| is_within(within, backups[*at].finished_at, now);
-            keep("within", &mut all().filter(is_recent));
-            // Recovery to the window's first moment starts from the backup before it.
-            let base = good().find(|at| !is_recent(at));
-            keep("window's base", &mut all().filter(|at| Some(*at) == base || backups[*at].is_base_of_branch));
+        keep(KeepReason::Last, series.latest(self.last.unwrap_or(0).max(1)));
+        if let Some(window) = self.within {
+            let in_window = series.newest_first(|backup| is_within(window, backup.finished_at, now));
+            keep(KeepReason::Within, in_window.collect());
+            keep(KeepReason::WindowBase, series.window_bases(window, now));
         }
-        for (reason, count, period) in
-            [("daily", self.daily, "%F"), ("weekly", self.weekly, "%G-%V"), ("monthly", self.monthly, "%Y-%m")]
-        {
-            let period_of = |at: &usize| backups[*at].finished_at.strftime(period).to_string();
-            let (newest_first, mut left) = (Vec::from_iter(all()), count.unwrap_or(0));
-            for of_period in newest_first.chunk_by(|a, b| period_of(a) == period_of(b)) {
-                // A flawed backup is better than none for its period, but uses up no place.
-                let good = of_period.iter().copied().find(|at| backups[*at].is_good);
-                keep(reason, &mut good.or(of_period.first().copied()).into_iter().filter(|_| left > 0));
-                left = left.saturating_sub(good.is_some().into());
+        keep(KeepReason::Daily, series.last_of_each(CalendarPeriod::Day, self.daily.unwrap_or(0)));
+        keep(KeepReason::Weekly, series.last_of_each(CalendarPeriod::Week, self.weekly.unwrap_or(0)));
+        keep(KeepReason::Monthly, series.last_of_each(CalendarPeriod::Month, self.monthly.unwrap_or(0)));
+        keep(KeepReason::Minimum, series.latest_good(self.minimum.max(1)));
+        reasons
+    }
+}
+
+#[derive(Clone, Copy)]
+enum CalendarPeriod {
+    Day,
+    Week,
+    Month,
+}
+
+impl CalendarPeriod {
+    /// A name that is the same for all times in one period, in UTC.
+    fn name_at(self, time: Timestamp) -> String {
+        let format = match self {
+            Self::Day => "%F",
+            Self::Week => "%G-%V",
+            Self::Month => "%Y-%m",
+        };
+        time.strftime(format).to_string()
+    }
+}
+
+/// The backups of one series, oldest first. Each method gives the indexes of those that one rule keeps.
+struct BackupSeries<'a> {
+    backups: &'a [BackupInSeries],
+}
+
+impl BackupSeries<'_> {
+    fn newest_first(&self, is_wanted: impl Fn(&BackupInSeries) -> bool) -> impl Iterator<Item = usize> {
+        (0..self.backups.len()).rev().filter(move |index| is_wanted(&self.backups[*index]))
+    }
+
+    fn latest(&self, count: u32) -> BTreeSet<usize> {
+        self.newest_first(|_| true).take(count as usize).collect()
+    }
+
+    /// Recovery to a window's first moment starts from the last good backup before it. On a timeline that this backup
+    /// does not lead to, it starts from another.
+    fn window_bases(&self, window: Duration, now: Timestamp) -> BTreeSet<usize> {
+        let good_before_window =
+            self.newest_first(|backup| backup.is_good && !is_within(window, backup.finished_at, now));
+        let bases_on_timelines = self.newest_first(|backup| backup.is_base_on_some_timeline);
+        good_before_window.take(1).chain(bases_on_timelines).collect()
+    }
+
+    /// The last good backup of each of the latest `count` periods that have one.
+    fn last_of_each(&self, period: CalendarPeriod, count: u32) -> BTreeSet<usize> {
+        let period_name = |index: &usize| period.name_at(self.backups[*index].finished_at);
+        let newest_first: Vec<_> = self.newest_first(|_| true).collect();
+        let mut kept = BTreeSet::new();
+        let mut periods_left = count;
+        for of_one_period in newest_first.chunk_by(|left, right| period_name(left) == period_name(right)) {
+            if periods_left == 0 {
+                break;
+            }
+            if let Some(&last_good) = of_one_period.iter().find(|index| self.backups[**index].is_good) {
+                kept.insert(last_good);
+                periods_left -= 1;
+            } else {
+                // A flawed backup is better than none for its period, but that period does not count.
+                kept.insert(of_one_period[0]);
             }
         }
-        let minimum = self.minimum.max(1) as usize;
-        let mut surest: Vec<_> =
-            good().take(minimum).chain(good().filter(|at| !backups[*at].is_suspect).take(minimum)).collect();
-        surest.sort_unstable();
-        surest.dedup();
-        keep("minimum", &mut surest.into_iter());
-        reasons
+        kept
+    }
+
+    /// The latest `count` good backups, and also the latest `count` good ones whose chains have no known damage.
+    fn latest_good(&self, count: u32) -> BTreeSet<usize> {
+        let good = self.newest_first(|backup| backup.is_good);
+        let beyond_doubt = self.newest_first(|backup| backup.is_good && !backup.is_chain_damaged);
+        good.take(count as usize).chain(beyond_doubt.take(count as usize)).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::KeepReason::*;
     use super::*;
+    use crate::retention::decide::examples::DAY;
 
-    const DAY: Duration = Duration::from_secs(86_400);
-
-    /// One backup a day from 1 January to 1 March 2026, a Sunday. Gives the days that stay.
-    fn kept(rules: Rules, days_later: u32, change: impl Fn(&mut [Backup])) -> Vec<String> {
-        let first: Timestamp = "2026-01-01T03:00:00Z".parse().unwrap();
-        let backup = |day| Backup {
-            finished_at: first + DAY * day,
-            is_good: true,
-            is_suspect: false,
-            is_pinned: false,
-            is_base_of_branch: false,
-        };
-        let mut backups: Vec<_> = (0..60).map(backup).collect();
-        change(&mut backups);
-        let reasons = rules.apply(&backups, first + DAY * (59 + days_later) + DAY / 2);
-        let stays = backups.iter().zip(reasons).filter(|(_, reasons)| !reasons.is_empty());
-        stays.map(|(backup, _)| backup.finished_at.strftime("%m-%d").to_string()).collect()
+    fn no_rules() -> RetentionRules {
+        RetentionRules::default()
     }
+
+    fn good_backup(finished_at: Timestamp) -> BackupInSeries {
+        BackupInSeries {
+            finished_at,
+            is_good: true,
+            is_chain_damaged: false,
+            is_pinned: false,
+            is_base_on_some_timeline: false,
+        }
+    }
+
+    /// With one backup a day from 1 January to 1 March 2026, a Sunday, gives the days whose backups stay.
+    fn kept_days(rules: RetentionRules, days_later: u32, change: impl Fn(&mut [BackupInSeries])) -> Vec<String> {
+        let first: Timestamp = "2026-01-01T03:00:00Z".parse().unwrap();
+        let mut backups: Vec<_> = (0..60).map(|day| good_backup(first + DAY * day)).collect();
+        change(&mut backups);
+        let reasons = rules.reasons_to_keep(&backups, first + DAY * (59 + days_later) + DAY / 2);
+        let kept = backups.iter().zip(reasons).filter(|(_, reasons)| !reasons.is_empty());
+        kept.map(|(backup, _)| backup.finished_at.strftime("%m-%d").to_string()).collect()
+    }
+
+    fn unchanged(_: &mut [BackupInSeries]) {}
 
     #[test]
     fn each_rule_keeps_its_own() {
-        let none = Rules::default;
-        assert_eq!(kept(none(), 0, |_| {}).len(), 60);
-        assert_eq!(
-            kept(Rules { last: Some(2), ..none() }, 0, |all| all[3].is_pinned = true),
-            ["01-04", "02-28", "03-01"]
-        );
-        assert_eq!(kept(Rules { within: Some(2 * DAY), ..none() }, 0, |_| {}), ["02-27", "02-28", "03-01"]);
-        let calendar = Rules { daily: Some(2), weekly: Some(3), monthly: Some(12), ..none() };
-        assert_eq!(kept(calendar, 0, |_| {}), ["01-31", "02-15", "02-22", "02-28", "03-01"]);
+        assert_eq!(kept_days(no_rules(), 0, unchanged).len(), 60);
+        let last_two = RetentionRules { last: Some(2), ..no_rules() };
+        assert_eq!(kept_days(last_two, 0, |all| all[3].is_pinned = true), ["01-04", "02-28", "03-01"]);
+        let two_days = RetentionRules { within: Some(2 * DAY), ..no_rules() };
+        assert_eq!(kept_days(two_days, 0, unchanged), ["02-27", "02-28", "03-01"]);
+        let calendar = RetentionRules { daily: Some(2), weekly: Some(3), monthly: Some(12), ..no_rules() };
+        assert_eq!(kept_days(calendar, 0, unchanged), ["01-31", "02-15", "02-22", "02-28", "03-01"]);
     }
 
     #[test]
     fn good_backups_outlast_failures_and_bad_backups() {
-        let window = Rules { within: Some(7 * DAY), minimum: 2, ..Rules::default() };
-        assert_eq!(kept(window, 400, |_| {}), ["02-28", "03-01"]);
-        let spoil = |all: &mut [Backup]| all[10..].iter_mut().for_each(|backup| backup.is_good = false);
-        assert_eq!(kept(Rules { last: Some(1), ..Rules::default() }, 0, spoil), ["01-10", "03-01"]);
-        assert_eq!(kept(Rules { monthly: Some(1), ..Rules::default() }, 0, spoil), ["01-10", "02-28", "03-01"]);
-        let suspect = |all: &mut [Backup]| all[50..].iter_mut().for_each(|backup| backup.is_suspect = true);
-        assert_eq!(kept(Rules { last: Some(1), ..Rules::default() }, 0, suspect), ["02-19", "03-01"]);
+        fn spoil_from_11_january(all: &mut [BackupInSeries]) {
+            for backup in &mut all[10..] {
+                backup.is_good = false;
+            }
+        }
+        fn doubt_from_20_february(all: &mut [BackupInSeries]) {
+            for backup in &mut all[50..] {
+                backup.is_chain_damaged = true;
+            }
+        }
+        let week = RetentionRules { within: Some(7 * DAY), minimum: 2, ..no_rules() };
+        assert_eq!(kept_days(week, 400, unchanged), ["02-28", "03-01"]);
+        let last_one = RetentionRules { last: Some(1), ..no_rules() };
+        assert_eq!(kept_days(last_one.clone(), 0, spoil_from_11_january), ["01-10", "03-01"]);
+        assert_eq!(kept_days(last_one, 0, doubt_from_20_february), ["02-19", "03-01"]);
+        let one_month = RetentionRules { monthly: Some(1), ..no_rules() };
+        assert_eq!(kept_days(one_month, 0, spoil_from_11_january), ["01-10", "02-28", "03-01"]);
+    }
+
+    #[test]
+    fn each_backup_has_every_reason_that_applies() {
+        // 31 December 2025 and 2 January 2026 lie in one week.
+        let times = ["2025-12-28T12:00Z", "2025-12-31T12:00Z", "2026-01-02T06:00Z", "2026-01-02T18:00Z"];
+        let backups = times.map(|time| good_backup(time.parse().unwrap()));
+        let now = "2026-01-03T06:00Z".parse().unwrap();
+        let within = |window| RetentionRules { within: Some(window), ..no_rules() };
+        type Change = fn(&mut [BackupInSeries]);
+        let rows: [(RetentionRules, Change, [&[KeepReason]; 4]); 12] = [
+            (no_rules(), |all| all[1].is_pinned = true, [&[NoRule], &[Pinned, NoRule], &[NoRule], &[NoRule]]),
+            (RetentionRules { wal_within: Some(DAY), ..no_rules() }, unchanged, [&[NoRule]; 4]),
+            (RetentionRules { last: Some(2), ..no_rules() }, unchanged, [&[], &[], &[Last], &[Last, Minimum]]),
+            (within(DAY), unchanged, [&[], &[WindowBase], &[Within], &[Last, Within, Minimum]]),
+            (within(DAY - Duration::from_secs(1)), unchanged, [&[], &[], &[WindowBase], &[Last, Within, Minimum]]),
+            (within(DAY), |all| all[1].is_good = false, [&[WindowBase], &[], &[Within], &[Last, Within, Minimum]]),
+            (
+                within(DAY),
+                |all| all[0].is_base_on_some_timeline = true,
+                [&[WindowBase], &[WindowBase], &[Within], &[Last, Within, Minimum]],
+            ),
+            (RetentionRules { daily: Some(2), ..no_rules() }, unchanged, [&[], &[Daily], &[], &[Last, Daily, Minimum]]),
+            (
+                RetentionRules { daily: Some(1), ..no_rules() },
+                |all| all[3].is_good = false,
+                [&[], &[], &[Daily, Minimum], &[Last]],
+            ),
+            (
+                RetentionRules { weekly: Some(2), ..no_rules() },
+                unchanged,
+                [&[Weekly], &[], &[], &[Last, Weekly, Minimum]],
+            ),
+            (
+                RetentionRules { monthly: Some(2), ..no_rules() },
+                unchanged,
+                [&[], &[Monthly], &[], &[Last, Monthly, Minimum]],
+            ),
+            (
+                RetentionRules { last: Some(1), minimum: 2, ..no_rules() },
+                |all| all[2].is_chain_damaged = true,
+                [&[], &[Minimum], &[Minimum], &[Last, Minimum]],
+            ),
+        ];
+        for (rules, change, expected) in rows {
+            let mut backups = backups;
+            change(&mut backups);
+            assert_eq!(rules.reasons_to_keep(&backups, now), expected, "{rules:?} on {backups:?}");
+        }
+    }
+
+    #[test]
+    fn a_time_in_the_future_is_within_every_window() {
+        let now = Timestamp::UNIX_EPOCH;
+        assert!(is_within(Duration::ZERO, now + DAY, now));
+    }
+
+    #[test]
+    fn either_length_of_time_is_a_window() {
+        assert!(RetentionRules { within: Some(DAY), ..no_rules() }.has_window());
+        assert!(RetentionRules { wal_within: Some(DAY), ..no_rules() }.has_window());
+        assert!(!RetentionRules { daily: Some(1), ..no_rules() }.has_window());
+    }
+}
+
+// FORWARDERS
+impl RetentionRules {
+    #[deprecated(note = "use can_expire_backups")]
+    pub fn are_set(&self) -> bool {
+        self.can_expire_backups()
     }
 }
