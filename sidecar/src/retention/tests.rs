@@ -1,6 +1,7 @@
 //! Whole prunes of made-up repositories in memory. The tables under `decide/` cover the decisions; these check that the
 //! facts are read rightly, and that exactly what was decided is deleted.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ use crate::repository::format::manifest::Manifest;
 use crate::repository::keys::user_key::UserKeys;
 use crate::repository::leases::claims::{LeaseClaims, LeaseIntent};
 use crate::store::{Class, MAX_DELETE_KEYS};
-use crate::testing::simulation::store::{Bucket, Connection};
+use crate::testing::simulation::store::{Bucket, Connection, Sudden};
 
 const SEGMENT_BYTES: u64 = 16 << 20;
 /// Every object that these tests make up has this size.
@@ -74,6 +75,12 @@ fn keep_last(count: u32) -> PruneSelection {
     PruneSelection::Rules(RetentionRules { last: Some(count), ..RetentionRules::default() })
 }
 
+fn open(connection: Connection) -> Repository {
+    let mut repository = Repository::open(Arc::new(connection), UserKeys::default()).unwrap();
+    repository.clock = Arc::new(|| days_ago(0));
+    repository
+}
+
 struct TestRepository {
     bucket: Arc<Mutex<Bucket>>,
     repository: Repository,
@@ -82,8 +89,7 @@ struct TestRepository {
 impl TestRepository {
     fn with_backups(manifests: &[Manifest]) -> Self {
         let bucket = Arc::new(Mutex::new(Bucket::default()));
-        let mut repository = Repository::open(Arc::new(Connection::new(&bucket, None)), UserKeys::default()).unwrap();
-        repository.clock = Arc::new(|| days_ago(0));
+        let repository = open(Connection::new(&bucket, None));
         let test = Self { bucket, repository };
         for manifest in manifests {
             test.bucket.lock().unwrap().virtual_time = Some(manifest.finished_at);
@@ -155,14 +161,15 @@ fn three_backups() -> [Manifest; 3] {
 #[test]
 fn a_prune_deletes_expired_backups_and_what_failed_ones_left() {
     let backups = three_backups();
-    let test = TestRepository::with_backups(&backups);
+    let mut test = TestRepository::with_backups(&backups);
+    test.repository.lease_timeout = DAY;
     test.repository.mark_damaged(&backups[0]).unwrap();
     for key in ["data/1/dead/00000000.pack", "unfinished/1/dead.json", "unfinished/1/c.json", "unfinished/1/new.json"] {
         test.put(key, 1);
     }
     test.put("leases/use-300-old.json", 1);
-    test.put("partial/old", 1);
-    test.put("partial/new", 0);
+    test.put("partial/old", 2);
+    test.put("partial/just-in-time", 1);
     let running = LeaseClaims { runs: ["new".parse().unwrap()].into(), ..LeaseClaims::default() };
     let _lease = test.repository.take_lease(LeaseIntent::Use, running).unwrap();
 
@@ -210,6 +217,30 @@ fn a_prune_writes_a_lease_only_where_there_is_something_to_prune() {
 }
 
 #[test]
+fn a_prune_ends_up_claiming_only_what_it_deletes_whenever_a_pin_arrives() {
+    let mut expired_counts = BTreeSet::new();
+    for steps_before_pin in (10..80).step_by(2) {
+        let test = TestRepository::with_backups(&three_backups());
+        // The prune's lease stays behind, so that its last claims can be read.
+        test.bucket.lock().unwrap().ignores_deleting = Some("leases/");
+        let bucket = test.bucket.clone();
+        let pin_a: Sudden = Box::new(move || {
+            let rival = open(Connection::new(&bucket, None));
+            rival.pin(&cluster("1"), &"a".parse().unwrap()).unwrap();
+            true
+        });
+        let pruner = open(Connection::new(&test.bucket, Some((steps_before_pin, pin_a))));
+        let request = PruneRequest { cluster: None, selection: &keep_last(1), mode: PruneMode::Delete };
+        let expired_count = run_prune(&pruner, &request).unwrap().summary.expired;
+
+        let claims = test.repository.read_leases_by_local_clock(LeaseIntent::Delete).unwrap().claims;
+        assert_eq!(claims.backups.len() as u64, expired_count, "with a pin after {steps_before_pin} steps");
+        expired_counts.insert(expired_count);
+    }
+    assert_eq!(expired_counts, [1, 2].into(), "some pins come in time, and some too late");
+}
+
+#[test]
 fn flaws_and_pins_are_read_from_the_repository() {
     type Change = fn(&Repository, &mut [Manifest; 3]);
     let rows: [(&str, Change, &str); 6] = [
@@ -247,6 +278,7 @@ fn a_prune_of_one_cluster_covers_those_that_it_has_replaced_and_no_other() {
         offline_backup("2", "other-b", 20),
         replacing(offline_backup("1", "current", 10), "0"),
     ]);
+    test.put("backups/2/rotten.json", 35);
     assert_eq!(test.expiring(None, &keep_last(1)), "replaced other-a");
     assert_eq!(test.expiring(Some("1"), &keep_last(1)), "replaced");
     assert_eq!(test.expiring(Some("0"), &keep_last(1)), "");

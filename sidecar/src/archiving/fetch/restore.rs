@@ -1,8 +1,8 @@
 //! What `restore_command` does on the local disk for a restore that left the WAL in the archive.
 //!
-//! Such a restore has counted on room for only a few segments in `pg_wal`, so replayed ones are removed as recovery goes
-//! on. It has also put aside the segments that the backup itself carries, and those are delivered from there. All paths
-//! are relative, since PostgreSQL runs the command in the data directory.
+//! Such a restore has counted on room for only a few segments in `pg_wal`, so replayed ones are removed as recovery
+//! goes on. It has also put aside the segments that the backup itself carries, and those are delivered from there. All
+//! paths are relative, since PostgreSQL runs the command in the data directory.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};

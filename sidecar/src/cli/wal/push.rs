@@ -23,8 +23,7 @@ pub struct WalPushArgs {
     cluster: Option<ClusterId>,
 }
 
-/// Stores the file, and returns the exit code. Without `--json` it prints nothing, since that would fill PostgreSQL's
-/// log.
+/// Stores the file, and returns the exit code. Without `--json` it prints nothing.
 pub fn run(args: &WalPushArgs, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
     push_file(&repository.open()?, &args.path, args.cluster.as_ref(), args.compression)?;
     if report.is_json() {

@@ -2,7 +2,8 @@
 //!
 //! A window's base is the backup from which recovery to the window's first moment starts. That is usually the latest
 //! backup before the window. But that one may hold WAL that the promoted standby never had. Recovery along the new
-//! timeline then starts from an earlier backup, which must stay for as long as that timeline has a moment in the window.
+//! timeline then starts from an earlier backup, which must stay for as long as that timeline has a moment in the
+//! window.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
