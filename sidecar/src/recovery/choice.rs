@@ -1,91 +1,192 @@
-//! Turning the options that say what to restore into a backup, and the WAL to replay on it.
+//! Turning a request for a restore into one of tiptoe's backups, and the archived WAL to replay on it.
+//!
+//! This loads what the repository holds of the cluster, decides whether archived WAL is to be replayed at all, chooses
+//! the timeline, and leaves the rest to the planner. A manifest describes one backup, and a listing says what the WAL
+//! archive holds.
 
 use jiff::Timestamp;
 use tiptoe_api::event::Warning;
 
-use super::plan::{self, Planner, Recovery, RecoveryTarget};
-use super::{doubts, window};
-use crate::cli::options::target::TargetArgs;
+use super::plan::Recovery;
+use super::planning::own_archive::OwnArchive;
+use super::planning::timeline::choose_timeline;
+use super::request::{RecoveryRequest, RecoveryTarget};
+use super::warnings::{self, AbandonedCommitCheck};
+use super::window;
+use crate::postgres::lsn::Timeline;
 use crate::postgres::on_disk::history::History;
 use crate::reporting::error::Result;
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
 use crate::repository::archive::{Archive, Listing};
-use crate::repository::backups::catalog::{Catalog, Superseded};
 use crate::repository::format::manifest::Manifest;
 
-/// What one cluster's part of the repository holds.
-pub struct Holdings {
-    /// At least one, oldest first.
+/// One cluster's backups, and what its WAL archive holds.
+pub struct ClusterBackups {
+    /// There is at least one, and the oldest comes first.
     manifests: Vec<Manifest>,
     pub listing: Listing,
 }
 
-impl Holdings {
-    pub fn look(args: &TargetArgs, repository: &Repository, observer: &dyn Observer) -> Result<Self> {
-        let (cluster, id) = (args.cluster.as_ref(), args.backup.as_ref());
-        let time = if let Some(RecoveryTarget::Time(time)) = args.target() { time } else { Timestamp::MAX };
-        // An unreadable manifest that may be the latest one stops this, so an older backup must be asked for by name.
-        let Catalog { manifests, superseded, .. } =
-            repository.catalog(&repository.find_of_cluster_at(cluster, id, time)?)?.with_latest()?;
-        if let Some(Superseded { id, failure, .. }) = superseded.last() {
-            let message = format!("passing over older backups that cannot be read, such as {id}: {failure}");
-            observer.warn(Warning::new("ManifestUnreadable", message));
-        }
-        let cluster = &manifests.first().ok_or_else(|| repository.no_backup(cluster, id))?.cluster;
-        let (archive, mut listing) = (Archive { repository, cluster }, Listing::empty(cluster));
-        if args.is_backup_alone() {
-            // Such a restore needs nothing of the archive, and only does well to know which timelines are taken.
-            match archive.histories() {
-                Ok(histories) => histories.iter().for_each(|(history, _)| listing.learn(history)),
-                Err(failure) => observer.warn(Warning::new("ArchiveUnreadable", failure.message)),
-            }
+impl ClusterBackups {
+    /// Loads the backups that `request` allows, and as much of the archive's listing as it needs.
+    pub fn load(request: &RecoveryRequest, repository: &Repository, observer: &dyn Observer) -> Result<Self> {
+        let manifests = load_manifests(request, repository, observer)?;
+        let Some(oldest) = manifests.first() else {
+            return Err(repository.no_backup(request.cluster.as_ref(), request.backup.as_ref()));
+        };
+        let archive = Archive { repository, cluster: &oldest.cluster };
+        let listing = if request.is_backup_alone() {
+            list_timelines_only(archive, observer)
         } else if manifests.iter().any(|manifest| manifest.postgres.is_some()) {
-            listing = window::list(archive, &manifests)?;
-        }
+            window::list_archive(archive, &manifests)?
+        } else {
+            // Backups of plain files have no WAL.
+            Listing::empty(archive.cluster)
+        };
         Ok(Self { manifests, listing })
     }
 
-    pub fn choose<'a>(
+    /// Chooses the backup to restore, and the archived WAL to replay on it.
+    pub fn plan_recovery<'a>(
         &'a self,
-        args: &TargetArgs,
+        request: &RecoveryRequest,
         repository: &'a Repository,
         observer: &dyn Observer,
     ) -> Result<Recovery<'a>> {
-        let Self { manifests, listing } = self;
-        let latest = manifests.last().expect("there is one");
-        let last_wal = listing.last_written();
-        let has_later_wal = match latest.online() {
-            Some(_) => last_wal.is_some(),
-            None => last_wal > Some(latest.finished_at) && manifests.iter().any(|it| it.online().is_some()),
-        };
-        if args.is_backup_alone() || args.target().is_none() && args.timeline.is_none() && !has_later_wal {
-            return Ok(Recovery { manifest: latest, replay: None });
+        let has_wal_to_replay = request.names_point_in_wal() || self.has_later_wal();
+        if request.is_backup_alone() || !has_wal_to_replay {
+            return Ok(Recovery { manifest: self.latest(), replay: None });
         }
-        // A timeline outlives the backups that led to it.
-        let online = || manifests.iter().filter_map(Manifest::online);
-        let leads_from_backup =
-            |it: &History| online().next().is_none() || online().any(|own| it.passes(&own.history, own.end()));
-        let first = History::without_forks(crate::postgres::lsn::Timeline(1));
-        let history = if listing.histories.is_empty() {
-            &first
-        } else {
-            plan::choose_timeline(listing, args.timeline(), leads_from_backup)?
-        };
-        if args.timeline.is_none() {
-            doubts::newer_branch(listing, history, manifests).into_iter().for_each(|it| observer.warn(it));
+        let history = self.choose_history(request)?;
+        if request.timeline.is_none()
+            && let Some(warning) = warnings::check_for_newer_branch(&self.listing, &history, &self.manifests)
+        {
+            observer.warn(warning);
         }
-        let doubt = match (args.target(), latest.postgres.as_ref()) {
-            (None, _) => doubts::wal_after_hole(&listing.route(history)),
-            (Some(RecoveryTarget::Time(time)), Some(postgres)) if args.timeline.is_none() => {
-                doubts::abandoned_commits(repository, listing, history, postgres.wal_segment_bytes, time)
-            }
-            _ => None,
-        };
-        doubt.into_iter().for_each(|it| observer.warn(it));
-        let (health, mut manifests) = (repository.backup_health(Some(&latest.cluster))?, Vec::from_iter(manifests));
+        if let Some(warning) = self.check_for_wal_left_out(request, repository, &history) {
+            observer.warn(warning);
+        }
+
+        let health = repository.backup_health(Some(&self.latest().cluster))?;
+        let mut manifests: Vec<&Manifest> = self.manifests.iter().collect();
+        // The planner prefers the last. The sort is stable, so that is the newest backup that is not damaged.
         manifests.sort_by_key(|manifest| health.is_restorable(manifest));
-        let target = args.target().unwrap_or(RecoveryTarget::Latest);
-        Planner { repository, route: listing.route(history), manifests, target, exclusive: args.exclusive }.plan()
+        let archive = OwnArchive { repository, route: self.listing.route(&history), manifests };
+        archive.plan(request.target.as_ref().unwrap_or(&RecoveryTarget::Latest), request.exclusive)
+    }
+
+    fn latest(&self) -> &Manifest {
+        self.manifests.last().expect("there is at least one backup")
+    }
+
+    /// Whether the archive may lead to a later point than the latest backup does.
+    fn has_later_wal(&self) -> bool {
+        let Some(last_written) = self.listing.last_written() else { return false };
+        let latest = self.latest();
+        if latest.online().is_some() {
+            return true;
+        }
+        // WAL cannot be replayed on a backup of a stopped cluster, so it only counts if an online backup leads to it.
+        last_written > latest.finished_at && self.has_online_backup()
+    }
+
+    fn has_online_backup(&self) -> bool {
+        self.manifests.iter().any(|manifest| manifest.online().is_some())
+    }
+
+    fn choose_history(&self, request: &RecoveryRequest) -> Result<History> {
+        if self.listing.histories.is_empty() {
+            return Ok(History::without_forks(Timeline(1)));
+        }
+        // A timeline outlives the backups that led to it, and is then of no use. With no online backup, any timeline
+        // will do, so that the planner can tell the user what is lacking.
+        let is_eligible = |history: &History| !self.has_online_backup() || self.has_backup_on(history);
+        choose_timeline(&self.listing.histories, request.timeline_name(), is_eligible).cloned()
+    }
+
+    fn has_backup_on(&self, history: &History) -> bool {
+        self.manifests.iter().any(|manifest| window::end_on_history(history, manifest).is_some())
+    }
+
+    /// Returns a warning if the archive holds WAL that the user may expect, but that following `history` leaves out.
+    fn check_for_wal_left_out(
+        &self,
+        request: &RecoveryRequest,
+        repository: &Repository,
+        history: &History,
+    ) -> Option<Warning> {
+        let listing = &self.listing;
+        match request.target {
+            None => warnings::check_for_wal_after_hole(&listing.route(history)),
+            Some(RecoveryTarget::Time(target_time)) if request.timeline.is_none() => {
+                let segment_bytes = self.latest().postgres.as_ref()?.wal_segment_bytes;
+                AbandonedCommitCheck { repository, listing, segment_bytes, target_time }.check(history)
+            }
+            Some(_) => None,
+        }
+    }
+}
+
+/// Loads the manifests of the one cluster that `request` means, oldest first.
+fn load_manifests(
+    request: &RecoveryRequest,
+    repository: &Repository,
+    observer: &dyn Observer,
+) -> Result<Vec<Manifest>> {
+    // Where one cluster has replaced another, a target time says which of them is meant.
+    let time = match request.target {
+        Some(RecoveryTarget::Time(time)) => time,
+        _ => Timestamp::MAX,
+    };
+    let names = repository.find_of_cluster_at(request.cluster.as_ref(), request.backup.as_ref(), time)?;
+    // An unreadable manifest that may be the latest one stops this, so an older backup must be asked for by name.
+    let catalog = repository.catalog(&names)?.with_latest()?;
+    if let Some(older) = catalog.superseded.last() {
+        let message =
+            format!("passing over older backups that cannot be read, such as {}: {}", older.id, older.failure);
+        observer.warn(Warning::new("ManifestUnreadable", message));
+    }
+    Ok(catalog.manifests)
+}
+
+/// A listing with the archive's timelines and none of its WAL. A restore of a backup alone needs nothing of the
+/// archive, and only does well to know which timelines are taken, so a failure to read them is just a warning.
+fn list_timelines_only(archive: Archive, observer: &dyn Observer) -> Listing {
+    let mut listing = Listing::empty(archive.cluster);
+    match archive.histories() {
+        Ok(histories) => {
+            for (history, _) in &histories {
+                listing.learn(history);
+            }
+        }
+        Err(failure) => observer.warn(Warning::new("ArchiveUnreadable", failure.message)),
+    }
+    listing
+}
+
+// FORWARDERS
+
+#[deprecated(note = "use ClusterBackups")]
+pub type Holdings = ClusterBackups;
+
+impl ClusterBackups {
+    #[deprecated(note = "use load(&args.to_request(), ..)")]
+    pub fn look(
+        args: &crate::cli::options::target::TargetArgs,
+        repository: &Repository,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
+        Self::load(&args.to_request(), repository, observer)
+    }
+
+    #[deprecated(note = "use plan_recovery(&args.to_request(), ..)")]
+    pub fn choose<'a>(
+        &'a self,
+        args: &crate::cli::options::target::TargetArgs,
+        repository: &'a Repository,
+        observer: &dyn Observer,
+    ) -> Result<Recovery<'a>> {
+        self.plan_recovery(&args.to_request(), repository, observer)
     }
 }

@@ -1,178 +1,201 @@
-//! Turning a target into the last record to replay. Notes narrow the search, and the WAL itself decides.
+//! Finding a record in tiptoe's WAL archive, while downloading as little of it as possible.
+//!
+//! A route is the WAL that the archive holds along one timeline's history. It is stored in pieces, one object each,
+//! and a stretch is the part of a piece that lies on the route. Each piece has notes that sum up its records. The notes
+//! only narrow the search, and the WAL itself decides.
 
 use std::ops::Range;
 
-use jiff::Timestamp;
-
+use super::query::RecordQuery;
 use crate::concurrency::pipeline;
 use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::wal::{Geometry, Scanner};
-use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
+use crate::postgres::on_disk::wal_record::WalRecord;
 use crate::reporting::error::{Result, damaged};
-use crate::repository::REQUESTS_AT_ONCE;
-use crate::repository::archive::piece::{Notes, blocks};
+use crate::repository::archive::piece::blocks;
 use crate::repository::archive::reader::{Stretch, WalReader, again_if_merged};
 use crate::repository::archive::route::Route;
+use crate::repository::{REQUESTS_AT_ONCE, Repository};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stop {
-    /// Its start. PostgreSQL cannot stop at a record's end, or at a time that no commit follows.
-    pub last_record: Lsn,
-    /// WAL from here on is not needed.
-    pub end: Lsn,
-}
+/// Records start at multiples of this.
+const RECORD_ALIGNMENT_BYTES: u64 = 8;
+/// This much WAL after a position is read at first, to see the record that follows it.
+const LOOK_AHEAD_BYTES: u64 = 64 << 10;
+/// This much WAL on either side of a stretch is read at first, to see the records that its ends cut.
+const STRETCH_MARGIN_BYTES: u64 = 1 << 20;
+/// One scan keeps no more matches than this, so that its memory is bounded.
+const MAX_MATCHES: usize = 1000;
+const NOTES_AT_ONCE: usize = 2 * REQUESTS_AT_ONCE;
+/// The notes of this many pieces are fetched before any of them is looked at.
+const NOTES_PER_BATCH: usize = 8 * REQUESTS_AT_ONCE;
 
-impl Stop {
-    pub fn after(record: &WalRecord) -> Self {
-        Self { last_record: record.start, end: record.end }
-    }
-
-    pub fn before(record: &WalRecord) -> Self {
-        Self { last_record: record.previous, end: record.start }
-    }
-}
-
-pub struct Search<'a> {
-    pub reader: WalReader<'a>,
-    pub route: &'a Route,
-    /// It starts with a segment, and is stored without a break.
-    pub range: Range<Lsn>,
+/// A search in one unbroken part of a route.
+pub struct RouteSearch<'a> {
+    reader: WalReader<'a>,
+    route: &'a Route,
+    /// The WAL to search. It starts with a segment, and is stored without a break.
+    range: Range<Lsn>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Direction {
+enum SearchDirection {
     Forwards,
     Backwards,
 }
 
-impl Search<'_> {
-    /// Shows `visit` the records that lie wholly between the start of the segment of `from` and `to`.
-    fn scan(&self, from: Lsn, to: Lsn, mut visit: impl FnMut(WalRecord)) -> Result<()> {
-        let (mut scanner, mut raw) = (None, Vec::new());
-        let start = from.segment_start(self.reader.segment_bytes).max(self.range.start);
-        for block in blocks(start..Lsn(to.min(self.range.end).0 & !7), self.reader.segment_bytes) {
-            raw.resize(block.end.since(block.start) as usize, 0);
-            self.reader.read(block.start, &mut raw)?;
-            if scanner.is_none() {
-                scanner = Geometry::of_segment(&raw).map(|(geometry, _)| Scanner::at_segment(geometry, start));
-            }
-            let fed = scanner.as_mut().map_or(Ok(()), |scanner| scanner.feed(&raw, &mut visit));
-            fed.map_err(|cause| damaged(format_args!("in the archive, {cause}")))?;
-        }
-        Ok(())
+/// What one scan of the WAL has found.
+struct ScannedRecords {
+    /// The records that match, in the order of the WAL.
+    matches: Vec<WalRecord>,
+    /// From the start of the first whole record that was seen to the end of the last.
+    range: Range<Lsn>,
+}
+
+impl<'a> RouteSearch<'a> {
+    /// Covers the WAL from `start`, which is the start of a segment, up to the first break.
+    pub fn starting_at(repository: &'a Repository, route: &'a Route, segment_bytes: u64, start: Lsn) -> Self {
+        Self { reader: route.reader(repository, segment_bytes), route, range: start..route.reach(start) }
     }
 
-    /// The last whole record that starts at or before `limit`.
+    /// Returns the last whole record that starts at or before `limit`.
     pub fn last_record(&self, limit: Lsn) -> Result<Option<WalRecord>> {
-        // A record may span any number of segments.
-        let mut margin = 0;
+        // A record may span any number of segments, so the scan widens until its answer is certain.
+        let mut margin_bytes = 0;
         loop {
-            let (from, to) =
-                (Lsn(limit.min(self.range.end).0.saturating_sub(margin + 1)), limit.plus(margin + (1 << 16)));
-            let (mut last, mut is_passed) = (None, to >= self.range.end);
-            self.scan(from, to, |record| if record.start <= limit { last = Some(record) } else { is_passed = true })?;
-            if is_passed && (last.is_some() || from <= self.range.start) {
+            let from = Lsn(limit.min(self.range.end).0.saturating_sub(margin_bytes + 1));
+            let to = limit.plus(margin_bytes + LOOK_AHEAD_BYTES);
+            let mut last = None;
+            let mut has_seen_later_record = false;
+            self.scan(from..to, |record| {
+                if record.start <= limit {
+                    last = Some(record);
+                } else {
+                    has_seen_later_record = true;
+                }
+            })?;
+            let went_far_enough = has_seen_later_record || to >= self.range.end;
+            let began_early_enough = last.is_some() || from <= self.range.start;
+            if went_far_enough && began_early_enough {
                 return Ok(last);
             }
-            margin = (2 * margin).max(self.reader.segment_bytes);
+            margin_bytes = (2 * margin_bytes).max(self.reader.segment_bytes);
         }
     }
 
-    /// Scans every record that touches `range`, however long. Returns those that pass `is_it`, and what was scanned.
-    fn scan_around(
-        &self,
-        range: Range<Lsn>,
-        is_it: impl Fn(&WalRecord) -> bool,
-    ) -> Result<(Vec<WalRecord>, Range<Lsn>)> {
-        let mut margin = 1 << 20;
-        loop {
-            let (from, to) = (Lsn(range.start.0.saturating_sub(margin)), range.end.plus(margin));
-            let (mut found, mut seen) = (Vec::new(), Lsn::MAX..Lsn(0));
-            self.scan(from, to, |record| {
-                seen = seen.start.min(record.start)..record.end;
-                found.extend(is_it(&record).then_some(record).filter(|_| found.len() < 1000));
-            })?;
-            if (seen.start <= range.start || from <= self.range.start)
-                && (range.end <= seen.end || to >= self.range.end)
-            {
-                return Ok((found, seen));
-            }
-            margin *= 4;
-        }
+    /// Returns the first record that matches `query` and starts at or after `start`.
+    pub fn find_first(&self, start: Lsn, query: RecordQuery) -> Result<Option<WalRecord>> {
+        let matches = self.find_nearest(start, query, SearchDirection::Forwards)?;
+        Ok(matches.into_iter().next())
     }
 
-    /// Goes through the pieces of `range`, until the WAL around one whose notes pass `may_hold` yields records that
-    /// pass `is_it`.
-    fn find(
-        &self,
-        range: Range<Lsn>,
-        direction: Direction,
-        may_hold: impl Fn(&Notes) -> bool,
-        is_it: impl Fn(&WalRecord) -> bool,
-    ) -> Result<Vec<WalRecord>> {
-        let mut parts = self.route.listable_parts(&range);
-        if direction == Direction::Backwards {
+    /// Returns the last record that matches `query`.
+    pub fn find_last(&self, query: RecordQuery) -> Result<Option<WalRecord>> {
+        let mut matches = self.find_nearest(self.range.start, query, SearchDirection::Backwards)?;
+        Ok(matches.pop())
+    }
+
+    /// Goes through the pieces that lie after `start`, and returns the matches around the first piece that has any.
+    fn find_nearest(&self, start: Lsn, query: RecordQuery, direction: SearchDirection) -> Result<Vec<WalRecord>> {
+        // A route may have millions of pieces, so they are listed one part at a time.
+        let mut parts = self.route.listable_parts(&(start..self.range.end));
+        if direction == SearchDirection::Backwards {
             parts.reverse();
         }
         for part in parts {
-            let found = again_if_merged(|| {
-                let mut stretches = self.reader.stretches(&part)?;
-                if direction == Direction::Backwards {
-                    stretches.reverse();
-                }
-                self.find_among(&stretches, &may_hold, &is_it)
+            let matches = again_if_merged(|| {
+                let stretches = self.list_stretches(&part, direction)?;
+                self.find_among(&stretches, start, query)
             })?;
-            if !found.is_empty() {
-                return Ok(found);
+            if !matches.is_empty() {
+                return Ok(matches);
             }
         }
         Ok(Vec::new())
     }
 
-    fn find_among(
-        &self,
-        stretches: &[Stretch],
-        may_hold: impl Fn(&Notes) -> bool,
-        is_it: impl Fn(&WalRecord) -> bool,
-    ) -> Result<Vec<WalRecord>> {
-        let read_notes = |stretch: &Stretch| self.reader.archive.repository.notes(&stretch.piece);
-        let mut scanned = Lsn(0)..Lsn(0);
-        for batch in stretches.chunks(8 * REQUESTS_AT_ONCE) {
-            for (stretch, notes) in batch.iter().zip(pipeline::map(batch, 2 * REQUESTS_AT_ONCE, read_notes)) {
-                let (notes, Range { start, end }) = (notes?, stretch.range.clone());
-                if !(notes.is_unsure || may_hold(&notes)) || scanned.start <= start && end <= scanned.end {
+    fn list_stretches(&self, part: &Range<Lsn>, direction: SearchDirection) -> Result<Vec<Stretch>> {
+        let mut stretches = self.reader.stretches(part)?;
+        if direction == SearchDirection::Backwards {
+            stretches.reverse();
+        }
+        Ok(stretches)
+    }
+
+    /// Scans the WAL around each stretch that its notes do not rule out, until that yields matches from `start` on.
+    fn find_among(&self, stretches: &[Stretch], start: Lsn, query: RecordQuery) -> Result<Vec<WalRecord>> {
+        let repository = self.reader.archive.repository;
+        let mut last_scanned = Lsn(0)..Lsn(0);
+        for batch in stretches.chunks(NOTES_PER_BATCH) {
+            let all_notes = pipeline::map(batch, NOTES_AT_ONCE, |stretch| repository.notes(&stretch.piece));
+            for (stretch, notes) in batch.iter().zip(all_notes) {
+                let is_ruled_out = !query.may_match_in(&notes?);
+                let is_scanned = last_scanned.start <= stretch.range.start && stretch.range.end <= last_scanned.end;
+                if is_ruled_out || is_scanned {
                     continue;
                 }
-                let found;
-                (found, scanned) = self.scan_around(start..end, &is_it)?;
-                if !found.is_empty() {
-                    return Ok(found);
+                let scanned = self.scan_around(&stretch.range, start, query)?;
+                if !scanned.matches.is_empty() {
+                    return Ok(scanned.matches);
                 }
+                last_scanned = scanned.range;
             }
         }
         Ok(Vec::new())
     }
 
-    /// The first commit or abort from `start` on that is later than `time`.
-    pub fn first_commit_after(&self, start: Lsn, time: Timestamp) -> Result<Option<WalRecord>> {
-        let is_it = |it: &WalRecord| {
-            it.start >= start && matches!(it.meaning, Meaning::TransactionEnd { time: at, .. } if at > time)
-        };
-        let may_hold = |notes: &Notes| notes.latest_time() > Some(time);
-        Ok(self.find(start..self.range.end, Direction::Forwards, may_hold, is_it)?.into_iter().next())
+    /// Scans every record that touches `range`, however long it is, for matches from `start` on.
+    fn scan_around(&self, range: &Range<Lsn>, start: Lsn, query: RecordQuery) -> Result<ScannedRecords> {
+        let mut margin_bytes = STRETCH_MARGIN_BYTES;
+        loop {
+            let from = Lsn(range.start.0.saturating_sub(margin_bytes));
+            let to = range.end.plus(margin_bytes);
+            let scanned = self.collect_matches(from..to, start, query)?;
+            let began_early_enough = scanned.range.start <= range.start || from <= self.range.start;
+            let went_far_enough = range.end <= scanned.range.end || to >= self.range.end;
+            if began_early_enough && went_far_enough {
+                return Ok(scanned);
+            }
+            margin_bytes *= 4;
+        }
     }
 
-    fn latest(&self, may_hold: impl Fn(&Notes) -> bool, is_it: impl Fn(&Meaning) -> bool) -> Result<Option<WalRecord>> {
-        Ok(self.find(self.range.clone(), Direction::Backwards, may_hold, |record| is_it(&record.meaning))?.pop())
+    fn collect_matches(&self, range: Range<Lsn>, start: Lsn, query: RecordQuery) -> Result<ScannedRecords> {
+        let mut scanned = ScannedRecords { matches: Vec::new(), range: Lsn::MAX..Lsn(0) };
+        self.scan(range, |record| {
+            scanned.range = scanned.range.start.min(record.start)..record.end;
+            let is_match = record.start >= start && query.matches(&record);
+            if is_match && scanned.matches.len() < MAX_MATCHES {
+                scanned.matches.push(record);
+            }
+        })?;
+        Ok(scanned)
     }
 
-    pub fn restore_point(&self, wanted: &str) -> Result<Option<WalRecord>> {
-        let is_it = |meaning: &Meaning| matches!(meaning, Meaning::RestorePoint { name } if name == wanted);
-        self.latest(|notes| notes.restore_points.iter().any(|name| name == wanted), is_it)
-    }
+    /// Shows `visit` the records that lie wholly between the start of the segment of `range.start` and `range.end`.
+    fn scan(&self, range: Range<Lsn>, mut visit: impl FnMut(WalRecord)) -> Result<()> {
+        let segment_bytes = self.reader.segment_bytes;
+        let start = range.start.segment_start(segment_bytes).max(self.range.start);
+        let end = range.end.min(self.range.end);
+        let aligned_end = Lsn(end.0 - end.0 % RECORD_ALIGNMENT_BYTES);
 
-    pub fn end_of_transaction(&self, wanted: u32) -> Result<Option<WalRecord>> {
-        let is_it = |meaning: &Meaning| matches!(meaning, Meaning::TransactionEnd { xid, .. } if *xid == Some(wanted));
-        self.latest(|notes| notes.xids.is_some_and(|(low, high)| (low..=high).contains(&wanted)), is_it)
+        let mut scanner = None;
+        let mut wal = Vec::new();
+        for block in blocks(start..aligned_end, segment_bytes) {
+            wal.resize(block.end.since(block.start) as usize, 0);
+            self.reader.read(block.start, &mut wal)?;
+            // A scanner needs the cluster's page size, which the header of a segment gives.
+            if scanner.is_none() {
+                scanner = Geometry::of_segment(&wal).map(|(geometry, _)| Scanner::at_segment(geometry, start));
+            }
+            if let Some(scanner) = &mut scanner {
+                scanner.feed(&wal, &mut visit).map_err(|cause| damaged(format_args!("in the archive, {cause}")))?;
+            }
+        }
+        Ok(())
     }
 }
+
+// FORWARDERS
+
+#[deprecated(note = "use recovery::plan::RecoveryStop")]
+pub type Stop = super::plan::RecoveryStop;

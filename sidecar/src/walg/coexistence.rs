@@ -1,168 +1,169 @@
-//! Deciding whether a command means wal-g's backups or tiptoe's, where both share a prefix.
+//! Deciding whether a command means one of wal-g's backups or one of tiptoe's, where both share a prefix of a store.
+//!
+//! The two tools use different folders under the prefix, so neither sees the other's objects. "Own" means tiptoe's. A
+//! command that names no backup means the latest of either tool, and never guesses between different clusters.
 
-use tiptoe_api::event::{RestoreSummary, Warning};
-
-use super::catalog::{Backup, Catalog};
-use super::log::{self, Log};
-use super::recovery::{self, Wish};
-use super::{restore, verify};
-use crate::cli::options::target::TargetArgs;
-use crate::cli::output::report::Report;
-use crate::reporting::error::{Reason, Result, invalid_settings};
+use super::operations::verify::{WalgFinding, WalgVerifier, WalgVerifyDepth};
+use super::repository::backup::WalgBackup;
+use super::repository::catalog::{LoadedWalgBackups, UnreadableWalgBackup, WalgCatalog};
+use super::repository::wal_archive;
+use crate::reporting::error::{Result, invalid_settings};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::{BackupId, ClusterId};
-use crate::restore::Request;
 
-pub struct Neighbour<'a> {
-    repository: &'a Repository,
+/// tiptoe's repository, and whatever wal-g has stored beside it.
+pub struct SharedPrefix<'a> {
+    pub(super) repository: &'a Repository,
+    /// If this is set, the backups of other clusters are passed over.
     cluster: Option<&'a ClusterId>,
-    pub catalog: Catalog<'a>,
+    pub catalog: WalgCatalog<'a>,
 }
 
-impl<'a> Neighbour<'a> {
+impl<'a> SharedPrefix<'a> {
     pub fn open(repository: &'a Repository, cluster: Option<&'a ClusterId>) -> Result<Self> {
-        Ok(Self { repository, cluster, catalog: Catalog::open(repository.store())? })
+        Ok(Self { repository, cluster, catalog: WalgCatalog::open(repository.store())? })
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.catalog.names().next().is_none()
+    /// Whether wal-g has any backup here, of whichever cluster.
+    pub fn has_walg_backups(&self) -> bool {
+        !self.catalog.is_empty()
     }
 
-    /// Oldest first, and why others do not load.
-    pub fn backups(&self) -> (Vec<Backup>, Vec<(String, crate::reporting::error::Failure)>) {
-        self.catalog.backups(self.cluster.map(ToString::to_string).as_deref())
+    pub fn load_walg_backups(&self) -> LoadedWalgBackups {
+        let cluster = self.cluster.map(ToString::to_string);
+        self.catalog.load_backups(cluster.as_deref())
     }
 
-    /// Fails if one does not load that may be the latest.
-    fn loaded(&self) -> Result<Vec<Backup>> {
-        let (backups, failures) = self.backups();
-        let latest = backups.last().map(|backup| backup.finished_at);
-        let is_later =
-            |name: &str| self.catalog.names().any(|(known, written)| known == name && Some(written) > latest);
-        failures.into_iter().find(|(name, _)| is_later(name)).map_or(Ok(backups), |(_, failure)| Err(failure))
-    }
-
-    fn of_one_cluster(&self) -> Result<Vec<Backup>> {
-        let backups = self.loaded()?;
-        // Old releases did not record it.
-        let known: Vec<_> = backups.iter().filter(|it| it.sentinel.system_identifier.is_some()).collect();
-        match known.windows(2).find(|pair| pair[0].cluster() != pair[1].cluster()) {
-            Some([a, b]) => {
-                let hint = format!("choose with --cluster, such as {} or {}", a.cluster(), b.cluster());
-                Err(invalid_settings("wal-g has backed up several clusters here", hint))
-            }
-            _ => Ok(backups),
+    /// Returns the backup with that ID, or else the latest of either tool, if it is wal-g's.
+    pub fn select_walg_backup(&self, id: Option<&BackupId>) -> Result<Option<WalgBackup>> {
+        match id {
+            Some(id) => self.load_walg_backup_if_present(&id.to_string()),
+            None => self.latest_backup_if_walgs(),
         }
     }
 
-    fn latest_own(&self) -> Result<Option<Manifest>> {
-        Ok(self.repository.all_manifests(&self.repository.find_of_one_cluster(self.cluster, None)?)?.pop())
-    }
-
-    fn has_own(&self) -> Result<bool> {
-        Ok(!self.repository.find(self.cluster, None)?.is_empty())
-    }
-
-    /// The named backup or the latest one, if that is wal-g's.
-    pub fn select(&self, id: Option<&BackupId>) -> Result<Option<Backup>> {
-        if let Some(name) = id.map(ToString::to_string) {
-            return self.catalog.has(&name).then(|| self.catalog.backup(&name)).transpose();
+    pub fn load_walg_backup_if_present(&self, name: &str) -> Result<Option<WalgBackup>> {
+        if !self.catalog.has_backup(name) {
+            return Ok(None);
         }
-        let Some(latest) = self.of_one_cluster()?.pop() else { return Ok(None) };
-        let own = if self.has_own()? { self.latest_own()? } else { None };
-        if own.as_ref().is_some_and(|own| {
-            latest.sentinel.system_identifier.is_some() && own.cluster.to_string() != latest.cluster()
-        }) {
-            let hint = format!("choose with --cluster; wal-g's is {}", latest.cluster());
+        self.catalog.load_backup(name).map(Some)
+    }
+
+    fn latest_backup_if_walgs(&self) -> Result<Option<WalgBackup>> {
+        let Some(walgs) = self.walg_backups_of_one_cluster()?.pop() else { return Ok(None) };
+        if !self.has_own_backups()? {
+            return Ok(Some(walgs));
+        }
+        let Some(own) = self.latest_own_backup()? else { return Ok(Some(walgs)) };
+        let is_cluster_known = walgs.sentinel.system_identifier.is_some();
+        if is_cluster_known && own.cluster.to_string() != walgs.cluster() {
+            let hint = format!("choose with --cluster; wal-g's is {}", walgs.cluster());
             return Err(invalid_settings("wal-g and tiptoe have backed up different clusters here", hint));
         }
-        Ok(Some(latest).filter(|latest| own.is_none_or(|own| own.finished_at < latest.finished_at)))
+        if own.finished_at < walgs.finished_at { Ok(Some(walgs)) } else { Ok(None) }
     }
 
-    /// Whether wal-g's archive goes on after all that tiptoe has stored.
-    fn archives_later(&self) -> Result<bool> {
-        let Some(theirs) = log::last_written(self.repository.store())? else { return Ok(false) };
-        let Some(own) = self.latest_own()? else { return Ok(true) };
-        let listing = Archive { repository: self.repository, cluster: &own.cluster }.list([])?;
-        Ok(Some(theirs) > listing.last_written().max(Some(own.finished_at)))
-    }
-
-    /// `own` restores from tiptoe's backups. Whichever has the later point is tried first.
-    pub fn restore(
-        &self,
-        target: &TargetArgs,
-        request: &Request,
-        report: &Report,
-        own: impl FnOnce() -> Result<RestoreSummary>,
-    ) -> Result<RestoreSummary> {
-        let own = || {
-            if target.aim().is_some() && self.has_own()? && self.archives_later().unwrap_or(false) {
-                let message = "wal-g has archived later WAL, which is not replayed on a backup of tiptoe's; for that, \
-                               use backup-fetch and wal-fetch";
-                report.warn(Warning::new("WalgArchivesLater", message));
-            }
-            own()
-        };
-        if self.is_empty() {
-            return own();
+    /// wal-g's backups, oldest first. Fails if one cannot be read that may be the latest.
+    pub(super) fn walg_backups_with_latest(&self) -> Result<Vec<WalgBackup>> {
+        let LoadedWalgBackups { backups, unreadable } = self.load_walg_backups();
+        let latest_readable = backups.last().map(|backup| backup.finished_at);
+        match unreadable.into_iter().find(|backup| Some(backup.written_at) > latest_readable) {
+            Some(later) => Err(later.failure),
+            None => Ok(backups),
         }
-        // As in wal-g, LATEST is the latest of whichever cluster.
-        if request.bare
-            && target.backup.is_none()
-            && !self.has_own()?
-            && let Some(latest) = self.loaded()?.pop()
+    }
+
+    /// Does as [`Self::walg_backups_with_latest`], and also fails if the backups are of several clusters.
+    pub(super) fn walg_backups_of_one_cluster(&self) -> Result<Vec<WalgBackup>> {
+        let backups = self.walg_backups_with_latest()?;
+        // Old releases did not record the cluster, and their backups are taken to be of the same one as the others.
+        let mut clusters = backups.iter().filter_map(|backup| backup.sentinel.system_identifier);
+        if let Some(first) = clusters.next()
+            && let Some(other) = clusters.find(|cluster| *cluster != first)
         {
-            return restore::restore(&self.catalog, &latest, None, request, report);
+            let hint = format!("choose with --cluster, such as {first} or {other}");
+            return Err(invalid_settings("wal-g has backed up several clusters here", hint));
         }
-        let wish = Wish { target: target.aim(), exclusive: target.exclusive, timeline: target.timeline() };
-        let from = |backups: &[Backup]| {
-            let log = Log::open(self.repository, backups)?;
-            let recovery = recovery::choose(&log, backups, &wish)?;
-            restore::restore(&self.catalog, recovery.backup, Some((&log, &recovery)), request, report)
-        };
-        let (selected, backups) = match (self.select(target.backup.as_ref())?, &target.backup) {
-            (Some(backup), _) if request.bare => {
-                return restore::restore(&self.catalog, &backup, None, request, report);
-            }
-            (Some(backup), Some(_)) => return from(&[backup]),
-            (None, named) if named.is_some() || request.bare => return own(),
-            (selected, _) => (selected, self.of_one_cluster()?),
-        };
-        if backups.is_empty() {
-            return own();
-        }
-        // These two come before anything is written.
-        let is_out_of_reach = |reason| matches!(reason, Reason::TargetUnreachable | Reason::WalGap);
-        if selected.is_some() || self.archives_later()? {
-            return match from(&backups) {
-                Err(failure) if failure.reason == Reason::TargetUnreachable && self.has_own()? => own(),
-                outcome => outcome,
-            };
-        }
-        own().or_else(|failure| match is_out_of_reach(failure.reason) && target.target().is_some() {
-            true => from(&backups).map_err(|other| if is_out_of_reach(other.reason) { failure } else { other }),
-            false => Err(failure),
-        })
+        Ok(backups)
     }
 
-    /// Each backup's name, and its problems.
-    pub fn verify(&self, id: Option<&BackupId>, is_deep: bool, report: &Report) -> Result<Vec<(String, Vec<String>)>> {
-        let (mut backups, failures) = match id.map(ToString::to_string) {
-            None => self.backups(),
-            Some(name) if self.catalog.has(&name) => (self.catalog.chain(&name)?, Vec::new()),
+    pub(super) fn has_own_backups(&self) -> Result<bool> {
+        let names = self.repository.find(self.cluster, None)?;
+        Ok(!names.is_empty())
+    }
+
+    /// Fails if tiptoe has no backup, and returns `None` only if the last was pruned just now.
+    fn latest_own_backup(&self) -> Result<Option<Manifest>> {
+        let names = self.repository.find_of_one_cluster(self.cluster, None)?;
+        Ok(self.repository.all_manifests(&names)?.pop())
+    }
+
+    /// Whether wal-g has archived WAL after tiptoe last stored a backup or any WAL.
+    pub(super) fn has_later_walg_wal(&self) -> Result<bool> {
+        let Some(walg_wrote_at) = wal_archive::last_written(self.repository.store())? else { return Ok(false) };
+        let Some(own) = self.latest_own_backup()? else { return Ok(true) };
+        let listing = Archive { repository: self.repository, cluster: &own.cluster }.list([])?;
+        let tiptoe_wrote_at = listing.last_written().max(Some(own.finished_at));
+        Ok(Some(walg_wrote_at) > tiptoe_wrote_at)
+    }
+
+    /// Verifies all of wal-g's backups, or the one with that ID and those that it builds on. If the ID is not of a
+    /// backup of wal-g's, nothing is found.
+    pub fn verify_walg_backups(
+        &self,
+        id: Option<&BackupId>,
+        depth: WalgVerifyDepth,
+        observer: &dyn Observer,
+    ) -> Result<Vec<WalgFinding>> {
+        let LoadedWalgBackups { mut backups, unreadable } = match id.map(ToString::to_string) {
+            None => self.load_walg_backups(),
+            Some(name) if self.catalog.has_backup(&name) => {
+                LoadedWalgBackups { backups: self.catalog.load_chain(&name)?, unreadable: Vec::new() }
+            }
             Some(_) => return Ok(Vec::new()),
         };
-        backups.sort_by_key(Backup::cluster);
-        let mut findings = verify::verify(self.repository, &self.catalog, &backups, is_deep, report)?;
-        for (name, failure) in failures {
+        // The sort is stable, so each cluster's backups stay oldest first.
+        backups.sort_by_key(WalgBackup::cluster);
+        let verifier = WalgVerifier { repository: self.repository, catalog: &self.catalog, depth, observer };
+        let mut findings = verifier.verify(&backups)?;
+        for UnreadableWalgBackup { name, failure, .. } in unreadable {
             if !failure.reason.is_damage() {
                 return Err(failure);
             }
-            findings.push((name, vec![failure.message]));
+            findings.push(WalgFinding { backup_name: name, problem: Some(failure.message) });
         }
         Ok(findings)
+    }
+}
+
+// FORWARDERS
+
+#[deprecated(note = "use SharedPrefix")]
+pub type Neighbour<'a> = SharedPrefix<'a>;
+
+impl SharedPrefix<'_> {
+    #[deprecated(note = "use !has_walg_backups()")]
+    pub fn is_empty(&self) -> bool {
+        !self.has_walg_backups()
+    }
+
+    #[deprecated(note = "use select_walg_backup")]
+    pub fn select(&self, id: Option<&BackupId>) -> Result<Option<WalgBackup>> {
+        self.select_walg_backup(id)
+    }
+
+    #[deprecated(note = "use verify_walg_backups")]
+    pub fn verify(
+        &self,
+        id: Option<&BackupId>,
+        is_deep: bool,
+        observer: &dyn Observer,
+    ) -> Result<Vec<(String, Vec<String>)>> {
+        let depth = if is_deep { WalgVerifyDepth::Deep } else { WalgVerifyDepth::Quick };
+        let findings = self.verify_walg_backups(id, depth, observer)?;
+        Ok(findings.into_iter().map(|finding| (finding.backup_name, Vec::from_iter(finding.problem))).collect())
     }
 }

@@ -1,10 +1,10 @@
-//! The options that say what to restore.
+//! The options that say what to restore: which backup, of which cluster, and up to which point of its WAL.
 
 use jiff::Timestamp;
 use tiptoe_api::time;
 
 use crate::postgres::lsn::Lsn;
-use crate::recovery::plan::RecoveryTarget;
+use crate::recovery::request::{RecoveryRequest, RecoveryTarget, RequestedTimeline};
 use crate::repository::format::names::{BackupId, ClusterId};
 
 #[derive(clap::Args)]
@@ -12,7 +12,7 @@ use crate::repository::format::names::{BackupId, ClusterId};
 pub struct TargetArgs {
     /// Start from this backup; with no target, stop at its end
     #[arg(long, value_name = "ID")]
-    pub backup: Option<BackupId>,
+    backup: Option<BackupId>,
 
     /// The system identifier, where the repository holds several clusters
     #[arg(long, value_name = "ID")]
@@ -36,11 +36,11 @@ pub struct TargetArgs {
 
     /// Leave that transaction, or the record at that LSN, out
     #[arg(long, requires = "target", conflicts_with = "target_time")]
-    pub exclusive: bool,
+    exclusive: bool,
 
     /// Its number, or its ID where two have the same [default: the highest]
     #[arg(long, value_name = "N", alias = "target-timeline")]
-    pub timeline: Option<String>,
+    timeline: Option<String>,
 
     /// The files of one backup, by default the latest, with their own settings and none for recovery
     #[arg(long, conflicts_with_all = ["target", "timeline", "standby"])]
@@ -48,31 +48,45 @@ pub struct TargetArgs {
 }
 
 impl TargetArgs {
-    pub fn target(&self) -> Option<RecoveryTarget> {
-        let Self { target_time, target_lsn, target_name, target_xid, .. } = self;
-        let named = target_name.clone().map(RecoveryTarget::Name);
-        target_time
-            .map(RecoveryTarget::Time)
-            .or(target_lsn.map(RecoveryTarget::Lsn))
-            .or(target_xid.map(RecoveryTarget::Xid))
-            .or(named)
+    /// What these options ask for, in the form that the code below the command line takes.
+    pub fn to_request(&self) -> RecoveryRequest {
+        RecoveryRequest {
+            backup: self.backup.clone(),
+            cluster: self.cluster.clone(),
+            target: self.target(),
+            exclusive: self.exclusive,
+            timeline: self.timeline(),
+            bare: self.bare,
+        }
     }
 
-    pub fn timeline(&self) -> Option<&str> {
-        self.timeline.as_deref().map(str::trim).filter(|name| *name != "latest")
+    /// The options of the group "target" exclude each other, so at most one of them is set.
+    fn target(&self) -> Option<RecoveryTarget> {
+        if let Some(time) = self.target_time {
+            return Some(RecoveryTarget::Time(time));
+        }
+        if let Some(lsn) = self.target_lsn {
+            return Some(RecoveryTarget::Lsn(lsn));
+        }
+        if let Some(xid) = self.target_xid {
+            return Some(RecoveryTarget::Xid(xid));
+        }
+        self.target_name.clone().map(RecoveryTarget::Name)
     }
 
-    /// Whether nothing in particular was asked for.
+    fn timeline(&self) -> Option<RequestedTimeline> {
+        match self.timeline.as_deref()?.trim() {
+            "latest" => Some(RequestedTimeline::Latest),
+            name => Some(RequestedTimeline::Named(name.to_owned())),
+        }
+    }
+}
+
+// FORWARDERS
+
+impl TargetArgs {
+    #[deprecated(note = "use to_request().is_default()")]
     pub fn is_default(&self) -> bool {
-        self.backup.is_none() && self.cluster.is_none() && self.target().is_none()
-    }
-
-    pub fn is_backup_alone(&self) -> bool {
-        self.bare || self.backup.is_some() && self.target().is_none() && self.timeline.is_none()
-    }
-
-    /// `None` for the end of a backup.
-    pub fn aim(&self) -> Option<RecoveryTarget> {
-        (!self.is_backup_alone()).then(|| self.target().unwrap_or(RecoveryTarget::Latest))
+        self.to_request().is_default()
     }
 }

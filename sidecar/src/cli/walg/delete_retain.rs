@@ -1,4 +1,7 @@
-//! `tiptoe delete retain`, with wal-g's arguments.
+//! `tiptoe delete retain`, which prunes tiptoe's backups with wal-g's arguments.
+//!
+//! For each cluster, the arguments come down to a count of the latest backups to keep, and an ordinary prune does the
+//! rest. wal-g's own backups are never deleted.
 
 use jiff::Timestamp;
 use tiptoe_api::time;
@@ -10,11 +13,11 @@ use crate::reporting::error::{Result, invalid_settings};
 use crate::repository::format::manifest::Manifest;
 use crate::retention::rules::Rules;
 use crate::retention::{self, Selection};
-use crate::walg::coexistence::Neighbour;
+use crate::walg::coexistence::SharedPrefix;
 
 #[derive(clap::Args)]
 #[command(name = "delete retain")]
-pub struct Args {
+pub struct DeleteRetainArgs {
     /// N backups; FULL N, for N full backups and all since; or FIND_FULL N, for N and back to their full backup
     #[arg(required = true, num_args = 1..=2, value_name = "[FULL|FIND_FULL] N")]
     count: Vec<String>,
@@ -28,43 +31,89 @@ pub struct Args {
     confirm: bool,
 }
 
-pub fn run(args: &Args, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
-    let misused =
-        || invalid_settings("delete retain cannot be used so", "write N, FULL N or FIND_FULL N, with N above 0");
-    let (count, modifier) = args.count.split_last().ok_or_else(misused)?;
-    let count = count.parse::<usize>().ok().filter(|count| *count > 0).ok_or_else(misused)?;
-    let modifier = modifier.first().map(String::as_str);
-    if !matches!(modifier, None | Some("FULL" | "FIND_FULL")) {
-        return Err(misused());
-    }
+/// Returns the exit code.
+pub fn run(args: &DeleteRetainArgs, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
+    let Some(retain) = RetainCount::parse(&args.count) else {
+        return Err(invalid_settings(
+            "delete retain cannot be used so",
+            "write N, FULL N or FIND_FULL N, with N above 0",
+        ));
+    };
     let repository = repository.open()?;
-    let neighbour = Neighbour::open(&repository, None)?;
-    if !neighbour.is_empty() {
+    let prefix = SharedPrefix::open(&repository, None)?;
+    if prefix.has_walg_backups() {
         report.note("wal-g's own backups are neither counted nor deleted");
     }
-    let names = repository.find(None, None)?;
-    for names in names.chunk_by(|a, b| a.cluster == b.cluster) {
-        let mut manifests = repository.all_manifests(names)?;
-        manifests.reverse();
-        let after = args.after.as_deref().map(|after| moment(after, &manifests, &neighbour)).transpose()?;
-        let mut fulls = manifests.iter().zip(1..).filter(|(it, _)| it.parent.is_none()).map(|(_, kept)| kept);
-        let kept = match modifier {
-            None => Some(count),
-            Some("FULL") => fulls.nth(count - 1),
-            _ => fulls.find(|kept| *kept >= count),
-        };
-        let since = manifests.iter().filter(|it| after.is_some_and(|after| it.finished_at >= after)).count();
-        let last = Some(u32::try_from(kept.unwrap_or(usize::MAX).max(since)).unwrap_or(u32::MAX));
-        let rules = Selection::Rules(Rules { last, minimum: 1, ..Rules::default() });
-        prune::conclude(retention::prune(&repository, Some(&names[0].cluster), &rules, !args.confirm)?, report);
+    let all_names = repository.find(None, None)?;
+    for names in all_names.chunk_by(|earlier, later| earlier.cluster == later.cluster) {
+        let mut newest_first = repository.all_manifests(names)?;
+        newest_first.reverse();
+        let mut kept = retain.backups_to_keep(&newest_first);
+        if let Some(after) = &args.after {
+            let since = resolve_after(after, &newest_first, &prefix)?;
+            let finished_since = newest_first.iter().filter(|manifest| manifest.finished_at >= since).count();
+            kept = kept.max(finished_since);
+        }
+        let last = u32::try_from(kept).unwrap_or(u32::MAX);
+        let selection = Selection::Rules(Rules { last: Some(last), minimum: 1, ..Rules::default() });
+        let is_dry_run = !args.confirm;
+        let outcome = retention::prune(&repository, Some(&names[0].cluster), &selection, is_dry_run)?;
+        prune::conclude(outcome, report);
     }
     Ok(0)
 }
 
-fn moment(text: &str, manifests: &[Manifest], neighbour: &Neighbour) -> Result<Timestamp> {
-    match manifests.iter().find(|it| it.id.to_string() == text) {
-        Some(manifest) => Ok(manifest.finished_at),
-        None if neighbour.catalog.has(text) => Ok(neighbour.catalog.backup(text)?.finished_at),
-        None => time::parse(text).map_err(|hint| invalid_settings("--after names no backup or time", hint.to_string())),
+/// wal-g's three ways to say how many backups to keep. Each count is above 0.
+#[derive(Clone, Copy)]
+enum RetainCount {
+    /// `N` keeps that many backups.
+    Backups(usize),
+    /// `FULL N` keeps that many full backups, and all since the oldest of them.
+    FullBackups(usize),
+    /// `FIND_FULL N` keeps that many backups, and more back to a full one.
+    BackToFull(usize),
+}
+
+impl RetainCount {
+    fn parse(words: &[String]) -> Option<Self> {
+        let (count, modifiers) = words.split_last()?;
+        let count = count.parse::<usize>().ok().filter(|count| *count > 0)?;
+        match modifiers.first().map(String::as_str) {
+            None => Some(Self::Backups(count)),
+            Some("FULL") => Some(Self::FullBackups(count)),
+            Some("FIND_FULL") => Some(Self::BackToFull(count)),
+            Some(_) => None,
+        }
+    }
+
+    /// How many of the latest backups to keep. If there are too few full backups, all are kept.
+    fn backups_to_keep(self, newest_first: &[Manifest]) -> usize {
+        // For each full backup, this gives how many backups there are from the newest back to that one.
+        let numbered = newest_first.iter().zip(1..);
+        let mut counts_back_to_full =
+            numbered.filter(|(manifest, _)| manifest.parent.is_none()).map(|(_, count)| count);
+        let kept = match self {
+            Self::Backups(count) => Some(count),
+            Self::FullBackups(count) => counts_back_to_full.nth(count - 1),
+            Self::BackToFull(count) => counts_back_to_full.find(|back_to_full| *back_to_full >= count),
+        };
+        kept.unwrap_or(usize::MAX)
     }
 }
+
+/// The time that `--after` stands for: when the backup of that name finished, whichever tool took it, or else the time
+/// that it spells.
+fn resolve_after(after: &str, manifests: &[Manifest], prefix: &SharedPrefix) -> Result<Timestamp> {
+    if let Some(manifest) = manifests.iter().find(|manifest| manifest.id.to_string() == after) {
+        return Ok(manifest.finished_at);
+    }
+    if let Some(backup) = prefix.load_walg_backup_if_present(after)? {
+        return Ok(backup.finished_at);
+    }
+    time::parse(after).map_err(|hint| invalid_settings("--after names no backup or time", hint.to_string()))
+}
+
+// FORWARDERS
+
+#[deprecated(note = "use DeleteRetainArgs")]
+pub type Args = DeleteRetainArgs;

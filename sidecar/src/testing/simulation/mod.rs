@@ -3,7 +3,7 @@
 
 pub mod store;
 pub mod world;
-mod year;
+pub(crate) mod year;
 
 use std::fs;
 use std::os::unix::fs::FileExt;

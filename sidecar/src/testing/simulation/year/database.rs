@@ -40,7 +40,7 @@ pub struct Database {
     pub oldest_segment: Lsn,
     /// By their starts, without the zeros that follow a switch.
     segments: BTreeMap<Lsn, Vec<u8>>,
-    last_record: Lsn,
+    pub(crate) last_record: Lsn,
 }
 
 impl Database {
@@ -85,7 +85,7 @@ impl Database {
         self.push(&header);
     }
 
-    fn write_record(&mut self, kind: [u8; 2], body: &[u8]) {
+    pub(crate) fn write_record(&mut self, kind: [u8; 2], body: &[u8]) {
         let len = 24 + body.len() as u32;
         let xid = self.commits.len() as u32 + 1;
         let head =

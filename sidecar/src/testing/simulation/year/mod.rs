@@ -5,7 +5,7 @@
 //! parallel requests a process dies also depends on its threads.
 
 mod checks;
-mod database;
+pub(crate) mod database;
 mod shipper;
 mod site;
 mod tests;
