@@ -1,6 +1,6 @@
 //! A cluster that writes real WAL records, and a repository in memory that a test fills step by step.
 //!
-//! Times are given in seconds after a fixed start. Backups have manifests and no files, which is all that planning needs.
+//! Times are given in seconds after a fixed start. Backups have manifests and no files, since planning reads none.
 
 use std::sync::{Arc, Mutex};
 

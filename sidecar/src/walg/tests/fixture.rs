@@ -13,7 +13,7 @@ pub fn put(cluster: &TestCluster, key: &str, body: impl Into<Vec<u8>>) {
     cluster.repository.store().put(key, body.into().into(), Class::Metadata).unwrap();
 }
 
-/// Takes a backup that finishes at `seconds`. Its WAL is the one record that is returned, at the start of a new segment.
+/// Takes a backup that finishes at `seconds`. Its WAL is the one record that is returned, which starts a segment.
 pub fn back_up_with_walg(cluster: &mut TestCluster, seconds: i64) -> WalRecord {
     cluster.set_clock(seconds);
     cluster.database.switch_segment();

@@ -1,6 +1,6 @@
 //! Unpacking all the tar archives of one of wal-g's backups, and checking that no file is missing.
 //!
-//! A chain is a full backup and the deltas, or incremental backups, that build on it. Each backup of a chain is a layer.
+//! A chain is a full backup and the deltas, or incremental backups, that build on it. Each of its backups is a layer.
 //! The layers are unpacked oldest first into one directory, so that each patches the files of those before it.
 
 use std::collections::{BTreeMap, BTreeSet};
