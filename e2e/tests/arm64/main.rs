@@ -13,8 +13,9 @@ fn an_encrypted_chain_with_its_wal_goes_both_ways() {
         let server = Server::create(18, &scratch.path("data"), &["--wal-segsize=1"]);
         std::fs::write(scratch.path("key"), "a key that is long enough").unwrap();
         let native = Tiptoe::new(scratch.path("repo")).env("TIPTOE_KEY_FILE", scratch.path("key")).login(&server);
-        let (writer, reader) =
-            if arm64_writes { (native.on_arm64(), native) } else { (native.clone(), native.on_arm64()) };
+        let writer = if arm64_writes { native.on_arm64() } else { native.clone() };
+        let reader = if arm64_writes { native } else { native.on_arm64() };
+
         writer.back_up(&server.dir, &[]);
         server.sql("CREATE TABLE t AS SELECT generate_series(1, 10000) AS n");
         writer.back_up(&server.dir, &["--compression=zstd"]);
@@ -27,6 +28,7 @@ fn an_encrypted_chain_with_its_wal_goes_both_ways() {
         server.sql("CHECKPOINT");
         overwrite(&server.file_of("t"), 5000, b"rot");
         let next = reader.backup(&server.dir).outcome().fails(3, &["block 0"]).last_json();
-        assert!(next["corruptPages"] == 1 && next["storedBytes"].as_u64() < Some(500_000), "{next}");
+        assert_eq!(next["corruptPages"], 1, "{next}");
+        assert!(next["storedBytes"].as_u64() < Some(500_000), "{next}");
     }
 }

@@ -20,17 +20,23 @@ fn cgroup_number(pod: &Value, files: [&str; 2]) -> u64 {
 fn assert_no_secret_is_shown(namespace: &Namespace, sidecar: &Value) {
     let selector = "--selector=app.kubernetes.io/name=tiptoe";
     let operator = Command::new("kubectl").args(["logs", "--namespace=tiptoe", selector, "--tail=-1"]).text();
-    operator.lines().for_each(|line| assert!(serde_json::from_str::<Value>(line).is_ok(), "not JSON: {line}"));
+    for line in operator.lines() {
+        assert!(serde_json::from_str::<Value>(line).is_ok(), "not JSON: {line}");
+    }
+
     let own = namespace.kubectl(&["logs", sidecar["metadata"]["name"].as_str().unwrap()]).text();
     let objects = namespace.kubectl(&["get", "backuppolicies,backups,jobs,events", "--output=json"]).text();
     for text in [operator, own, objects] {
-        assert!(!text.is_empty() && !text.contains(PASSWORD) && !text.contains(SECRET_KEY), "{text}");
+        assert!(!text.is_empty());
+        assert!(!text.contains(PASSWORD), "{text}");
+        assert!(!text.contains(SECRET_KEY), "{text}");
     }
 }
 
 #[test]
 fn from_kubectl_apply_to_a_restored_database() {
-    let (namespace, scratch) = (Namespace::new("story"), Scratch::default());
+    let namespace = Namespace::new("story");
+    let scratch = Scratch::default();
     namespace.database("orders-db", |_| {});
     namespace.exec("orders-db", &["pgbench", "--initialize", "--quiet", "--scale=5"]).text();
     let _load = namespace.exec("orders-db", &["pgbench", "--client=2", "--rate=200", "--time=600"]).start();
@@ -39,8 +45,11 @@ fn from_kubectl_apply_to_a_restored_database() {
 
     namespace.policy("orders", json!({})).ok();
     let first = namespace.ended(&namespace.backup_named("orders-first"), "Succeeded");
-    assert_eq!((&first["plan"]["ioMode"], &first["node"]), (&json!("direct"), &json!("n1")));
-    assert!(first["impact"]["cpuMillis"].as_u64() > Some(0) && first["impact"]["probeBefore"].is_object(), "{first:#}");
+    assert_eq!(first["plan"]["ioMode"], "direct");
+    assert_eq!(first["node"], "n1");
+    assert!(first["impact"]["cpuMillis"].as_u64() > Some(0), "{first:#}");
+    assert!(first["impact"]["probeBefore"].is_object(), "{first:#}");
+
     let policy =
         namespace.wait_for("backuppolicy/orders", |policy| policy["status"]["lastBackupId"] == first["backupId"]);
     assert!(policy["status"]["nextScheduleTime"].as_str().unwrap().ends_with("T03:00:00Z"));
@@ -48,11 +57,13 @@ fn from_kubectl_apply_to_a_restored_database() {
     assert!(namespace.kubectl(&["get", "backups"]).text().contains(first["backupId"].as_str().unwrap()));
     namespace.restore_and_judge(&first, &scratch).assert_balanced_with_at_least(committed);
 
-    // A second one on demand, slow enough to look at while it runs. The governor would make its cgroup idle.
+    // A second backup, on demand, is slow enough to look at while it runs. The governor would make its cgroup idle.
     namespace.policy("orders", json!({"tuning": {"maxReadRate": "5Mi", "floorPercent": 100}})).ok();
     let committed = transactions();
     let backup = namespace.back_up_now("now", "orders");
-    let (sidecar, database) = (namespace.copying_pod(&backup), namespace.get("pod/orders-db"));
+
+    let sidecar = namespace.copying_pod(&backup);
+    let database = namespace.get("pod/orders-db");
     let container = &sidecar["spec"]["containers"][0];
     assert_eq!(container["securityContext"]["privileged"], true);
     assert_eq!(sidecar["spec"]["preemptionPolicy"], "Never");
@@ -60,8 +71,10 @@ fn from_kubectl_apply_to_a_restored_database() {
     assert_eq!(weight(&sidecar), weight(&database) / 4);
     let planned = &policy["status"]["targets"][0]["plan"]["memoryBytes"];
     assert_eq!(cgroup_number(&sidecar, ["memory.limit_in_bytes", "memory.max"]), *planned);
+
     let running = namespace.get(&backup)["status"].take();
-    assert!(running["phase"] == "Running" && running["progress"]["percent"].as_u64() < Some(100), "{running:#}");
+    assert_eq!(running["phase"], "Running", "{running:#}");
+    assert!(running["progress"]["percent"].as_u64() < Some(100), "{running:#}");
     assert_no_secret_is_shown(&namespace, &sidecar);
 
     let second = namespace.ended(&backup, "Succeeded");
@@ -86,8 +99,7 @@ fn a_killed_sidecar_is_replaced_and_the_backup_is_stored_once() {
 
     let status = namespace.ended(&backup, "Succeeded");
     assert_eq!(status["attempts"], 2);
-    assert_eq!(
-        namespace.repository().list().iter().map(|backup| &backup["id"]).collect::<Vec<_>>(),
-        [&status["backupId"]]
-    );
+    let stored = namespace.repository().list();
+    let stored_ids: Vec<_> = stored.iter().map(|backup| &backup["id"]).collect();
+    assert_eq!(stored_ids, [&status["backupId"]]);
 }

@@ -2,10 +2,14 @@
 
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::kube::Namespace;
 use tiptoe_e2e::project;
+
+fn has_current_status(policy: &Value) -> bool {
+    policy["status"]["observedGeneration"] == policy["metadata"]["generation"]
+}
 
 #[test]
 fn malformed_objects_are_refused_with_a_remedy() {
@@ -24,14 +28,12 @@ fn malformed_objects_are_refused_with_a_remedy() {
     ] {
         namespace.policy("bad", patch).fails(1, &[remedy]);
     }
+
+    // Each way to write a size is understood: the policy's only trouble is that it matches no pod.
     for size in [json!(4194304), json!("4Mi"), json!("4MiB")] {
         namespace.policy("sizes", json!({"tuning": {"readSize": size, "memoryLimit": 8u64 << 30}})).ok();
-        let is_current =
-            |policy: &serde_json::Value| policy["status"]["observedGeneration"] == policy["metadata"]["generation"];
-        assert_eq!(
-            namespace.wait_for("backuppolicy/sizes", is_current)["status"]["conditions"][0]["reason"],
-            "NoMatch"
-        );
+        let policy = namespace.wait_for("backuppolicy/sizes", has_current_status);
+        assert_eq!(policy["status"]["conditions"][0]["reason"], "NoMatch");
     }
 
     namespace.policy("slow", json!({"tuning": {"maxReadRate": 200}, "timeout": "2d"})).ok();
@@ -43,16 +45,20 @@ fn malformed_objects_are_refused_with_a_remedy() {
     namespace.kubectl(&change).outcome().fails(1, &["cannot be changed"]);
 }
 
+/// The API server's `yes` or `no` on whether the operator may do `what`.
+fn operator_may(what: &str) -> String {
+    let ask = ["auth", "can-i", "--all-namespaces", "--as=system:serviceaccount:tiptoe:tiptoe"];
+    Command::new("kubectl").args(ask).args(what.split(' ')).outcome().stdout.trim().to_owned()
+}
+
 #[test]
 fn the_operator_can_read_no_secret_and_change_no_spec() {
-    let may = |what: &str| {
-        let ask = ["auth", "can-i", "--all-namespaces", "--as=system:serviceaccount:tiptoe:tiptoe"];
-        Command::new("kubectl").args(ask).args(what.split(' ')).outcome().stdout.trim().to_owned()
-    };
-    assert_eq!(may("create jobs"), "yes");
-    for what in ["get secrets", "list secrets", "create pods --subresource=exec", "patch backuppolicies", "patch nodes"]
-    {
-        assert_eq!(may(what), "no", "{what}");
+    assert_eq!(operator_may("create jobs"), "yes");
+
+    let forbidden =
+        ["get secrets", "list secrets", "create pods --subresource=exec", "patch backuppolicies", "patch nodes"];
+    for what in forbidden {
+        assert_eq!(operator_may(what), "no", "{what}");
     }
 }
 
@@ -61,7 +67,8 @@ fn the_charts_ways_back_reach_the_operator() {
     let render =
         |values| Command::new("helm").arg("template").arg(project("charts/tiptoe")).args(["--set", values]).outcome();
     for (values, flag) in [("tuning.ioMode=buffered", "- --buffered"), ("tuning.enabled=false", "- --no-tuning")] {
-        assert!(render(values).ok().stdout.contains(flag) && !render("logLevel=info").ok().stdout.contains(flag));
+        assert!(render(values).ok().stdout.contains(flag));
+        assert!(!render("logLevel=info").ok().stdout.contains(flag));
     }
     render("tuning.ioMode=slow").fails(1, &["ioMode"]);
 }

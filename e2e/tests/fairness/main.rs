@@ -16,6 +16,7 @@ const GROW: &str = "pgbench --initialize --quiet --scale=10; psql --command=CHEC
     cd \"$(psql --no-align --tuples-only --command='SHOW data_directory')/base\"
     for oid in $(seq 900001 900047); do mkdir $oid; ln 5/* $oid; done";
 
+/// A script that keeps every CPU busy with queries.
 fn burn() -> String {
     let clients = 2 * std::thread::available_parallelism().unwrap().get();
     format!(
@@ -23,34 +24,48 @@ fn burn() -> String {
     )
 }
 
-/// The CPU ticks so far of the node's processes named `postgres`, and of those named `tiptoe`.
-fn ticks(node: &str) -> [f64; 2] {
-    let stats = lab(&["node", node, "sh", "-c", "cat /proc/[0-9]*/stat; true"]).text();
-    let of = |name: &str| {
-        let fields = stats.lines().filter_map(|line| Some(line.split_once(name)?.1));
-        fields.flat_map(|fields| fields.split(' ').skip(11).take(2)).map(|ticks| ticks.parse::<f64>().unwrap()).sum()
-    };
-    [of("(postgres) "), of("(tiptoe) ")]
+/// The CPU time that a node's processes have used so far.
+struct CpuTicks {
+    database: f64,
+    sidecar: f64,
 }
 
+fn cpu_ticks(node: &str) -> CpuTicks {
+    let stats = lab(&["node", node, "sh", "-c", "cat /proc/[0-9]*/stat; true"]).text();
+    CpuTicks { database: sum_ticks(&stats, "(postgres) "), sidecar: sum_ticks(&stats, "(tiptoe) ") }
+}
+
+/// Adds up the user and system time in those lines of `/proc/PID/stat` that hold `name`.
+fn sum_ticks(stats: &str, name: &str) -> f64 {
+    let after_names = stats.lines().filter_map(|line| Some(line.split_once(name)?.1));
+    // `utime` and `stime` are the twelfth and thirteenth fields after the name.
+    let times = after_names.flat_map(|fields| fields.split(' ').skip(11).take(2));
+    times.map(|ticks| ticks.parse::<f64>().unwrap()).sum()
+}
+
+/// Backs up by the policy `spec` while `load` runs, and compares the CPU time of the two for a few seconds.
 fn assert_fair(namespace: &Namespace, node: &str, mut spec: Value, mut load: Command) {
     let _load = load.start();
     merge(&mut spec, json!({"tuning": {"floorPercent": 100}, "postgres": {"checkpoint": "fast"}}));
     namespace.policy("orders", spec).ok();
     let backup = namespace.backup_named("orders-first");
     namespace.copying_pod(&backup);
-    let before = ticks(node);
-    // The length of the sample, not a wait for something.
+
+    let before = cpu_ticks(node);
+    // This is the length of the sample, not a wait for something.
     std::thread::sleep(Duration::from_secs(3));
-    let after = ticks(node);
-    assert!(after[1] > before[1], "the backup ended or stood still during the sample: give it more to read");
-    let (database, sidecar) = (after[0] - before[0], after[1] - before[1]);
+    let after = cpu_ticks(node);
+    assert!(after.sidecar > before.sidecar, "the backup ended or stood still during the sample: give it more to read");
+
+    let database = after.database - before.database;
+    let sidecar = after.sidecar - before.sidecar;
     println!(
         "{}: the sidecar took {sidecar} ticks against the database's {database}: {:.3}",
         namespace.name,
         sidecar / database
     );
     assert!(sidecar <= database / 4.0);
+
     namespace.ended(&backup, "Succeeded");
 }
 
@@ -58,7 +73,9 @@ fn beside_a_pod(name: &str, resources: Value) {
     let namespace = Namespace::new(name);
     namespace.database("orders-db", |pod| {
         pod["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": "n2"});
-        ["initContainers", "containers"].iter().for_each(|list| pod["spec"][list][0]["resources"] = resources.clone());
+        for list in ["initContainers", "containers"] {
+            pod["spec"][list][0]["resources"] = resources.clone();
+        }
     });
     namespace.exec("orders-db", &["sh", "-ec", GROW]).text();
     assert_fair(&namespace, "n2", json!({}), namespace.exec("orders-db", &["sh", "-c", &burn()]));
@@ -67,8 +84,8 @@ fn beside_a_pod(name: &str, resources: Value) {
 
 #[test]
 fn a_guaranteed_database() {
-    let most =
-        json!({"cpu": format!("{}m", std::thread::available_parallelism().unwrap().get() * 900), "memory": "1Gi"});
+    let millicores = std::thread::available_parallelism().unwrap().get() * 900;
+    let most = json!({"cpu": format!("{millicores}m"), "memory": "1Gi"});
     beside_a_pod("guaranteed", json!({"requests": most, "limits": most}));
 }
 
@@ -84,7 +101,8 @@ fn a_best_effort_database() {
 
 #[test]
 fn a_database_on_the_node_itself() {
-    let (namespace, database) = (Namespace::new("host-fairness"), NodeDatabase::start(&["node", "n2"]));
+    let namespace = Namespace::new("host-fairness");
+    let database = NodeDatabase::start(&["node", "n2"]);
     database.shell(GROW).text();
     assert_fair(&namespace, "n2", NodeDatabase::policy("n2"), database.shell(&burn()));
 }

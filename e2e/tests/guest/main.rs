@@ -11,7 +11,7 @@ use tiptoe_e2e::project;
 
 const MIB: u64 = 1 << 20;
 
-/// Runs one of the scripts beside this file in a guest of its own.
+/// Runs one of the scripts beside this file in a guest of its own, and returns the JSON that it reports.
 fn reports_of(script: &str) -> Vec<Value> {
     let output = Command::new(project("e2e/lab/guest")).arg(project("e2e/tests/guest").join(script)).text();
     output
@@ -40,17 +40,22 @@ fn the_sidecar_finds_each_kind_of_stripe_and_one_read_spans_it() {
     for (report, (device, read_mib)) in reports.iter().zip(expected) {
         let plan = &report["plan"];
         assert!(plan["reasons"].to_string().contains(device), "{report:#}");
-        assert_eq!((&plan["ioMode"], &plan["readSizeBytes"]), (&json!("direct"), &json!(read_mib * MIB)));
+        assert_eq!(plan["ioMode"], "direct");
+        assert_eq!(plan["readSizeBytes"], read_mib * MIB);
         assert_eq!(report["fullReads"], 1, "{report:#}");
+
+        // Each of the four drives served its quarter of that one read.
         let quarter_in_sectors = read_mib * MIB / 4 / 512;
         let sectors = report["sectors"].as_array().unwrap();
-        assert!(sectors.len() == 4 && sectors.iter().all(|n| n.as_u64() >= Some(quarter_in_sectors)), "{report:#}");
+        assert_eq!(sectors.len(), 4, "{report:#}");
+        assert!(sectors.iter().all(|count| count.as_u64() >= Some(quarter_in_sectors)), "{report:#}");
     }
 }
 
 #[test]
 fn the_operators_job_runs_on_raid0_under_cgroup_v2() {
-    let (namespace, scratch) = (Namespace::new("guest"), Scratch::default());
+    let namespace = Namespace::new("guest");
+    let scratch = Scratch::default();
     let database = NodeDatabase::start(&["guest"]);
     database.sql("CREATE TABLE t AS SELECT generate_series(1, 10000) AS n");
     let mut spec = NodeDatabase::policy("g1");
@@ -59,7 +64,7 @@ fn the_operators_job_runs_on_raid0_under_cgroup_v2() {
 
     let backup = namespace.backup_named("orders-first");
     let uid = namespace.copying_pod(&backup)["metadata"]["uid"].take();
-    // The pod's cgroup, then that of the container that the sidecar runs in.
+    // The script prints the limits of the pod's cgroup, then those of the container that the sidecar runs in.
     let script = r#"
         cd /sys/fs/cgroup/pods/kubepods/burstable/pod"$1" && cat cpu.weight memory.max
         for container in */; do
@@ -72,7 +77,8 @@ fn the_operators_job_runs_on_raid0_under_cgroup_v2() {
     assert_eq!(limits.split_whitespace().collect::<Vec<_>>(), ["25", &memory, "25", &memory]);
 
     let status = namespace.ended(&backup, "Succeeded");
-    assert_eq!((&status["plan"]["ioMode"], &status["plan"]["readSizeBytes"]), (&json!("direct"), &json!(4 * MIB)));
+    assert_eq!(status["plan"]["ioMode"], "direct");
+    assert_eq!(status["plan"]["readSizeBytes"], 4 * MIB);
     assert!(status["plan"]["reasons"].to_string().contains("whole stripes of md0 (raid0)"), "{status:#}");
     assert_eq!(namespace.restore_and_judge(&status, &scratch).sql("SELECT sum(n) FROM t"), "50005000");
 }

@@ -1,16 +1,18 @@
 //! The manual's commands are run as they stand, with only their example paths and addresses replaced.
 
 use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
 
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::Scratch;
 use tiptoe_e2e::manual::{IN_A_CLUSTER, ON_WALGS_BACKUPS, block, blocks};
 use tiptoe_e2e::minio::{ACCESS_KEY, Minio, SECRET_KEY};
 use tiptoe_e2e::postgres::{PASSWORD, Server, as_owner};
-use tiptoe_e2e::project;
 use tiptoe_e2e::tiptoe::Tiptoe;
+use tiptoe_e2e::{project, wait};
 
-/// The shell blocks that are run here.
+/// The shell blocks that are run here, each known by some text that it holds.
 const HERE: [&str; 8] = [
     "-v password=",
     "tiptoe check /dat",
@@ -22,33 +24,29 @@ const HERE: [&str; 8] = [
     "exec postgres -D DIR",
 ];
 
-/// These build or install. The suites `cluster`, `upheaval` and `packaging` do the same with their own names for things.
+/// These build or install. The suites `cluster`, `upheaval` and `packaging` do the same with their own names for
+/// things.
 const ELSEWHERE: [&str; 4] = ["helm install", "apply --server-side -k", "cargo install", "e2e/"];
 
 #[test]
 fn no_shell_block_is_left_out() {
     let known = [&HERE[..], &IN_A_CLUSTER, &[ON_WALGS_BACKUPS], &ELSEWHERE].concat();
-    let is_known = |block: &String| known.iter().any(|it| block.contains(it));
-    assert_eq!(blocks("sh").into_iter().filter(|block| !is_known(block)).collect::<Vec<_>>(), [""; 0]);
+    let is_known = |block: &String| known.iter().any(|text| block.contains(text));
+    let left_out: Vec<_> = blocks("sh").into_iter().filter(|block| !is_known(block)).collect();
+    assert!(left_out.is_empty(), "{left_out:?}");
 }
 
-#[test]
-fn from_the_login_to_each_way_back() {
-    let [role, backup, prune, rotate, completions, restore, readme, temporary] = HERE;
-    let (scratch, minio) = (Scratch::default(), Minio::start(None));
-    let server = Server::create(18, &scratch.path("data"), &[]);
-    server.sql("DROP OWNED BY tiptoe; DROP ROLE tiptoe; CREATE TABLE t AS SELECT 7");
-    // The owner of the servers may be unable to enter the repository.
-    fs::create_dir(scratch.path("examples")).unwrap();
-    fs::copy(project("examples/role.sql"), scratch.path("examples/role.sql")).unwrap();
-    fs::write(scratch.path("password"), PASSWORD).unwrap();
-    [("old", "0"), ("new", "1")]
-        .iter()
-        .for_each(|(name, digit)| fs::write(scratch.path(name), digit.repeat(32)).unwrap());
+/// Runs the manual's blocks in the scratch directory, against the test's own store.
+struct Terminal<'a> {
+    scratch: &'a Scratch,
+    minio: &'a Minio,
+}
 
-    let user = Tiptoe::on_s3(&minio.endpoint, "backups/orders").as_owner().env("HOME", scratch.path(""));
-    let script = |user: &Tiptoe, holding: &str, server: &Server| {
-        let (dir, tmp) = (server.dir.to_str().unwrap(), scratch.path("").display().to_string());
+impl Terminal<'_> {
+    /// The block that holds the text `holding`, with its example paths and addresses replaced.
+    fn adapted_block(&self, holding: &str, server: &Server) -> String {
+        let dir = server.dir.to_str().unwrap();
+        let tmp = self.scratch.path("").display().to_string();
         let replacements = [
             ("/tmp", tmp.trim_end_matches('/')),
             ("/dat/18/data", dir),
@@ -57,45 +55,83 @@ fn from_the_login_to_each_way_back() {
             ("PGPASSWORD=...", "PGPASSWORD=$(cat password)"),
             ("AWS_ACCESS_KEY_ID=...", &format!("AWS_ACCESS_KEY_ID={ACCESS_KEY}")),
             ("AWS_SECRET_ACCESS_KEY=...", &format!("AWS_SECRET_ACCESS_KEY={SECRET_KEY}")),
-            ("https://s3.example.com", &minio.endpoint),
+            ("https://s3.example.com", &self.minio.endpoint),
             ("listen_addresses='*'", "listen_addresses=127.0.0.1"),
         ];
-        let text = replacements.iter().fold(block("sh", holding), |text, (old, new)| text.replace(old, new));
-        // A server that is left running would hold a pipe open.
-        let logged = format!("exec >{} 2>&1\n{text}", server.log().with_extension("said").display());
+
+        let mut text = block("sh", holding);
+        for (example, actual) in replacements {
+            text = text.replace(example, actual);
+        }
+        text
+    }
+
+    fn command(&self, user: &Tiptoe, holding: &str, server: &Server) -> Command {
+        let text = self.adapted_block(holding, server);
+        // Output goes to a file, since a server that is left running would hold a pipe open.
+        let logged = format!("exec >{} 2>&1\n{text}", output_file(server).display());
         let mut command = user.env("PGPORT", server.port.to_string()).shell(&logged);
-        command.current_dir(scratch.path(""));
+        command.current_dir(self.scratch.path(""));
         command
-    };
-    let run = |user: &Tiptoe, holding: &str, server: &Server| {
-        let code = script(user, holding, server).outcome().code;
-        let said = fs::read_to_string(server.log().with_extension("said")).unwrap();
+    }
+
+    /// Asserts that the block succeeds, and returns what it printed.
+    fn run(&self, user: &Tiptoe, holding: &str, server: &Server) -> String {
+        let code = self.command(user, holding, server).outcome().code;
+        let said = fs::read_to_string(output_file(server)).unwrap();
         assert_eq!(code, Some(0), "{holding}: {said}");
         said
-    };
+    }
+}
 
-    run(&user.env("PGHOST", "127.0.0.1").env("PGUSER", "postgres"), role, &server);
+fn output_file(server: &Server) -> PathBuf {
+    server.log().with_extension("said")
+}
+
+/// Writes the files that the manual's blocks expect in their working directory, and two keys.
+fn write_users_files(scratch: &Scratch) {
+    // The example is copied, since the owner of the servers may be unable to enter the repository.
+    fs::create_dir(scratch.path("examples")).unwrap();
+    fs::copy(project("examples/role.sql"), scratch.path("examples/role.sql")).unwrap();
+    fs::write(scratch.path("password"), PASSWORD).unwrap();
+    fs::write(scratch.path("old"), "0".repeat(32)).unwrap();
+    fs::write(scratch.path("new"), "1".repeat(32)).unwrap();
+}
+
+#[test]
+fn from_the_login_to_each_way_back() {
+    let [role, backup, prune, rotate, completions, restore, readme, temporary] = HERE;
+    let scratch = Scratch::default();
+    let minio = Minio::start(None);
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    server.sql("DROP OWNED BY tiptoe; DROP ROLE tiptoe; CREATE TABLE t AS SELECT 7");
+    write_users_files(&scratch);
+    let user = Tiptoe::on_s3(&minio.endpoint, "backups/orders").as_owner().env("HOME", scratch.path(""));
+    let terminal = Terminal { scratch: &scratch, minio: &minio };
+
+    terminal.run(&user.env("PGHOST", "127.0.0.1").env("PGUSER", "postgres"), role, &server);
     let user = user.env("TIPTOE_KEY_FILE", scratch.path("old"));
-    assert!(run(&user.without(&["TIPTOE_REPO"]), backup, &server).contains("full"));
-    assert!(run(&user, prune, &server).contains("within"));
-    run(&user, rotate, &server);
-    run(&user, completions, &server);
+    assert!(terminal.run(&user.without(&["TIPTOE_REPO"]), backup, &server).contains("full"));
+    assert!(terminal.run(&user, prune, &server).contains("within"));
+    terminal.run(&user, rotate, &server);
+    terminal.run(&user, completions, &server);
+
     let user = user.env("TIPTOE_KEY_FILE", scratch.path("new")).without(&["TIPTOE_REPO"]);
     let stranger = user.without(&["AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]);
     // With no endpoint of the test's own, a block that lost its own would go to AWS.
     assert!(block("sh", readme).contains("https://s3.example.com"));
     for (user, holding, name) in [(&user, restore, "first"), (&stranger, readme, "second")] {
         let copy = Server::on(18, &scratch.path(name));
-        run(user, holding, &copy);
-        tiptoe_e2e::wait::until("the copy to start", || copy.tool("pg_isready").outcome().code == Some(0));
+        terminal.run(user, holding, &copy);
+        wait::until("the copy to start", || copy.tool("pg_isready").outcome().code == Some(0));
         assert_eq!(copy.sql("TABLE t"), "7");
     }
 
     let copy = Server::on(18, &scratch.path("third"));
     user.env("TIPTOE_REPO", "s3://backups/orders").restore(&copy.dir).arg("--archive-mode=keep").text();
-    let _server = script(&user, temporary, &copy).start();
+    let _server = terminal.command(&user, temporary, &copy).start();
     let mut ask = copy.psql();
     ask.args(["--command=SELECT pg_is_in_recovery()", "--host"]).arg(scratch.path(""));
-    tiptoe_e2e::wait::until("recovery to end", || ask.outcome().stdout.trim() == "f");
+    wait::until("recovery to end", || ask.outcome().stdout.trim() == "f");
     as_owner("grep").arg("archive_mode").arg(copy.dir.join("postgresql.auto.conf")).outcome().fails(1, &[]);
 }

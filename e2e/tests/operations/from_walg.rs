@@ -8,9 +8,12 @@ use tiptoe_e2e::wal_rus;
 
 #[test]
 fn a_restore_object_recovers_what_wal_g_has_stored() {
-    let (namespace, scratch) = (Namespace::new("from-walg"), Scratch::default());
-    let (server, env_file) = (Server::create(18, &scratch.path("data"), &[]), scratch.path("wal-g.env"));
+    let namespace = Namespace::new("from-walg");
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    let env_file = scratch.path("wal-g.env");
     server.set_hba("local all all trust");
+
     wal_rus::set_up(&server, &env_file, &wal_rus::in_bucket(S3_ENDPOINT, &namespace.name));
     wal_rus::back_up(&server, &env_file);
     server.sql("CREATE TABLE t AS SELECT 42");

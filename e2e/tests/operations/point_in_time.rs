@@ -9,27 +9,28 @@ use tiptoe_e2e::wait;
 fn to_just_before_a_drop_and_to_a_point_after_a_failover() {
     let namespace = Namespace::new("failover");
     namespace.database("old", |_| {});
-    namespace
-        .exec("old", &["sh", "-c", "echo 'host replication postgres all trust' >>/var/lib/postgresql/data/pg_hba.conf"])
-        .text();
+    let trust = "echo 'host replication postgres all trust' >>/var/lib/postgresql/data/pg_hba.conf";
+    namespace.exec("old", &["sh", "-c", trust]).text();
     namespace.sql("old", "SELECT pg_reload_conf(); CREATE TABLE t AS SELECT 'first' AS v");
-    namespace
-        .policy("orders", json!({"source": {"oneCluster": true}, "wal": {"enabled": true, "maxDelay": "2s"}}))
-        .ok();
+
+    let spec = json!({"source": {"oneCluster": true}, "wal": {"enabled": true, "maxDelay": "2s"}});
+    namespace.policy("orders", spec).ok();
     namespace.wait_for_reason("WalShipping", "Shipping");
     let window = wait::for_value("a window", || {
         namespace.get("backuppolicy/orders")["status"]["wal"]["windows"].get(0).cloned()
     });
-    assert!(window["from"].is_string() && window["until"].is_null(), "{window}");
+    assert!(window["from"].is_string(), "{window}");
+    assert!(window["until"].is_null(), "{window}");
     assert_eq!(namespace.shippers()[0]["spec"]["containers"][0]["securityContext"]["runAsUser"], 999);
     wait::until("the lag to be a metric", || metrics().contains(r#"tiptoe_wal_lag_seconds{namespace="failover""#));
 
     let conninfo = format!("host={} user=postgres", namespace.get("pod/old")["status"]["podIP"].as_str().unwrap());
     namespace.restore_and_start("new", json!({"standby": {"primaryConninfo": conninfo}}));
     namespace.kubectl(&["label", "pod/new", "app=orders-db"]).text();
+
     namespace.sql("old", "INSERT INTO t VALUES ('second')");
-    let drop = namespace.sql("old", "BEGIN; DROP TABLE t; SELECT pg_current_xact_id(); COMMIT");
-    let xid: u64 = drop.lines().find_map(|line| line.parse().ok()).unwrap();
+    let printed = namespace.sql("old", "BEGIN; DROP TABLE t; SELECT pg_current_xact_id(); COMMIT");
+    let xid: u64 = printed.lines().find_map(|line| line.parse().ok()).unwrap();
     wait::until("the standby to have a shipper and the drop", || {
         namespace.sql("new", "SELECT count(*), to_regclass('t') FROM pg_replication_slots") == "1|"
     });
@@ -55,6 +56,8 @@ fn a_gap_starts_a_backup_and_shows_between_two_windows() {
     namespace.database("orders-db", |_| {});
     namespace.policy("orders", json!({"wal": {"enabled": true}})).ok();
     namespace.wait_for_reason("WalShipping", "Shipping");
+
+    // While shipping is off, the server recycles WAL that was never stored.
     namespace.policy("orders", json!({})).ok();
     let shipper = wait::for_value("the shipper to be told to go", || {
         namespace.shippers().pop().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string())
@@ -68,8 +71,7 @@ fn a_gap_starts_a_backup_and_shows_between_two_windows() {
     namespace.policy("orders", json!({"wal": {"enabled": true}})).ok();
     namespace.ended(&namespace.backup_named("orders-gap"), "Succeeded");
     let windows = namespace.wait_for_reason("WalShipping", "Shipping")["status"]["wal"]["windows"].take();
-    assert!(
-        windows[0]["until"].is_string() && windows[1]["from"].is_string() && windows[1]["until"].is_null(),
-        "{windows}"
-    );
+    assert!(windows[0]["until"].is_string(), "{windows}");
+    assert!(windows[1]["from"].is_string(), "{windows}");
+    assert!(windows[1]["until"].is_null(), "{windows}");
 }

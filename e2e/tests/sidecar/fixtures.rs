@@ -9,7 +9,7 @@ use tiptoe_e2e::postgres::{Server, hand_to_owner};
 use tiptoe_e2e::project;
 use tiptoe_e2e::tiptoe::Tiptoe;
 
-/// A copy, since even a restore writes a lease.
+/// Opens a copy of the fixture, since even a restore writes a lease.
 fn open(name: &str, scratch: &Scratch) -> Tiptoe {
     Command::new("cp").arg("-r").args([project("e2e/fixtures/format-1").join(name), scratch.path("repo")]).text();
     let tiptoe = Tiptoe::new(scratch.path("repo"));
@@ -25,7 +25,9 @@ fn plain_files_in_a_chain() {
     let scratch = Scratch::default();
     let tiptoe = open("plain", &scratch);
     tiptoe.command(&["verify"]).text();
-    assert_eq!(tiptoe.list().iter().map(|it| it["pinned"] == true).collect::<Vec<_>>(), [true, false, false]);
+    let pinned: Vec<_> = tiptoe.list().iter().map(|backup| backup["pinned"] == true).collect();
+    assert_eq!(pinned, [true, false, false]);
+
     for id in tiptoe.ids() {
         tiptoe.restore(&scratch.path(&id)).args(["--backup", &id]).text();
         let digests = Command::new("sh")
@@ -38,13 +40,16 @@ fn plain_files_in_a_chain() {
 
 #[test]
 fn clusters_with_an_incremental_and_wal_encrypted_and_not() {
-    ["encrypted", "first-release", "first-release-encrypted"].into_iter().for_each(restore_every_row);
+    for name in ["encrypted", "first-release", "first-release-encrypted"] {
+        restore_every_row(name);
+    }
 }
 
 fn restore_every_row(name: &str) {
     let scratch = Scratch::default();
     let tiptoe = open(name, &scratch);
     tiptoe.command(&["verify"]).text();
+
     for (target, rows) in [
         ("--backup=full", "1"),
         ("--backup=incremental", "1,2"),

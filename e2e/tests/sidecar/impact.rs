@@ -8,6 +8,7 @@ use tiptoe_e2e::files::Scratch;
 use tiptoe_e2e::postgres::{Server, as_owner, hand_to_owner};
 use tiptoe_e2e::setting;
 use tiptoe_e2e::tiptoe::Tiptoe;
+use tiptoe_e2e::wait;
 
 fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or_else(|| panic!("{value} is no number"))
@@ -30,16 +31,20 @@ fn a_busy_database_is_watched_and_yielded_to() {
         // own wait is not counted, and may overlap that.
         assert!(number(&impact["yieldedMillis"]) >= 100, "{impact:#}");
         for probe in [&impact["probeBefore"], &impact["probeDuring"]] {
-            assert!(number(&probe["samples"]) > 1 && number(&probe["p50Micros"]) > 0, "{impact:#}");
+            assert!(number(&probe["samples"]) > 1, "{impact:#}");
+            assert!(number(&probe["p50Micros"]) > 0, "{impact:#}");
         }
+
         // The data has just been written, so most of it is cached before the backup, and still is after it.
         let size_bytes = number(&result["sizeBytes"]);
         for cached in [&impact["cachedBytesBefore"], &impact["cachedBytesAfter"]] {
             assert!((size_bytes / 2..size_bytes * 2).contains(&number(cached)), "{result:#}");
         }
+
         let planned_bytes = number(&tiptoe.show()["plan"]["memoryBytes"]);
         assert!((4 << 20..planned_bytes).contains(&number(&impact["peakMemoryBytes"])), "{impact:#}");
         assert!(number(&impact["cpuMillis"]) > 0, "{impact:#}");
+
         assert_eq!(tiptoe.show()["impact"], *impact);
         assert!(tiptoe.command(&["show"]).text().contains("yielded to the database"));
     }
@@ -51,7 +56,9 @@ fn a_backup_outlives_its_probe() {
     let server = Server::create(18, &scratch.path("data"), &[]);
     server.sql("ALTER ROLE tiptoe CONNECTION LIMIT 1");
     let tiptoe = Tiptoe::new(scratch.path("repo"));
-    assert!(tiptoe.login(&server).backup(&server.dir).outcome().ok().stderr.contains("the probe's connection failed"));
+
+    let outcome = tiptoe.login(&server).backup(&server.dir).outcome().ok();
+    assert!(outcome.stderr.contains("the probe's connection failed"));
     tiptoe.restore_and_judge(18, &scratch.path("restored"));
 }
 
@@ -62,6 +69,8 @@ fn a_database_that_is_lost_while_the_readers_are_stopped_ends_the_backup() {
     let server = Server::create(18, &scratch.path("data"), &[]);
     let mut backup = Tiptoe::new(scratch.path("repo")).login(&server).backup(&server.dir);
     let mut backup = backup.arg("--max-read-rate=5MiB").start();
+
+    // This query keeps the database busy until the backup and its probe have both logged in, and then ends them.
     server.sql(
         "DO $$ BEGIN
              WHILE count(*) < 2 FROM pg_stat_activity WHERE usename = 'tiptoe' LOOP
@@ -72,7 +81,7 @@ fn a_database_that_is_lost_while_the_readers_are_stopped_ends_the_backup() {
          ALTER ROLE tiptoe NOLOGIN;
          SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'tiptoe'",
     );
-    tiptoe_e2e::wait::until("the backup to end", || !backup.is_alive());
+    wait::until("the backup to end", || !backup.is_alive());
     backup.finish().fails(75, &["back up again"]);
 }
 
@@ -93,6 +102,7 @@ fn a_user_who_may_make_no_cgroup_gets_a_lower_priority_and_is_told() {
     let scratch = Scratch::default();
     let source = scratch.dir_with_noise("source", 10);
     hand_to_owner(&source);
+
     let mut backup = as_owner(setting("TIPTOE_BIN").join("tiptoe"));
     let outcome = backup.env_clear().arg("backup").arg(&source).arg("--repo").arg(scratch.path("repo")).outcome().ok();
     assert!(outcome.stderr.contains("priority lowered to nice"), "{outcome:?}");

@@ -15,17 +15,20 @@ fn passwords_and_tls_work_as_in_libpq() {
     let tiptoe = Tiptoe::new(scratch.path("repo")).login(&server);
     let check = |tiptoe: Tiptoe| tiptoe.command(&["check"]).outcome();
 
+    // Secrets often end in a line break, which is no part of the value.
     check(tiptoe.env("PGUSER", "tiptoe\n").env("PGPASSWORD", format!("{PASSWORD}\r\n"))).ok();
     fs::write(scratch.path("pgpass"), format!("*:*:*:tiptoe:{}\r\n", PASSWORD.replace(':', "\\:"))).unwrap();
     check(tiptoe.without(&["PGPASSWORD"]).env("PGPASSFILE", scratch.path("pgpass"))).ok();
     check(tiptoe.env("PGSSLMODE", "require")).fails(1, &["does not support TLS", "PGSSLMODE"]);
 
-    let (authority, stranger) = (Authority::new(&scratch.path("ca")), Authority::new(&scratch.path("other")));
+    let authority = Authority::new(&scratch.path("ca"));
+    let stranger = Authority::new(&scratch.path("other"));
     authority.issue("db", &server.dir.join("server.crt"), &server.dir.join("server.key"));
     hand_to_owner(&server.dir);
     server.configure(&format!("ssl = on\nssl_ca_file = '{}'", authority.certificate.display()));
     server.set_hba("hostssl postgres tiptoe 127.0.0.1/32 scram-sha-256");
     server.restart();
+
     let verifying =
         |mode, authority: &Authority| tiptoe.env("PGSSLMODE", mode).env("PGSSLROOTCERT", &authority.certificate);
     check(tiptoe.clone()).ok();
@@ -35,6 +38,7 @@ fn passwords_and_tls_work_as_in_libpq() {
         .fails(1, &["not valid for name", "subjectAltName"]);
     check(verifying("verify-ca", &stranger)).fails(1, &["invalid peer certificate", "PGSSLROOTCERT"]);
 
+    // By default a login that is refused with TLS is tried again without.
     server.set_hba("hostnossl postgres tiptoe 127.0.0.1/32 scram-sha-256");
     server.restart();
     check(tiptoe.clone()).ok();
@@ -42,13 +46,8 @@ fn passwords_and_tls_work_as_in_libpq() {
     server.set_hba("hostssl postgres tiptoe 127.0.0.1/32 cert");
     server.restart();
     authority.issue("tiptoe", &scratch.path("me.crt"), &scratch.path("me.key"));
-    check(
-        tiptoe
-            .without(&["PGPASSWORD"])
-            .env("PGSSLCERT", scratch.path("me.crt"))
-            .env("PGSSLKEY", scratch.path("me.key")),
-    )
-    .ok();
+    let passwordless = tiptoe.without(&["PGPASSWORD"]);
+    check(passwordless.env("PGSSLCERT", scratch.path("me.crt")).env("PGSSLKEY", scratch.path("me.key"))).ok();
 }
 
 #[test]
@@ -61,11 +60,11 @@ fn the_sql_that_check_suggests_is_all_that_a_role_needs() {
         server.restart();
         let tiptoe = Tiptoe::new(scratch.path("repo")).login(&server).env("PGUSER", "Odd role");
 
-        let refused = tiptoe
-            .command(&["check", "--json"])
-            .outcome()
-            .fails(1, &["lacks REPLICATION, pg_read_all_settings, EXECUTE"]);
-        server.sql(refused.last_json()["hint"].as_str().unwrap().split_once("run: ").unwrap().1);
+        let refused = tiptoe.command(&["check", "--json"]).outcome();
+        let refusal = refused.fails(1, &["lacks REPLICATION, pg_read_all_settings, EXECUTE"]).last_json();
+        let (_, suggested_sql) = refusal["hint"].as_str().unwrap().split_once("run: ").unwrap();
+        server.sql(suggested_sql);
+
         let lines = tiptoe.command(&["check", "--json"]).outcome().ok().json_lines();
         let passed: Vec<_> = lines.iter().filter(|line| line["status"] == "ok").map(|line| &line["name"]).collect();
         assert_eq!(passed, ["database", "directory", "reads", "store"]);

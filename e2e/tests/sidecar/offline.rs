@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::time::SystemTime;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -21,6 +22,7 @@ fn a_stopped_cluster_keeps_even_its_unlogged_tables() {
             Server::create(major, &scratch.path("data"), &[&format!("--waldir={}", scratch.path("wal").display())]);
         server.sql("CREATE UNLOGGED TABLE t AS SELECT 42");
         server.stop();
+
         let tiptoe = Tiptoe::new(scratch.path("repo"));
         tiptoe.backup(&server.dir).text();
         assert_eq!(tiptoe.show()["source"], "stopped");
@@ -37,7 +39,9 @@ fn a_copy_is_cut_loose_from_its_sources_directory_and_archive() {
         "data_directory = '{}'\narchive_mode = on\narchive_command = 'true'",
         server.dir.display()
     ));
-    let (tiptoe, target) = (Tiptoe::new(scratch.path("repo")), scratch.path("restored"));
+
+    let tiptoe = Tiptoe::new(scratch.path("repo"));
+    let target = scratch.path("restored");
     tiptoe.backup(&server.dir).text();
     let copy = tiptoe.restore_and_judge(18, &target);
     assert_eq!(copy.sql("SHOW data_directory; SHOW archive_mode"), format!("{}\noff", target.display()));
@@ -51,14 +55,17 @@ fn odd_names_links_modes_and_many_files() {
     for name in [&b"a.b"[..], b"a/\xff\xfe", b"new\nline", b"-rf", "é \"quoted\"".as_bytes()] {
         fs::write(source.join(OsStr::from_bytes(name)), name).unwrap();
     }
-    // Enough for an index of several segments.
-    (0..6000).for_each(|n| fs::write(source.join(format!("a/{n:0200}")), "").unwrap());
+    // These are enough for an index of several segments.
+    for number in 0..6000 {
+        fs::write(source.join(format!("a/{number:0200}")), "").unwrap();
+    }
     symlink("/nowhere", source.join("dangling")).unwrap();
     fs::set_permissions(source.join("a.b"), fs::Permissions::from_mode(0o404)).unwrap();
     hand_to_owner(&source.join("a"));
 
     let tiptoe = Tiptoe::new(scratch.path("repo"));
     tiptoe.backup(&source).arg("--part-size=5Mi").text();
+
     let target = scratch.path("volume");
     fs::create_dir_all(target.join("lost+found")).unwrap();
     tiptoe.restore(&target).text();
@@ -69,11 +76,21 @@ fn odd_names_links_modes_and_many_files() {
 #[test]
 fn a_file_that_changes_meanwhile_earns_a_warning() {
     let scratch = Scratch::default();
-    let (source, tiptoe) = (scratch.dir_with_noise("source", 8 << 20), Tiptoe::new(scratch.path("repo")));
+    let source = scratch.dir_with_noise("source", 8 << 20);
+    let tiptoe = Tiptoe::new(scratch.path("repo"));
+
     let mut backup = tiptoe.backup(&source).arg("--max-read-rate=8MiB").start();
     let file = fs::File::open(source.join("noise")).unwrap();
-    wait::until("the backup to end", || file.set_modified(std::time::SystemTime::now()).is_ok() && !backup.is_alive());
+    wait::until("the backup to end", || {
+        let is_touched = file.set_modified(SystemTime::now()).is_ok();
+        is_touched && !backup.is_alive()
+    });
     assert!(backup.finish().ok().stderr.contains("noise changed while it was being backed up"));
+}
+
+/// Bytes that compress well, and that still show when they are out of place.
+fn slow_ramp(bytes: usize) -> Vec<u8> {
+    (0..bytes).map(|offset| (offset / 1000) as u8).collect()
 }
 
 proptest! {
@@ -88,12 +105,14 @@ proptest! {
         readers in 1..6,
     ) {
         let scratch = Scratch::default();
-        let (source, tiptoe) = (scratch.dir_with_noise("source", 1), Tiptoe::new(scratch.path("repo")));
-        for (n, (boundary, off_by, random)) in files.into_iter().enumerate() {
+        let source = scratch.dir_with_noise("source", 1);
+        let tiptoe = Tiptoe::new(scratch.path("repo"));
+        for (number, (boundary, off_by, is_random)) in files.into_iter().enumerate() {
             let bytes = usize::saturating_add_signed(boundary, off_by);
-            let contents = if random { noise(n as u64, bytes) } else { (0..bytes).map(|at| (at / 1000) as u8).collect() };
-            fs::write(source.join(n.to_string()), contents).unwrap();
+            let contents = if is_random { noise(number as u64, bytes) } else { slow_ramp(bytes) };
+            fs::write(source.join(number.to_string()), contents).unwrap();
         }
+
         let settings = ["--read-size", read_size, "--io-mode", io_mode, "--compression", compression, "--part-size=5MiB"];
         tiptoe.backup(&source).args(settings).arg(format!("--readers={readers}")).text();
         tiptoe.restore(&scratch.path("target")).text();

@@ -19,8 +19,10 @@ fn a_standbys_backup_holds_all_that_it_had_replayed() {
         let tiptoe = Tiptoe::new(scratch.path("repo"));
         let words = ["a standby or another copy", "SHOW data_directory"];
         tiptoe.login(&primary).backup(&standby.dir).outcome().fails(1, &words);
+
         tiptoe.login(&standby).backup(&standby.dir).text();
         assert_eq!(tiptoe.show()["source"], "standby");
+
         let restored = tiptoe.restore_and_judge(major, &scratch.path("restored"));
         restored.assert_balanced_with_at_least(replayed);
         assert_eq!(restored.sql("SHOW primary_conninfo"), "");
@@ -52,6 +54,7 @@ fn a_standby_that_follows_a_failover_during_the_backup() {
     let tiptoe = Tiptoe::new(scratch.path("repo"));
     let mut backup = tiptoe.login(&standby).backup(&standby.dir).arg("--max-read-rate=4MiB").start();
     standby.wait_for_copying();
+
     new_primary.sql("SELECT pg_promote(); CREATE TABLE after_failover AS SELECT 42");
     standby.wait_for("to_regclass('after_failover') IS NOT NULL");
     assert!(backup.is_alive());
@@ -66,6 +69,7 @@ fn a_standby_whose_wal_creates_a_tablespace_or_that_has_stopped_streaming() {
     let scratch = Scratch::default();
     let primary = Server::create(18, &scratch.path("primary"), &[]);
     let standby = primary.standby(&scratch.path("standby"));
+
     primary.sql("SET allow_in_place_tablespaces = on; CREATE TABLESPACE fresh LOCATION ''; CREATE TABLE t ()");
     standby.wait_for("to_regclass('t') IS NOT NULL");
     let tiptoe = Tiptoe::new(scratch.path("repo")).login(&standby);
@@ -75,5 +79,6 @@ fn a_standby_whose_wal_creates_a_tablespace_or_that_has_stopped_streaming() {
     standby.wait_for("to_regclass('t') IS NULL");
     standby.sql("ALTER SYSTEM RESET primary_conninfo; SELECT pg_reload_conf()");
     standby.wait_for("count(*) = 0 FROM pg_stat_wal_receiver");
-    assert!(tiptoe.backup(&standby.dir).outcome().ok().stderr.contains("this standby is not streaming"));
+    let outcome = tiptoe.backup(&standby.dir).outcome().ok();
+    assert!(outcome.stderr.contains("this standby is not streaming"));
 }

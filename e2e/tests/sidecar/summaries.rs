@@ -1,6 +1,7 @@
 //! WAL summaries are used only when nothing can have changed behind their back.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tiptoe_e2e::command::Run;
@@ -12,10 +13,12 @@ const TABLE: &str =
     "CREATE TABLE t WITH (fillfactor = 40) AS SELECT n, 'start' AS v FROM generate_series(1, 20000) AS n";
 const VALUES: &str = "SELECT string_agg(DISTINCT v, ',') FROM t";
 
+/// Asserts that the next backup falls back to scanning, says `why`, and restores the server's rows.
 #[track_caller]
-fn assert_scans(tiptoe: &Tiptoe, server: &Server, why: &str, restored: &std::path::Path) {
+fn assert_scans(tiptoe: &Tiptoe, server: &Server, why: &str, restored: &Path) {
     let backup = tiptoe.login(server).back_up(&server.dir, &[]);
-    assert!(backup["method"] == "scan" && backup["typeReason"].to_string().contains(why), "{backup}");
+    assert_eq!(backup["method"], "scan", "{backup}");
+    assert!(backup["typeReason"].to_string().contains(why), "{backup}");
     assert_eq!(tiptoe.restore_and_judge(server.major, restored).sql(VALUES), server.sql(VALUES));
 }
 
@@ -23,12 +26,14 @@ fn assert_scans(tiptoe: &Tiptoe, server: &Server, why: &str, restored: &std::pat
 fn a_cluster_that_was_rolled_back_on_its_timeline() {
     for major in [17, 18] {
         let scratch = Scratch::default();
-        let (server, tiptoe) =
-            (Server::create_summarizing(major, &scratch.path("data")), Tiptoe::new(scratch.path("repo")));
+        let server = Server::create_summarizing(major, &scratch.path("data"));
+        let tiptoe = Tiptoe::new(scratch.path("repo"));
         server.sql(TABLE);
+
         server.stop();
         Command::new("cp").arg("-a").args([&server.dir, &scratch.path("snapshot")]).text();
         server.start();
+
         server.sql("UPDATE t SET v = 'lost' WHERE n <= 1000");
         tiptoe.login(&server).back_up(&server.dir, &[]);
         server.stop();
@@ -43,10 +48,12 @@ fn a_cluster_that_was_rolled_back_on_its_timeline() {
 #[test]
 fn both_branches_of_a_fork() {
     let scratch = Scratch::default();
-    let (old, tiptoe) = (Server::create_summarizing(18, &scratch.path("old")), Tiptoe::new(scratch.path("repo")));
+    let old = Server::create_summarizing(18, &scratch.path("old"));
+    let tiptoe = Tiptoe::new(scratch.path("repo"));
     old.sql(TABLE);
     let new = old.standby(&scratch.path("new"));
     tiptoe.login(&new).back_up(&new.dir, &[]);
+
     old.sql("UPDATE t SET v = 'both' WHERE n > 19000; CHECKPOINT");
     new.wait_for("count(*) > 0 FROM t WHERE v = 'both'");
     assert_eq!(tiptoe.login(&new).back_up(&new.dir, &[])["method"], "summaries");
@@ -54,36 +61,42 @@ fn both_branches_of_a_fork() {
 
     new.sql("SELECT pg_promote(); UPDATE t SET v = 'new' WHERE n <= 10");
     assert_scans(&tiptoe, &new, "the timeline has changed", &scratch.path("promoted"));
+
     old.sql("UPDATE t SET v = 'old' WHERE n BETWEEN 5000 AND 6000");
     assert_scans(&tiptoe, &old, "another run of the server", &scratch.path("old-branch"));
     assert_scans(&tiptoe, &new, "another run of the server", &scratch.path("new-branch"));
 }
 
+/// Sets half of the rows to `value`, and returns the newest WAL summary once that change is summarized.
+fn update_and_summarize(server: &Server, value: &str) -> PathBuf {
+    server.sql(&format!("UPDATE t SET v = '{value}' WHERE n % 2 = 0; CHECKPOINT"));
+    server.wait_for("max(end_lsn) >= (pg_control_checkpoint()).redo_lsn FROM pg_available_wal_summaries()");
+    let files = beneath(&server.dir.join("pg_wal/summaries"));
+    files.into_iter().rfind(|file| file.extension().is_some_and(|extension| extension == "summary")).unwrap()
+}
+
 #[test]
 fn summaries_that_are_missing_or_corrupt() {
     let scratch = Scratch::default();
-    let (server, tiptoe) = (Server::create_summarizing(18, &scratch.path("data")), Tiptoe::new(scratch.path("repo")));
+    let server = Server::create_summarizing(18, &scratch.path("data"));
+    let tiptoe = Tiptoe::new(scratch.path("repo"));
     server.sql(TABLE);
     tiptoe.login(&server).back_up(&server.dir, &[]);
-    let summary_of = |value: &str| {
-        server.sql(&format!("UPDATE t SET v = '{value}' WHERE n % 2 = 0; CHECKPOINT"));
-        server.wait_for("max(end_lsn) >= (pg_control_checkpoint()).redo_lsn FROM pg_available_wal_summaries()");
-        beneath(&server.dir.join("pg_wal/summaries"))
-            .into_iter()
-            .rfind(|file| file.extension().is_some_and(|it| it == "summary"))
-            .unwrap()
-    };
-    fs::remove_file(summary_of("gap")).unwrap();
+
+    fs::remove_file(update_and_summarize(&server, "gap")).unwrap();
     assert_scans(&tiptoe, &server, "none covers", &scratch.path("gap"));
-    overwrite(&summary_of("rot"), 5, b"\x01");
+
+    overwrite(&update_and_summarize(&server, "rot"), 5, b"\x01");
     assert_scans(&tiptoe, &server, "fails its CRC", &scratch.path("rot"));
 }
 
 #[test]
 fn a_dense_change_and_a_move_between_tablespaces() {
     let scratch = Scratch::default();
-    let (server, tiptoe) = (Server::create_summarizing(17, &scratch.path("data")), Tiptoe::new(scratch.path("repo")));
+    let server = Server::create_summarizing(17, &scratch.path("data"));
+    let tiptoe = Tiptoe::new(scratch.path("repo"));
     server.configure("allow_in_place_tablespaces = on");
+
     // A summary lists up to 4,095 blocks of a chunk, and holds more as a bitmap.
     server.sql(
         "SET allow_in_place_tablespaces = on; CREATE TABLESPACE other LOCATION '';
@@ -93,12 +106,15 @@ fn a_dense_change_and_a_move_between_tablespaces() {
     );
     let tiptoe = tiptoe.login(&server);
     tiptoe.back_up(&server.dir, &[]);
+
     server.sql(
         "SET enable_seqscan = off; ALTER TABLE moved SET TABLESPACE other;
          UPDATE t SET v = 'dense' WHERE ctid = ANY (ARRAY (SELECT format('(%s,1)', n)::tid FROM generate_series(1, 14999, 3) AS n))",
     );
     let backup = tiptoe.back_up(&server.dir, &[]);
-    assert!((5000..5500).contains(&(backup["readBytes"].as_u64().unwrap() / 8192)), "{backup}");
+    let pages_read = backup["readBytes"].as_u64().unwrap() / 8192;
+    assert!((5000..5500).contains(&pages_read), "{backup}");
+
     let restored = tiptoe.restore_and_judge(17, &scratch.path("restored"));
     assert_eq!(restored.sql("SELECT count(*), (TABLE moved) FROM t WHERE v = 'dense' AND n % 3 = 2"), "5000|42");
 }

@@ -7,10 +7,13 @@ use tiptoe_e2e::minio::Minio;
 use tiptoe_e2e::postgres::{Server, as_owner, hand_to_owner};
 use tiptoe_e2e::tiptoe::Tiptoe;
 
+/// Backs up a busy cluster with a tablespace and its WAL elsewhere, restores it, and has PostgreSQL judge it.
 fn under_writes(major: u32, wal_segment_mib: u32) {
-    let (scratch, minio) = (Scratch::default(), Minio::start(None));
+    let scratch = Scratch::default();
+    let minio = Minio::start(None);
     let wal = format!("--waldir={}", scratch.path("wal elsewhere").display());
     let server = Server::create(major, &scratch.path("data"), &[&wal, &format!("--wal-segsize={wal_segment_mib}")]);
+
     let authority = Authority::new(&scratch.path("ca"));
     authority.issue("db", &server.dir.join("server.crt"), &server.dir.join("server.key"));
     hand_to_owner(&server.dir);
@@ -18,7 +21,8 @@ fn under_writes(major: u32, wal_segment_mib: u32) {
     server.set_hba("hostssl postgres tiptoe 127.0.0.1/32 scram-sha-256");
     server.restart();
 
-    let (old_space, new_space) = (scratch.path("fast=disk"), scratch.path("new space"));
+    let old_space = scratch.path("fast=disk");
+    let new_space = scratch.path("new space");
     as_owner("mkdir").arg(&old_space).text();
     server.load_pgbench(3);
     server.sql(&format!(
@@ -37,17 +41,18 @@ fn under_writes(major: u32, wal_segment_mib: u32) {
     let result =
         with_login.backup(&server.dir).args(["--max-read-rate=30MiB", "--part-size=5MiB"]).outcome().ok().last_json();
     drop(load);
+
     assert_eq!(tiptoe.list(), [result]);
     let shown = tiptoe.show();
-    assert_eq!(
-        (&shown["plan"]["ioMode"], &shown["pageChecksums"], &shown["corruptPages"]),
-        (&"direct".into(), &true.into(), &0.into())
-    );
+    assert_eq!(shown["plan"]["ioMode"], "direct");
+    assert_eq!(shown["pageChecksums"], true);
+    assert_eq!(shown["corruptPages"], 0);
     server.wait_for("count(*) = 0 FROM pg_replication_slots");
 
     let target = scratch.path("restored");
     tiptoe.restore(&target).outcome().fails(1, &["fast=disk: it is not empty", "--tablespace"]);
     assert!(!target.exists(), "a refused restore touches nothing");
+
     tiptoe.restore(&target).arg(format!("--tablespace={}={}", old_space.display(), new_space.display())).text();
     let restored = Server::judge(major, &target);
     restored.assert_balanced_with_at_least(committed);
@@ -88,7 +93,8 @@ fn an_idle_database_restores_at_once_and_so_does_the_restored_copy() {
     let server = Server::create(18, &scratch.path("data"), &["--no-data-checksums"]);
     server.sql("CREATE TABLE t AS SELECT 1 AS n");
     let tiptoe = Tiptoe::new(scratch.path("repo"));
-    // No directory and the default checkpoint: the server is asked for both.
+
+    // With no directory and the default checkpoint, the server is asked for both.
     tiptoe.login(&server).command(&["backup"]).text();
     assert_eq!(tiptoe.show()["pageChecksums"], false);
 
@@ -118,9 +124,11 @@ fn tables_that_come_and_go_during_the_backup_are_left_to_replay() {
          CREATE DATABASE gone;",
         space.display(),
     ));
+
     let tiptoe = Tiptoe::new(scratch.path("repo"));
     let mut backup = tiptoe.login(&server).backup(&server.dir).args(["--max-read-rate=8MiB", "--readers=1"]).start();
     server.wait_for_copying();
+
     let held_from = server.sql("SELECT restart_lsn FROM pg_replication_slots");
     server.sql(
         "DROP TABLE dropped; DROP DATABASE gone; DELETE FROM shrunk WHERE n > 10; VACUUM shrunk;

@@ -3,6 +3,7 @@
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::kube::lab;
 
+/// Prints the PID, the anonymous memory in KiB and the count of open files of the tiptoe process in the pod `$1`.
 const MEASURE: &str = r#"
     for pid in $(pgrep -f '^tiptoe'); do
       if grep -qsz "^HOSTNAME=$1$" "/proc/$pid/environ"; then
@@ -10,6 +11,7 @@ const MEASURE: &str = r#"
       fi
     done"#;
 
+/// Samples of one process, which must not be restarted between them.
 pub struct Footprint {
     pod: String,
     pid: Option<u64>,
@@ -17,14 +19,23 @@ pub struct Footprint {
     open_files: Vec<u64>,
 }
 
-/// The medians of the second and of the last sixth. The first is for warming up.
-fn early_and_late(samples: &[u64]) -> [u64; 2] {
-    let sixth = samples.len() / 6;
-    [&samples[sixth..2 * sixth], &samples[samples.len() - sixth..]].map(|part| {
-        let mut sorted = part.to_vec();
-        sorted.sort_unstable();
-        sorted[sorted.len() / 2]
-    })
+/// The medians of the second and of the last sixth of some samples. The first sixth is for warming up.
+struct Trend {
+    early: u64,
+    late: u64,
+}
+
+impl Trend {
+    fn of(samples: &[u64]) -> Self {
+        let sixth = samples.len() / 6;
+        Self { early: median(&samples[sixth..2 * sixth]), late: median(&samples[samples.len() - sixth..]) }
+    }
+}
+
+fn median(samples: &[u64]) -> u64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_unstable();
+    sorted[sorted.len() / 2]
 }
 
 impl Footprint {
@@ -41,10 +52,12 @@ impl Footprint {
         self.open_files.push(open_files);
     }
 
+    /// Whether memory has grown by no more than a quarter and 2 MiB, and the open files by no more than 8.
     pub fn is_flat(&self) -> bool {
-        let ([early_kib, late_kib], [early_files, late_files]) =
-            (early_and_late(&self.memory_kib), early_and_late(&self.open_files));
+        let Trend { early: early_kib, late: late_kib } = Trend::of(&self.memory_kib);
+        let Trend { early: early_files, late: late_files } = Trend::of(&self.open_files);
         println!("{}: {early_kib} then {late_kib} KiB, {early_files} then {late_files} open files", self.pod);
+
         late_kib <= early_kib + early_kib / 4 + 2048 && late_files <= early_files + 8
     }
 }

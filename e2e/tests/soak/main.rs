@@ -7,7 +7,7 @@ mod members;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::{Scratch, noise};
 use tiptoe_e2e::hop::{Hop, access_denied};
@@ -25,6 +25,7 @@ const RESTORES: usize = 8;
 /// The kubelet brings a changed Secret to a running pod within its sync period of a minute, and its jitter.
 const SECRET_DELAY: Duration = Duration::from_secs(100);
 
+/// Something that changes or goes wrong under the running policy.
 #[derive(Clone, Copy, Debug)]
 enum Upset {
     S3Keys,
@@ -38,10 +39,11 @@ enum Upset {
 const UPSETS: [Upset; 6] =
     [Upset::S3Keys, Upset::Failover, Upset::StoreHangs, Upset::EncryptionKey, Upset::Password, Upset::StoreFails];
 
-/// A time just after the row `mark` was committed, and before the next one.
-struct Moment {
-    mark: usize,
+/// A time just after the row `number` of the table `marks` was committed, and before the next one.
+struct Mark {
+    number: usize,
     time: String,
+    /// How many of pgbench's transactions had committed.
     transactions: u64,
     taken_at: Instant,
 }
@@ -52,24 +54,35 @@ struct Soak<'a> {
     hop: Hop,
     access_key: String,
     encryption_key: String,
-    moments: Vec<Moment>,
+    marks: Vec<Mark>,
     footprints: Vec<Footprint>,
 }
 
+/// The time that the environment variable `name` gives in minutes.
 fn minutes(name: &str, default: u64) -> Duration {
     Duration::from_secs(60 * std::env::var(name).map_or(default, |value| value.parse().unwrap()))
 }
 
+fn is_running_shipper_of_witness(pod: &Value) -> bool {
+    pod["metadata"]["annotations"]["tiptoe.dev/target"] == WITNESS && pod["status"]["phase"] == "Running"
+}
+
 impl Soak<'_> {
+    /// Commits a mark, samples the footprints, and lets the writes go on for a while.
     fn step(&mut self) {
         self.members.assert_writing();
-        let mark = self.moments.len();
-        let sql = format!("INSERT INTO marks VALUES ({mark}); SELECT count(*), clock_timestamp() FROM pgbench_history");
+        let number = self.marks.len();
+        let sql =
+            format!("INSERT INTO marks VALUES ({number}); SELECT count(*), clock_timestamp() FROM pgbench_history");
         let answer = self.members.sql(&self.members.primary(), &sql);
+
         let (transactions, time) = answer.split_once('|').unwrap();
-        let (time, transactions) = (time.to_owned(), transactions.parse().unwrap());
-        self.moments.push(Moment { mark, time, transactions, taken_at: Instant::now() });
-        self.footprints.iter_mut().for_each(Footprint::sample);
+        let transactions = transactions.parse().unwrap();
+        self.marks.push(Mark { number, time: time.to_owned(), transactions, taken_at: Instant::now() });
+
+        for footprint in &mut self.footprints {
+            footprint.sample();
+        }
         sleep(STEP);
     }
 
@@ -80,32 +93,39 @@ impl Soak<'_> {
         }
     }
 
+    /// `number` counts the upsets, and makes each new key or password differ from the last.
     fn upset(&mut self, upset: Upset, number: usize) {
         match upset {
-            Upset::S3Keys => {
-                let keys = TemporaryKeys::from(S3_ENDPOINT);
-                self.namespace.set_secret("s3-keys", &keys.variables());
-                self.access_key = keys.id;
-                self.admit_only_the_present_keys();
-            }
-            Upset::EncryptionKey => {
-                let previous = std::mem::replace(&mut self.encryption_key, format!("{number:032}"));
-                self.namespace.set_secret("orders-key", &[("key", &self.encryption_key), ("previousKey", &previous)]);
-            }
-            Upset::Password => {
-                self.members.sql(&self.members.primary(), &format!("ALTER ROLE tiptoe PASSWORD 'number-{number}'"));
-                self.namespace.set_secret("orders-login", &[("password", &format!("number-{number}"))]);
-                self.go_on_for(SECRET_DELAY);
-                for member in self.members.all() {
-                    self.members.sql(
-                        &member,
-                        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'tiptoe'",
-                    );
-                }
-            }
+            Upset::S3Keys => self.rotate_s3_keys(),
+            Upset::EncryptionKey => self.rotate_encryption_key(number),
+            Upset::Password => self.rotate_password(number),
             Upset::Failover => self.members.fail_over(),
             Upset::StoreHangs => self.outage(|| Reply::Hang),
             Upset::StoreFails => self.outage(|| Reply::s3_error(503, "ServiceUnavailable", "down")),
+        }
+    }
+
+    fn rotate_s3_keys(&mut self) {
+        let keys = TemporaryKeys::from(S3_ENDPOINT);
+        self.namespace.set_secret("s3-keys", &keys.variables());
+        self.access_key = keys.id;
+        self.admit_only_the_present_keys();
+    }
+
+    fn rotate_encryption_key(&mut self, number: usize) {
+        let previous = std::mem::replace(&mut self.encryption_key, format!("{number:032}"));
+        self.namespace.set_secret("orders-key", &[("key", &self.encryption_key), ("previousKey", &previous)]);
+    }
+
+    fn rotate_password(&mut self, number: usize) {
+        self.members.sql(&self.members.primary(), &format!("ALTER ROLE tiptoe PASSWORD 'number-{number}'"));
+        self.namespace.set_secret("orders-login", &[("password", &format!("number-{number}"))]);
+        self.go_on_for(SECRET_DELAY);
+
+        // A shipper needs the new password only when it logs in again.
+        let end_sessions = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'tiptoe'";
+        for member in self.members.all() {
+            self.members.sql(&member, end_sessions);
         }
     }
 
@@ -114,61 +134,68 @@ impl Soak<'_> {
         self.hop.interfere(move |request| (!request.is_signed_by(&access_key)).then(access_denied));
     }
 
+    /// Answers every request with `reply` for 75 s, and asserts that the policy and the metrics show it.
     fn outage(&mut self, reply: fn() -> Reply) {
         self.hop.interfere(move |_| Some(reply()));
         let began = Instant::now();
-        let policy = self
-            .namespace
-            .wait_for("backuppolicy/orders", |policy| condition(policy, "WalShipping")["status"] == "False");
+        let is_not_shipping = |policy: &Value| condition(policy, "WalShipping")["status"] == "False";
+        let policy = self.namespace.wait_for("backuppolicy/orders", is_not_shipping);
         println!("  the policy said so after {:.0?}", began.elapsed());
         assert_eq!(condition(&policy, "Ready")["status"], "False");
+
         self.go_on_for(Duration::from_secs(75).saturating_sub(began.elapsed()));
         assert!(self.namespace.metric("tiptoe_wal_lag_seconds") > Some(60.0));
         self.admit_only_the_present_keys();
     }
 
     fn assert_one_open_window(&self) {
-        let is_well = |policy: &serde_json::Value| condition(policy, "Ready")["status"] == "True";
+        let is_well = |policy: &Value| condition(policy, "Ready")["status"] == "True";
         let policy = self.namespace.wait_for("backuppolicy/orders", is_well);
         let windows = policy["status"]["wal"]["windows"].as_array().unwrap();
-        assert!(windows.len() == 1 && windows[0]["until"].is_null(), "{windows:?}");
+        assert_eq!(windows.len(), 1, "{windows:?}");
+        assert!(windows[0]["until"].is_null(), "{windows:?}");
     }
 
-    /// `kept` is how far back the retention reaches.
-    fn restore_random_moments(&self, kept: Duration) {
+    /// Restores to the oldest mark that is kept, the newest, and some at random. `kept` is how far back the retention
+    /// reaches.
+    fn restore_random_marks(&self, kept: Duration) {
         let scratch = Scratch::default();
         std::fs::write(scratch.path("key"), &self.encryption_key).unwrap();
         let tiptoe = self.namespace.repository().env("TIPTOE_KEY_FILE", scratch.path("key"));
-        let last = self.moments.last().unwrap();
+
+        let last = self.marks.last().unwrap();
         let mut dry_run = tiptoe.restore(&scratch.path("none"));
         dry_run.args(["--dry-run", "--target-time", &last.time]);
         wait::until("the last moment to be stored", || dry_run.outcome().code == Some(0));
         tiptoe.command(&["verify"]).text();
         println!("backups kept: {}", tiptoe.list().len());
 
-        let candidates: Vec<_> = self.moments.iter().filter(|moment| moment.taken_at.elapsed() < kept).collect();
-        let dice = noise(self.moments.len() as u64, RESTORES - 2);
+        let candidates: Vec<_> = self.marks.iter().filter(|mark| mark.taken_at.elapsed() < kept).collect();
+        let dice = noise(self.marks.len() as u64, RESTORES - 2);
         let random = dice.iter().map(|byte| candidates[usize::from(*byte) * candidates.len() / 256]);
-        for (number, moment) in random.chain([candidates[0], last]).enumerate() {
-            let dir = scratch.path(&number.to_string());
-            tiptoe.restore(&dir).args(["--target-time", &moment.time]).text();
+        for (index, mark) in random.chain([candidates[0], last]).enumerate() {
+            let dir = scratch.path(&index.to_string());
+            tiptoe.restore(&dir).args(["--target-time", &mark.time]).text();
             hand_to_owner(&dir);
             let restored = Server::judge(18, &dir);
-            assert_eq!(restored.sql("SELECT count(*) - 1, max(n) FROM marks"), format!("{0}|{0}", moment.mark));
-            restored.assert_balanced_with_at_least(moment.transactions);
-            println!("restored to {}, with {} transactions", moment.time, restored.transactions());
+            assert_eq!(restored.sql("SELECT count(*) - 1, max(n) FROM marks"), format!("{0}|{0}", mark.number));
+            restored.assert_balanced_with_at_least(mark.transactions);
+            println!("restored to {}, with {} transactions", mark.time, restored.transactions());
         }
     }
 }
 
 #[test]
 fn an_hour_with_nobody_watching() {
-    let (length, interval) = (minutes("TIPTOE_SOAK_MINUTES", 60), minutes("TIPTOE_SOAK_UPSET_MINUTES", 5));
-    let (namespace, hop, encryption_key) = (&Namespace::new("soak"), Hop::on(HUB_ADDRESS, S3_PORT), "k".repeat(32));
+    let length = minutes("TIPTOE_SOAK_MINUTES", 60);
+    let interval = minutes("TIPTOE_SOAK_UPSET_MINUTES", 5);
+    let namespace = &Namespace::new("soak");
+    let hop = Hop::on(HUB_ADDRESS, S3_PORT);
+    let encryption_key = "k".repeat(32);
     let mut members = Members::start_primary(namespace);
-    namespace
-        .kubectl(&["create", "secret", "generic", "orders-key", &format!("--from-literal=key={encryption_key}")])
-        .text();
+
+    let key_entry = format!("--from-literal=key={encryption_key}");
+    namespace.kubectl(&["create", "secret", "generic", "orders-key", &key_entry]).text();
     let mut spec = json!({
         "schedule": "* * * * *",
         "fullEvery": "10min",
@@ -181,13 +208,13 @@ fn an_hour_with_nobody_watching() {
     namespace.policy("orders", spec.clone()).ok();
     namespace.wait_for("backuppolicy/orders", |policy| policy["status"]["wal"]["windows"][0].is_object());
     members.add_standbys_and_write();
-    let is_witnesss = |pod: &serde_json::Value| {
-        pod["metadata"]["annotations"]["tiptoe.dev/target"] == WITNESS && pod["status"]["phase"] == "Running"
-    };
-    let shipper = wait::for_value("the witness's shipper", || namespace.shippers().into_iter().find(is_witnesss));
+
+    let shipper = wait::for_value("the witness's shipper", || {
+        namespace.shippers().into_iter().find(is_running_shipper_of_witness)
+    });
     let footprints = vec![Footprint::of(shipper["metadata"]["name"].as_str().unwrap()), Footprint::of(&leader())];
     let access_key = ACCESS_KEY.to_owned();
-    let mut soak = Soak { namespace, members, hop, access_key, encryption_key, moments: Vec::new(), footprints };
+    let mut soak = Soak { namespace, members, hop, access_key, encryption_key, marks: Vec::new(), footprints };
 
     let began = Instant::now();
     for (number, upset) in (0..length.as_secs() / interval.as_secs()).zip(UPSETS.into_iter().cycle()) {
@@ -202,8 +229,11 @@ fn an_hour_with_nobody_watching() {
     namespace.policy("orders", spec).ok();
     let status = namespace.wait_for_reason("Ready", "Suspended")["status"].take();
     println!("failed backups: {}; {:?}", status["failures"], soak.hop.take_traffic());
-    assert!(status["conditions"].as_array().unwrap().iter().all(|it| it["type"] != "RetentionAtRisk"), "{status}");
+    let conditions = status["conditions"].as_array().unwrap();
+    assert!(conditions.iter().all(|condition| condition["type"] != "RetentionAtRisk"), "{status}");
+
+    // The footprints are judged last, so that a leak does not hide how the restores went.
     let are_flat: Vec<_> = soak.footprints.iter().map(Footprint::is_flat).collect();
-    soak.restore_random_moments(length / 2);
+    soak.restore_random_marks(length / 2);
     assert_eq!(are_flat, [true, true]);
 }

@@ -43,6 +43,7 @@ impl<'a> Members<'a> {
         name(self.generation)
     }
 
+    /// The primary, the standby and the witness, in that order.
     pub fn all(&self) -> [String; 3] {
         [self.primary(), name(self.generation + 1), WITNESS.into()]
     }
@@ -95,15 +96,16 @@ impl<'a> Members<'a> {
         self.sql(&witness, "ALTER SYSTEM SET primary_conninfo = ''; SELECT pg_reload_conf()");
         wait::until("the witness to let go", || self.sql(&witness, "SELECT count(*) FROM pg_stat_wal_receiver") == "0");
         self.wait_for_replay(&new);
+
         self.namespace.kubectl(&["delete", "pod", &old]).text();
         self.sql(&new, "SELECT pg_promote()");
         self.generation += 1;
         self.start_writing();
-        self.sql(
-            &witness,
-            &format!("ALTER SYSTEM SET primary_conninfo = '{}'; SELECT pg_reload_conf()", self.conninfo()),
-        );
+
+        let follow = format!("ALTER SYSTEM SET primary_conninfo = '{}'; SELECT pg_reload_conf()", self.conninfo());
+        self.sql(&witness, &follow);
         self.wait_for_replay(&witness);
+
         self.namespace.wait_for("backuppolicy/orders", |policy| {
             policy["status"]["wal"]["windows"][0]["timeline"] == self.generation + 1
         });

@@ -14,9 +14,11 @@ const SETTINGS: &str = "SELECT current_setting('work_mem'), current_setting('tem
 #[test]
 fn links_in_the_data_directory() {
     let site = Site::new(18);
-    let (primary, etc) = (&site.primary, site.scratch.path("etc"));
+    let primary = &site.primary;
+    let etc = site.scratch.path("etc");
     primary.configure("include_dir = 'conf.d'\ninclude 'nested/more.conf'");
-    fs::create_dir_all(etc.join("conf.d")).and_then(|()| fs::create_dir(primary.dir.join("nested"))).unwrap();
+    fs::create_dir_all(etc.join("conf.d")).unwrap();
+    fs::create_dir(primary.dir.join("nested")).unwrap();
     fs::write(etc.join("conf.d/memory.conf"), "work_mem = 7MB").unwrap();
     fs::write(etc.join("more"), "temp_buffers = 9MB").unwrap();
     fs::rename(primary.dir.join("pg_hba.conf"), etc.join("pg_hba.conf")).unwrap();
@@ -24,11 +26,14 @@ fn links_in_the_data_directory() {
         symlink(etc.join(target), primary.dir.join(link)).unwrap();
     }
     primary.restart();
+
     site.back_up(primary, "full");
     site.back_up(primary, "incremental");
+
     primary.stop();
     fs::remove_dir_all(&etc).unwrap();
-    assert_eq!(site.restore(&[]).0.sql(SETTINGS), "7MB|9MB|1");
+    assert_eq!(site.restore(&[]).server.sql(SETTINGS), "7MB|9MB|1");
+
     site.tiptoe.restore(&primary.dir).arg("--delta").text();
     assert_eq!(Server::judge(18, &primary.dir).sql(SETTINGS), "7MB|9MB|1");
 }
@@ -36,11 +41,16 @@ fn links_in_the_data_directory() {
 #[test]
 fn debians_layout() {
     let site = Site::new(16);
-    let (primary, etc, shared) = (&site.primary, site.scratch.path("etc"), site.scratch.path("shared.conf"));
+    let primary = &site.primary;
+    let etc = site.scratch.path("etc");
+    let shared = site.scratch.path("shared.conf");
     primary.stop();
     fs::create_dir_all(etc.join("conf.d")).unwrap();
     fs::write(&shared, "work_mem = 7MB\ntemp_buffers = 9MB").unwrap();
-    let (data, at, pid_file) = (primary.dir.display(), etc.display(), site.scratch.path("main.pid"));
+
+    let data = primary.dir.display();
+    let at = etc.display();
+    let pid_file = site.scratch.path("main.pid");
     primary.configure(&format!(
         "data_directory = '{data}'\nhba_file = '{at}/pg_hba.conf'\nident_file = '{at}/pg_ident.conf'
          external_pid_file = '{}'\ninclude_dir = 'conf.d'\ninclude '{}'",
@@ -51,29 +61,34 @@ fn debians_layout() {
         fs::rename(primary.dir.join(name), etc.join(name)).unwrap();
     }
     fs::write(primary.dir.join("pg_hba.conf"), "# The server does not read this one.").unwrap();
+
     primary.pg_ctl_start().arg(format!("--options=-c config_file={at}/postgresql.conf")).text();
     site.back_up(primary, "base");
     let sources_pid = fs::read(&pid_file).unwrap();
 
-    fs::remove_dir_all(&etc).and_then(|()| fs::remove_file(&shared)).unwrap();
-    assert_eq!(site.restore(&[]).0.sql(SETTINGS), "7MB|9MB|1");
+    fs::remove_dir_all(&etc).unwrap();
+    fs::remove_file(&shared).unwrap();
+    assert_eq!(site.restore(&[]).server.sql(SETTINGS), "7MB|9MB|1");
     assert_eq!(fs::read(&pid_file).unwrap(), sources_pid);
 }
 
 #[test]
 fn what_cannot_be_read_is_named_and_the_copy_starts_without_it() {
     let site = Site::new(18);
-    let (primary, secret) = (&site.primary, site.scratch.path("secret.conf"));
-    fs::write(&secret, "work_mem = 7MB")
-        .and_then(|()| fs::set_permissions(&secret, fs::Permissions::from_mode(0o000)))
-        .unwrap();
+    let primary = &site.primary;
+    let secret = site.scratch.path("secret.conf");
+    fs::write(&secret, "work_mem = 7MB").unwrap();
+    fs::set_permissions(&secret, fs::Permissions::from_mode(0o000)).unwrap();
     symlink(&secret, primary.dir.join("linked.conf")).unwrap();
     primary.configure("include 'linked.conf'\ninclude_dir '/gone'\nssl = on\nssl_cert_file = '/gone/server.crt'");
+
     let said = site.tiptoe.login(primary).backup(&primary.dir).text();
-    assert!(said.contains("linked.conf (") && said.contains("/gone ("), "{said}");
+    assert!(said.contains("linked.conf ("), "{said}");
+    assert!(said.contains("/gone ("), "{said}");
 
     let dir = site.new_dir();
     let said = site.tiptoe.restore(&dir).text();
-    assert!(said.contains("TlsOff") && said.contains("no longer needs linked.conf"), "{said}");
+    assert!(said.contains("TlsOff"), "{said}");
+    assert!(said.contains("no longer needs linked.conf"), "{said}");
     assert_eq!(Server::judge(18, &dir).sql("SHOW work_mem"), "4MB");
 }

@@ -1,6 +1,7 @@
 //! WAL that is missing, damaged or another cluster's is named, and never replayed past.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use tiptoe_e2e::command::Run;
@@ -12,14 +13,13 @@ use crate::{ROWS, Site, insert};
 #[test]
 fn any_one_piece_that_is_removed_or_damaged_is_noticed() {
     let site = Site::new(18);
-    let (primary, mut shipper) = (&site.primary, site.start_shipping());
+    let primary = &site.primary;
+    let mut shipper = site.start_shipping();
     shipper.catch_up(primary);
     let before = site.pieces();
-    for word in ["a", "b", "c"] {
-        insert(primary, word);
-        shipper.catch_up(primary);
-    }
+    site.ship_words(&mut shipper, &["a", "b", "c"]);
     shipper.stop();
+
     for piece in site.pieces().into_iter().filter(|piece| !before.contains(piece)) {
         let whole = fs::read(&piece).unwrap();
         fs::remove_file(&piece).unwrap();
@@ -37,23 +37,34 @@ fn any_one_piece_that_is_removed_or_damaged_is_noticed() {
     assert_eq!(site.rows_at(&[]), "a,b,c");
 }
 
+fn packs(site: &Site) -> Vec<PathBuf> {
+    let objects = beneath(&site.scratch.path("repo/data"));
+    objects.into_iter().filter(|object| object.extension().unwrap() == "pack").collect()
+}
+
 #[test]
 fn a_damaged_backup_is_passed_over_only_if_wal_leads_past_it() {
     let site = Site::new(18);
-    let (primary, mut shipper) = (&site.primary, site.start_shipping());
-    let packs = || beneath(&site.scratch.path("repo/data")).into_iter().filter(|it| it.extension().unwrap() == "pack");
-    let sound: Vec<_> = packs().collect();
+    let primary = &site.primary;
+    let mut shipper = site.start_shipping();
+    let packs_of_base = packs(&site);
+
     insert(primary, "a");
     site.back_up(primary, "later");
     insert(primary, "b");
     shipper.catch_up(primary);
     shipper.stop();
-    assert_eq!(site.restore(&[]).1, "later");
+    assert_eq!(site.restore(&[]).backup_id, "later");
 
-    packs().filter(|pack| !sound.contains(pack)).for_each(|pack| overwrite(&pack, 100, b"rot"));
+    for pack in packs(&site) {
+        if !packs_of_base.contains(&pack) {
+            overwrite(&pack, 100, b"rot");
+        }
+    }
     site.tiptoe.command(&["verify"]).outcome().fails(1, &["would not restore: later"]);
-    let (server, id) = site.restore(&[]);
-    assert_eq!((id.as_str(), server.sql(ROWS).as_str()), ("base", "a,b"));
+    let restored = site.restore(&[]);
+    assert_eq!(restored.backup_id, "base");
+    assert_eq!(restored.server.sql(ROWS), "a,b");
 
     fs::remove_dir_all(site.scratch.path("repo/wal")).unwrap();
     site.tiptoe.restore(&site.new_dir()).outcome().fails(1, &["damaged"]);
@@ -66,9 +77,11 @@ fn a_cluster_that_was_rolled_back_cannot_mix_its_wal_in() {
     let primary = &site.primary;
     site.back_up(primary, "base");
     let mut shipper = site.ship(primary);
+
     primary.stop();
     let copy = Server::on(18, &site.scratch.path("copy"));
     Command::new("cp").arg("-a").args([&primary.dir, &copy.dir]).text();
+
     primary.start();
     insert(primary, "real");
     shipper.catch_up(primary);
@@ -76,10 +89,12 @@ fn a_cluster_that_was_rolled_back_cannot_mix_its_wal_in() {
     shipper.catch_up(primary);
     shipper.stop();
 
+    // The copy writes other WAL at the same positions of the same timeline.
     copy.start();
     insert(&copy, "fake");
     site.tiptoe.login(&copy).command(&["wal", "ship"]).outcome().fails(1, &["holds other WAL", "rolled back"]);
     assert_eq!(site.rows_at(&[]), "real");
+
     site.back_up(&copy, "of-the-copy");
     site.tiptoe.restore(&site.new_dir()).outcome().fails(1, &["is not the backup's", "--backup"]);
     assert_eq!(site.rows_at(&["--backup=of-the-copy"]), "fake");

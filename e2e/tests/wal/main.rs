@@ -18,6 +18,8 @@ mod targets;
 mod upgrades;
 
 use std::cell::Cell;
+use std::fs;
+use std::path::PathBuf;
 
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::{Scratch, beneath};
@@ -27,14 +29,23 @@ use tiptoe_e2e::postgres::Server;
 use tiptoe_e2e::shipper::Shipper;
 use tiptoe_e2e::tiptoe::Tiptoe;
 
+/// Gives the words in the table `t`, in the order of their insertion.
 const ROWS: &str = "SELECT string_agg(v, ',' ORDER BY n) FROM t";
 
 /// A primary with 1 MiB segments and a table `t` of words, and a directory as the repository.
 struct Site {
     primary: Server,
     tiptoe: Tiptoe,
+    /// How many directories have been named for restores.
     restores: Cell<u32>,
     scratch: Scratch,
+}
+
+/// A restored cluster that has finished recovery, and that PostgreSQL's own tools have accepted.
+struct Restored {
+    server: Server,
+    /// The backup that recovery started from.
+    backup_id: String,
 }
 
 fn insert(server: &Server, word: &str) {
@@ -53,18 +64,19 @@ impl Site {
         Self { primary, tiptoe: Tiptoe::new(scratch.path("repo")), restores: Cell::new(0), scratch }
     }
 
-    /// With a bucket as the repository, behind a hop.
+    /// As [`Self::new`], with a bucket as the repository. tiptoe reaches it through the hop, which can interfere.
     fn on_s3(major: u32) -> (Self, Hop, Minio) {
-        let (mut site, minio) = (Self::new(major), Minio::start(None));
+        let mut site = Self::new(major);
+        let minio = Minio::start(None);
         let hop = Hop::to(minio.port);
         site.tiptoe = Tiptoe::on_s3(&hop.url, "backups");
         (site, hop, minio)
     }
 
-    /// Returns the key's file.
-    fn encrypt(&mut self) -> std::path::PathBuf {
+    /// Gives tiptoe a key from here on, and returns the key's file.
+    fn encrypt(&mut self) -> PathBuf {
         let file = self.scratch.path("key");
-        std::fs::write(&file, "1".repeat(32)).unwrap();
+        fs::write(&file, "1".repeat(32)).unwrap();
         self.tiptoe = self.tiptoe.env("TIPTOE_KEY_FILE", &file);
         file
     }
@@ -86,28 +98,34 @@ impl Site {
         Shipper::start(&self.tiptoe, server, &[])
     }
 
-    /// With a backup named `base`.
+    /// Starts a shipper beside the primary, and then takes a backup named `base`.
     fn start_shipping(&self) -> Shipper {
         let shipper = self.ship(&self.primary);
         self.back_up(&self.primary, "base");
         shipper
     }
 
-    fn new_dir(&self) -> std::path::PathBuf {
-        self.scratch.path(&format!("restored-{}", self.restores.replace(self.restores.get() + 1)))
+    /// A path to restore into, which does not exist yet.
+    fn new_dir(&self) -> PathBuf {
+        let number = self.restores.get();
+        self.restores.set(number + 1);
+        self.scratch.path(&format!("restored-{number}"))
     }
 
-    /// Returns the recovered server, and the backup that it started from.
     #[track_caller]
-    fn restore(&self, arguments: &[&str]) -> (Server, String) {
+    fn restore(&self, arguments: &[&str]) -> Restored {
         let dir = self.new_dir();
         let result = self.tiptoe.restore(&dir).args(arguments).outcome().ok().last_json();
-        (Server::judge(self.primary.major, &dir), result["id"].as_str().unwrap().to_owned())
+        Restored {
+            server: Server::judge(self.primary.major, &dir),
+            backup_id: result["id"].as_str().unwrap().to_owned(),
+        }
     }
 
+    /// The words that a restore with these arguments brings back.
     #[track_caller]
     fn rows_at(&self, arguments: &[&str]) -> String {
-        self.restore(arguments).0.sql(ROWS)
+        self.restore(arguments).server.sql(ROWS)
     }
 
     #[track_caller]
@@ -117,7 +135,8 @@ impl Site {
         assert!(!dir.exists(), "it was refused only after the restore had begun");
     }
 
-    fn pieces(&self) -> Vec<std::path::PathBuf> {
+    /// The objects that hold WAL, where the repository is a directory.
+    fn pieces(&self) -> Vec<PathBuf> {
         beneath(&self.scratch.path("repo/wal")).into_iter().filter(|file| file.extension().unwrap() == "wal").collect()
     }
 }

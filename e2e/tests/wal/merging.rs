@@ -29,15 +29,18 @@ fn finish_segment(server: &Server, shipper: &mut Shipper) {
 }
 
 fn wait_until_merged(minio: &Minio) {
-    wait::until("one piece for each finished segment", || segments(minio).iter().rev().skip(1).all(|it| it.len() == 1));
+    wait::until("one piece for each finished segment", || {
+        segments(minio).iter().rev().skip(1).all(|pieces| pieces.len() == 1)
+    });
 }
 
 #[test]
 fn parts_become_one_piece_in_which_every_moment_can_still_be_found() {
     let (site, hop, minio) = Site::on_s3(18);
-    let (primary, mut shipper) = (&site.primary, site.start_shipping());
+    let primary = &site.primary;
+    let mut shipper = site.start_shipping();
     site.ship_words(&mut shipper, &["a", "b"]);
-    let moment = now(primary);
+    let after_b = now(primary);
     site.ship_words(&mut shipper, &["c"]);
     shipper.wait_for("a window", |status| status["survey"]["windows"][0].is_object());
     site.ship_words(&mut shipper, &["c"; 5]);
@@ -47,8 +50,10 @@ fn parts_become_one_piece_in_which_every_moment_can_still_be_found() {
     finish_segment(primary, &mut shipper);
     wait_until_merged(&minio);
     let traffic = hop.take_traffic();
-    assert!(traffic.pieces >= 30 && 2 * traffic.requests <= 5 * traffic.pieces, "{traffic:?}");
-    assert_eq!(site.rows_at(&["--target-time", &moment]), "a,b");
+    assert!(traffic.pieces >= 30, "{traffic:?}");
+    assert!(2 * traffic.requests <= 5 * traffic.pieces, "{traffic:?}");
+
+    assert_eq!(site.rows_at(&["--target-time", &after_b]), "a,b");
     site.tiptoe.command(&["verify"]).text();
 }
 
@@ -56,7 +61,8 @@ fn parts_become_one_piece_in_which_every_moment_can_still_be_found() {
 fn two_shippers_leave_one_piece_and_so_does_one_that_died_before_deleting() {
     let (site, hop, minio) = Site::on_s3(18);
     let standby = site.primary.standby(&site.scratch.path("standby"));
-    let (mut shipper, other) = (site.start_shipping(), site.ship(&standby));
+    let mut shipper = site.start_shipping();
+    let other = site.ship(&standby);
     site.ship_words(&mut shipper, &["a", "b", "c"]);
     finish_segment(&site.primary, &mut shipper);
     wait_until_merged(&minio);
@@ -64,9 +70,12 @@ fn two_shippers_leave_one_piece_and_so_does_one_that_died_before_deleting() {
 
     hop.interfere(|request| is_deletion(request).then_some(Reply::Hang));
     site.ship_words(&mut shipper, &["d", "e"]);
-    (0..3).for_each(|_| finish_segment(&site.primary, &mut shipper));
+    for _ in 0..3 {
+        finish_segment(&site.primary, &mut shipper);
+    }
     drop(shipper);
     assert!(segments(&minio).iter().rev().skip(2).any(|pieces| pieces.len() > 1));
+
     hop.mend();
     let _successor = site.ship(&site.primary);
     wait_until_merged(&minio);
@@ -80,8 +89,12 @@ fn where_deleting_is_refused_nothing_is_stored_twice() {
     let mut shipper = site.start_shipping();
     site.ship_words(&mut shipper, &["a", "b", "c"]);
     finish_segment(&site.primary, &mut shipper);
+
     let finished = segments(&minio).into_iter().nth_back(1).unwrap();
-    assert!(finished.len() > 3 && finished.windows(2).all(|pair| pair[0][9..17] == pair[1][..8]), "{finished:?}");
+    assert!(finished.len() > 3, "{finished:?}");
+    // A piece's name begins with where it starts and where it ends, so each starts where the one before it ends.
+    assert!(finished.windows(2).all(|pair| pair[0][9..17] == pair[1][..8]), "{finished:?}");
+
     assert!(site.tiptoe.login(&site.primary).command(&["check"]).text().contains("nothing can be pruned or merged"));
     assert_eq!(site.rows_at(&[]), "a,b,c,next");
 }
@@ -91,10 +104,12 @@ fn a_restore_that_loses_its_pieces_to_a_merge_lists_again() {
     let (site, _hop, minio) = Site::on_s3(18);
     let mut shipper = site.start_shipping();
     site.ship_words(&mut shipper, &["a", "b", "c"]);
+
     let gate = Gate::new(minio.port, |request| request.is("GET", "-next-"));
     let dir = site.new_dir();
     let restore = site.tiptoe.env("AWS_ENDPOINT_URL", &gate.url).env("TIPTOE_S3_TIMEOUT", "600").restore(&dir).start();
     gate.wait_until_reached();
+
     finish_segment(&site.primary, &mut shipper);
     wait_until_merged(&minio);
     gate.open();

@@ -34,6 +34,11 @@ fn start_spread_backup(tiptoe: &Tiptoe, server: &Server) -> Running {
     backup
 }
 
+fn run_and_wait_for_replay(primary: &Server, standby: &Server, sql: &str) {
+    primary.sql(sql);
+    standby.wait_for(&format!("pg_last_wal_replay_lsn() >= '{}'", primary.wal_position()));
+}
+
 #[test]
 fn a_standby_goes_on_replaying_through_a_spread_restartpoint() {
     for major in [14, 18] {
@@ -43,18 +48,18 @@ fn a_standby_goes_on_replaying_through_a_spread_restartpoint() {
         let standby = primary.standby(&site.scratch.path("standby"));
         // Any snapshot that lasts would now stop replay for ever.
         standby.sql("ALTER SYSTEM SET max_standby_streaming_delay = -1; SELECT pg_reload_conf()");
-        let replays = |sql: &str| {
-            primary.sql(sql);
-            standby.wait_for(&format!("pg_last_wal_replay_lsn() >= '{}'", primary.wal_position()));
-        };
+
         make_dirty_pages(primary);
-        replays("CHECKPOINT");
+        run_and_wait_for_replay(primary, &standby, "CHECKPOINT");
         let mut backup = start_spread_backup(&site.tiptoe, &standby);
-        (0..10).for_each(|_| replays(CHURN));
+        for _ in 0..10 {
+            run_and_wait_for_replay(primary, &standby, CHURN);
+        }
         assert!(backup.is_alive(), "the restartpoint did not last");
+
         standby.sql("CHECKPOINT");
         backup.finish().ok();
-        assert_eq!(site.restore(&[]).0.sql("SELECT min(n) FROM churn"), "11");
+        assert_eq!(site.restore(&[]).server.sql("SELECT min(n) FROM churn"), "11");
     }
 }
 
@@ -65,12 +70,23 @@ fn vacuum_removes_dead_rows_during_a_spread_checkpoint() {
     slow_down_checkpoints(primary);
     make_dirty_pages(primary);
     let mut backup = start_spread_backup(&site.tiptoe, primary);
+
     primary.sql("DELETE FROM churn");
     wait::until("vacuum to empty the table", || primary.sql("VACUUM churn; SELECT pg_relation_size('churn')") == "0");
     assert!(backup.is_alive(), "the checkpoint did not last");
+
     primary.sql("CHECKPOINT");
     backup.finish().ok();
-    assert_eq!(site.restore(&[]).0.sql("SELECT count(*) FROM wide"), "900000");
+    assert_eq!(site.restore(&[]).server.sql("SELECT count(*) FROM wide"), "900000");
+}
+
+fn stop_smartly(server: &Server) {
+    server.tool("pg_ctl").args(["stop", "--mode=smart", "--timeout=60"]).text();
+}
+
+#[track_caller]
+fn assert_gave_up(backup: Running) {
+    backup.finish().fails(75, &["the server is shutting down"]);
 }
 
 #[test]
@@ -78,26 +94,25 @@ fn a_smart_shutdown_waits_for_no_stage_of_a_backup() {
     let (site, _hop, minio) = Site::on_s3(18);
     let primary = &site.primary;
     slow_down_checkpoints(primary);
-    let stop_smartly = || primary.tool("pg_ctl").args(["stop", "--mode=smart", "--timeout=60"]).text();
-    let assert_gave_up = |backup: Running| {
-        backup.finish().fails(75, &["the server is shutting down"]);
-        primary.start();
-    };
+
     // The wait for a checkpoint takes place in a query, unless the login's database has tables.
     primary.sql("DROP TABLE t; CREATE DATABASE other");
     for database in ["other", "postgres"] {
         primary.psql().arg(database).with_input("CREATE TABLE wide AS SELECT generate_series(1, 900000)").ok();
         let backup = start_spread_backup(&site.tiptoe, primary);
-        stop_smartly();
+        stop_smartly(primary);
         assert_gave_up(backup);
+        primary.start();
     }
+
     for held_back in ["leases/", ".pack"] {
         let gate = Gate::new(minio.port, move |request| request.is("PUT", held_back));
         let slow = site.tiptoe.env("AWS_ENDPOINT_URL", &gate.url).env("TIPTOE_S3_TIMEOUT", "600").login(primary);
         let backup = slow.backup(&primary.dir).args(["--part-size=5MiB", "--compression=none"]).start();
         gate.wait_until_reached();
-        stop_smartly();
+        stop_smartly(primary);
         gate.open();
         assert_gave_up(backup);
+        primary.start();
     }
 }

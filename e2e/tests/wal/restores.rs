@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use tiptoe_e2e::command::Run;
-use tiptoe_e2e::files::beneath;
+use tiptoe_e2e::files::{beneath, overwrite};
 use tiptoe_e2e::postgres::{Server, as_owner};
 
 use crate::{ROWS, Site, insert};
@@ -16,10 +16,12 @@ fn fail_over(site: &Site) -> Server {
     let standby = site.primary.standby(&site.scratch.path("standby"));
     primarys_shipper.catch_up(&site.primary);
     primarys_shipper.stop();
+
     let mut shipper = site.ship(&standby);
     site.back_up(&standby, "base");
     insert(&site.primary, "before");
     standby.wait_for("count(*) = 1 FROM t");
+
     standby.sql("SELECT pg_promote()");
     insert(&standby, "after");
     shipper.catch_up(&standby);
@@ -49,16 +51,21 @@ fn the_copys_summarizer_finds_the_old_timeline_up_to_its_fork() {
     site.primary.configure("summarize_wal = on");
     site.primary.restart();
     let _promoted = fail_over(&site);
-    let (restored, _) = site.restore(&[]);
+
+    let restored = site.restore(&[]).server;
     let position = restored.wal_position();
     restored.sql("CHECKPOINT");
-    restored
-        .wait_for(&format!("summarized_tli = 3 AND summarized_lsn >= '{position}' FROM pg_get_wal_summarizer_state()"));
+    let is_summarized =
+        format!("summarized_tli = 3 AND summarized_lsn >= '{position}' FROM pg_get_wal_summarizer_state()");
+    restored.wait_for(&is_summarized);
 }
 
-/// Returns its location.
+/// Backs up, and only then moves `t` to a new tablespace, whose location it returns. The restore point `good` lies
+/// between the two rows that follow.
 fn add_tablespace(site: &Site) -> PathBuf {
-    let (primary, mut shipper, location) = (&site.primary, site.start_shipping(), site.scratch.path("late space"));
+    let primary = &site.primary;
+    let mut shipper = site.start_shipping();
+    let location = site.scratch.path("late space");
     as_owner("mkdir").arg(&location).text();
     primary
         .sql(&format!("CREATE TABLESPACE late LOCATION '{}'; ALTER TABLE t SET TABLESPACE late", location.display()));
@@ -74,6 +81,7 @@ fn a_tablespace_from_after_the_backup_is_rolled_back_in_place() {
     let site = Site::new(18);
     add_tablespace(&site);
     site.primary.stop();
+
     for arguments in [&["--dry-run"][..], &[]] {
         site.tiptoe.restore(&site.primary.dir).args(["--delta", "--target-name=good"]).args(arguments).text();
     }
@@ -89,12 +97,13 @@ fn a_tablespace_from_after_the_backup_is_moved_and_the_archive_stays_as_it_was()
         for arguments in [&["--dry-run"][..], &[]] {
             site.assert_refused(arguments, 1, &["creates a tablespace", "not empty", "--tablespace"]);
         }
+
         let under = site.scratch.path("under");
         assert_eq!(site.rows_at(&["--tablespaces-under", under.to_str().unwrap()]), "good,bad");
 
         let moved = site.scratch.path("moved");
         let mapping = format!("--tablespace={}={}", location.display(), moved.display());
-        let (copy, _) = site.restore(&[&mapping, "--target-name=good"]);
+        let copy = site.restore(&[&mapping, "--target-name=good"]).server;
         assert_eq!(copy.sql("SELECT pg_tablespace_location(max(oid)) FROM pg_tablespace"), moved.to_str().unwrap());
         assert_eq!(beneath(&location), live_files);
 
@@ -115,11 +124,13 @@ fn damaged_wal_is_refused_before_a_delta_restore_touches_the_database() {
     site.ship_words(&mut shipper, &["b"]);
     shipper.stop();
     site.primary.stop();
+
     let piece = site.pieces().into_iter().nth_back(4).unwrap();
-    tiptoe_e2e::files::overwrite(&piece, piece.metadata().unwrap().len() - 3, b"rot");
+    overwrite(&piece, piece.metadata().unwrap().len() - 3, b"rot");
     for arguments in [&["--dry-run"][..], &[]] {
         site.tiptoe.restore(&site.primary.dir).arg("--delta").args(arguments).outcome().fails(1, &["damaged"]);
     }
+
     site.primary.start();
     assert_eq!(site.primary.sql(ROWS), "a,b");
 }
@@ -127,12 +138,14 @@ fn damaged_wal_is_refused_before_a_delta_restore_touches_the_database() {
 #[test]
 fn settings_that_were_raised_after_the_backup_are_raised_in_the_copy() {
     let site = Site::new(18);
-    let (primary, mut shipper) = (&site.primary, site.start_shipping());
+    let primary = &site.primary;
+    let mut shipper = site.start_shipping();
     primary.configure("max_prepared_transactions = 5\nmax_connections = 150");
     primary.restart();
     primary.sql("BEGIN; INSERT INTO t (v) VALUES ('prepared'); PREPARE TRANSACTION 'open'");
     shipper.catch_up(primary);
-    let (restored, _) = site.restore(&[]);
+
+    let restored = site.restore(&[]).server;
     restored.restart();
     assert_eq!(restored.sql(&format!("COMMIT PREPARED 'open'; {ROWS}")), "prepared");
 
@@ -149,6 +162,7 @@ fn archive_mode_is_kept_on_a_standby_and_elsewhere_only_when_asked_for() {
     site.primary.configure("archive_mode = on\narchive_command = 'true'");
     site.primary.restart();
     site.back_up(&site.primary, "base");
+
     for (arguments, expected) in [
         (&[][..], "off"),
         (&["--archive-mode=keep"], "on"),
@@ -174,8 +188,9 @@ fn recovery_fetches_its_own_wal_across_a_fork_or_does_not_start() {
         promoted.sql("SELECT pg_create_restore_point('here')");
         insert(&promoted, "too late");
         shipper.catch_up(&promoted);
+
         let arguments = ["--fetch-wal", "--backup=of-the-primary", "--target-name=here"];
-        let (restored, _) = site.restore(&arguments);
+        let restored = site.restore(&arguments).server;
         assert_eq!(restored.sql(ROWS), "before,after");
         assert!(!format!("{:?}", beneath(&restored.dir.join("pg_wal"))).contains("pg_wal/tiptoe"));
 

@@ -5,6 +5,7 @@ use tiptoe_e2e::command::Run;
 use tiptoe_e2e::hop::access_denied;
 use tiptoe_e2e::http::Reply;
 use tiptoe_e2e::shipper::Shipper;
+use tiptoe_e2e::tiptoe::Tiptoe;
 
 use crate::{Site, insert};
 
@@ -12,6 +13,7 @@ fn window_end(status: &Value) -> &str {
     status["survey"]["windows"][0]["until"].as_str().unwrap()
 }
 
+/// Asserts that the shipper gives `reason` for being down, that its lag grows, and that its window can be trusted.
 fn assert_says_so(site: &Site, shipper: &mut Shipper, reason: &str) {
     let first = shipper.wait_for(reason, |status| status["problem"]["reason"] == reason);
     let lag = first["lagMillis"].as_u64().unwrap();
@@ -21,7 +23,7 @@ fn assert_says_so(site: &Site, shipper: &mut Shipper, reason: &str) {
     assert_eq!(site.rows_at(&["--target-time", window_end(&later)]), "stored");
 }
 
-fn start_with_a_row(site: &Site, tiptoe: &tiptoe_e2e::tiptoe::Tiptoe) -> Shipper {
+fn start_with_a_row(site: &Site, tiptoe: &Tiptoe) -> Shipper {
     site.back_up(&site.primary, "base");
     let mut shipper = Shipper::start(tiptoe, &site.primary, &[]);
     shipper.wait_for("a window", |status| status["survey"]["windows"][0].is_object());
@@ -33,30 +35,43 @@ fn start_with_a_row(site: &Site, tiptoe: &tiptoe_e2e::tiptoe::Tiptoe) -> Shipper
 fn a_login_that_fails() {
     let site = Site::new(18);
     let mut shipper = start_with_a_row(&site, &site.tiptoe);
+
     site.primary.sql("ALTER ROLE tiptoe NOLOGIN; SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE usename = 'tiptoe'");
     insert(&site.primary, "unseen");
     assert_says_so(&site, &mut shipper, "LoginFailed");
     assert!(!shipper.get("/metrics").contains("\ntiptoe_shipper_lag_bytes "));
 }
 
+/// A store that fails every upload, and what the shipper is to say of it.
+struct Outage {
+    reply: fn() -> Reply,
+    reason: &'static str,
+    has_wal_to_store: bool,
+}
+
+fn assert_outage_is_reported(outage: Outage) {
+    let (mut site, hop, minio) = Site::on_s3(18);
+    let mut shipper = start_with_a_row(&site, &site.tiptoe);
+
+    // Only the shipper meets the outage. The restore goes straight to the store.
+    site.tiptoe = site.tiptoe.env("AWS_ENDPOINT_URL", &minio.endpoint);
+    hop.interfere(move |request| request.is("PUT", "/").then(outage.reply));
+    if outage.has_wal_to_store {
+        insert(&site.primary, "refused");
+    }
+    assert_says_so(&site, &mut shipper, outage.reason);
+}
+
 #[test]
 fn a_store_that_refuses_or_hangs_whether_or_not_there_is_wal_to_store() {
-    type Fault = fn() -> Reply;
-    let faults: [(Fault, _, _); 3] = [
-        (access_denied, "StoreAccessDenied", true),
-        (access_denied, "StoreAccessDenied", false),
-        (|| Reply::Hang, "BucketUnreachable", false),
+    let outages = [
+        Outage { reply: access_denied, reason: "StoreAccessDenied", has_wal_to_store: true },
+        Outage { reply: access_denied, reason: "StoreAccessDenied", has_wal_to_store: false },
+        Outage { reply: || Reply::Hang, reason: "BucketUnreachable", has_wal_to_store: false },
     ];
     std::thread::scope(|scope| {
-        for (fault, reason, commits) in faults {
-            scope.spawn(move || {
-                let (mut site, hop, minio) = Site::on_s3(18);
-                let mut shipper = start_with_a_row(&site, &site.tiptoe);
-                site.tiptoe = site.tiptoe.env("AWS_ENDPOINT_URL", &minio.endpoint);
-                hop.interfere(move |request| request.is("PUT", "/").then(fault));
-                commits.then(|| insert(&site.primary, "refused"));
-                assert_says_so(&site, &mut shipper, reason);
-            });
+        for outage in outages {
+            scope.spawn(move || assert_outage_is_reported(outage));
         }
     });
 }
@@ -67,6 +82,7 @@ fn a_standby_that_has_lost_its_primary() {
     let standby = site.primary.standby(&site.scratch.path("standby"));
     let mut shipper = site.ship(&standby);
     shipper.wait_for("streaming", |status| status["isCutOff"] == false);
+
     site.primary.tool("pg_ctl").args(["stop", "--mode=immediate"]).text();
     shipper.wait_for("the loss to show", |status| status["isCutOff"] == true);
 }

@@ -1,5 +1,8 @@
 //! Restoring to the latest point, a time, an LSN, a name or a transaction.
 
+use std::fs;
+use std::process::Command;
+
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::postgres::{Server, as_owner};
 use tiptoe_e2e::wait;
@@ -10,12 +13,14 @@ use crate::{ROWS, Site, insert, now};
 fn every_kind_of_target_stops_where_it_should() {
     for major in [14, 18] {
         let mut site = Site::new(major);
-        std::fs::write(site.scratch.path("key"), "a key that is long enough").unwrap();
+        fs::write(site.scratch.path("key"), "a key that is long enough").unwrap();
         site.tiptoe = site.tiptoe.env("TIPTOE_KEY_FILE", site.scratch.path("key"));
-        let (primary, mut shipper) = (&site.primary, site.start_shipping());
+        let primary = &site.primary;
+        let mut shipper = site.start_shipping();
+
         insert(primary, "time");
         let time = primary.sql("SET timezone = 'Asia/Kolkata'; SELECT clock_timestamp()");
-        // Longer than a segment.
+        // This record is longer than a segment.
         primary.sql("SELECT pg_logical_emit_message(false, 'filler', repeat('x', 2500000))");
         insert(primary, "name");
         primary.sql("SELECT pg_create_restore_point('it''s $(odd)'), pg_switch_wal()");
@@ -32,10 +37,13 @@ fn every_kind_of_target_stops_where_it_should() {
         assert_eq!(site.rows_at(&["--target-lsn", &lsn]), "time,name,lsn");
         assert_eq!(site.rows_at(&["--target-xid", &xid, "--exclusive"]), "time,name,lsn");
         assert_eq!(site.rows_at(&["--target-xid", &xid]), "time,name,lsn,xid");
-        let (restored, base) = site.restore(&[]);
-        assert_eq!((restored.sql(ROWS).as_str(), base.as_str()), ("time,name,lsn,xid,latest", "later"));
-        assert!(!restored.dir.join("pg_wal/tiptoe.conf").exists());
-        let grep = std::process::Command::new("grep").args(["-rqF", "odd)"]).arg(site.scratch.path("repo")).outcome();
+
+        let restored = site.restore(&[]);
+        assert_eq!(restored.server.sql(ROWS), "time,name,lsn,xid,latest");
+        assert_eq!(restored.backup_id, "later");
+        assert!(!restored.server.dir.join("pg_wal/tiptoe.conf").exists());
+
+        let grep = Command::new("grep").args(["-rqF", "odd)"]).arg(site.scratch.path("repo")).outcome();
         assert_eq!(grep.code, Some(1), "the archive is encrypted");
     }
 }
@@ -43,10 +51,12 @@ fn every_kind_of_target_stops_where_it_should() {
 #[test]
 fn a_time_is_judged_before_anything_is_downloaded() {
     let site = Site::new(17);
-    let (primary, too_early) = (&site.primary, now(&site.primary));
+    let primary = &site.primary;
+    let too_early = now(&site.primary);
     let mut shipper = site.start_shipping();
     insert(primary, "last");
     shipper.catch_up(primary);
+
     let idle = now(primary);
     let dry_run = || site.tiptoe.restore(&site.new_dir()).args(["--dry-run", "--target-time", &idle]).outcome();
     wait::until("a heartbeat to prove the database idle", || dry_run().code == Some(0));
@@ -62,17 +72,20 @@ fn a_time_is_judged_before_anything_is_downloaded() {
         site.assert_refused(&[target], 1, &["does not hold it", window]);
     }
     site.assert_refused(&["--timeline=7"], 1, &["there is no timeline 7"]);
-    let ends: Vec<_> = window.split(' ').collect();
-    assert_eq!(
-        (site.rows_at(&["--target-time", ends[0]]), site.rows_at(&["--target-time", ends[2]])),
-        ("".into(), "last".into())
-    );
+
+    // Both ends of the window can be restored to, just as `list` prints them.
+    let words: Vec<_> = window.split(' ').collect();
+    let window_start = words[0];
+    let window_end = words[2];
+    assert_eq!(site.rows_at(&["--target-time", window_start]), "");
+    assert_eq!(site.rows_at(&["--target-time", window_end]), "last");
 }
 
 #[test]
 fn a_restore_seeds_a_standby() {
     let site = Site::new(16);
-    let (primary, mut shipper) = (&site.primary, site.start_shipping());
+    let primary = &site.primary;
+    let mut shipper = site.start_shipping();
     insert(primary, "archived");
     shipper.catch_up(primary);
     primary.recycle_wal();
@@ -91,21 +104,26 @@ fn a_restore_seeds_a_standby() {
 #[test]
 fn replay_never_shares_a_new_tablespace_with_the_live_server() {
     let site = Site::new(15);
-    let (primary, mut shipper, space) = (&site.primary, site.start_shipping(), site.scratch.path("space"));
+    let primary = &site.primary;
+    let mut shipper = site.start_shipping();
+    let space = site.scratch.path("space");
     as_owner("mkdir").arg(&space).text();
     primary.sql(&format!("CREATE TABLESPACE space LOCATION '{}'; ALTER TABLE t SET TABLESPACE space", space.display()));
     insert(primary, "moved");
     shipper.catch_up(primary);
+
     site.tiptoe.restore(&site.new_dir()).outcome().fails(1, &["creates a tablespace", "not empty"]);
+
     primary.stop();
-    std::fs::remove_dir_all(&space).unwrap();
+    fs::remove_dir_all(&space).unwrap();
     assert_eq!(site.rows_at(&[]), "moved");
 }
 
 #[test]
 fn a_commit_of_several_segments_is_not_overlooked() {
     let site = Site::new(18);
-    let (primary, mut shipper) = (&site.primary, site.start_shipping());
+    let primary = &site.primary;
+    let mut shipper = site.start_shipping();
     let time = now(primary);
     // Each subtransaction adds four bytes to the commit record.
     primary.sql(
@@ -113,23 +131,26 @@ fn a_commit_of_several_segments_is_not_overlooked() {
     );
     insert(primary, "later");
     shipper.catch_up(primary);
-    assert_eq!(site.restore(&["--target-time", &time]).0.sql("SELECT count(*) FROM t"), "0");
+    assert_eq!(site.restore(&["--target-time", &time]).server.sql("SELECT count(*) FROM t"), "0");
 }
 
 #[test]
 fn a_second_try_at_a_time_is_told_what_the_first_left_behind() {
     let site = Site::new(18);
-    let (primary, mut shipper) = (&site.primary, site.start_shipping());
+    let primary = &site.primary;
+    let mut shipper = site.start_shipping();
     let early = now(primary);
     insert(primary, "wanted");
     let late = now(primary);
     insert(primary, "mistake");
     shipper.catch_up(primary);
     shipper.stop();
-    let (first_try, _) = site.restore(&["--target-time", &early]);
+
+    let first_try = site.restore(&["--target-time", &early]).server;
     let mut shipper = site.ship(&first_try);
     insert(&first_try, "new");
     shipper.catch_up(&first_try);
+
     let outcome = site.tiptoe.restore(&site.new_dir()).args(["--dry-run", "--target-time", &late]).outcome().ok();
     assert!(outcome.stderr.contains("pass --timeline 1"), "{}", outcome.stderr);
     assert_eq!(site.rows_at(&["--target-time", &late, "--timeline=1"]), "wanted");

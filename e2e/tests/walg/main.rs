@@ -15,12 +15,14 @@ use tiptoe_e2e::postgres::{Server, as_owner, hand_to_owner};
 use tiptoe_e2e::tiptoe::Tiptoe;
 use tiptoe_e2e::wal_rus;
 
+/// Gives the words in the table `t`, in the order of their insertion.
 const ROWS: &str = "SELECT string_agg(v, ',' ORDER BY n) FROM t";
 
 /// A primary with a table `t` of words, which archives through wal-rus.
 struct Site {
     primary: Server,
     tiptoe: Tiptoe,
+    /// How many directories have been named for restores.
     dirs: Cell<u32>,
     scratch: Scratch,
 }
@@ -30,6 +32,7 @@ impl Site {
         Self::with(codec, |scratch| format!("WALG_FILE_PREFIX={}", scratch.path("repo").display()))
     }
 
+    /// `storage` gives the settings that tell wal-rus where its repository is.
     fn with(codec: &str, storage: impl Fn(&Scratch) -> String) -> Self {
         let scratch = Scratch::default();
         let primary = Server::create(18, &scratch.path("primary"), &[]);
@@ -48,14 +51,17 @@ impl Site {
         wal_rus::archive_all(&self.primary);
     }
 
-    /// By wal-rus. Returns the backup's name.
+    /// Has wal-rus take a backup, and returns the backup's name.
     fn back_up(&self) -> String {
         wal_rus::back_up(&self.primary, &self.scratch.path("wal-g.env"));
         self.tiptoe.ids().into_iter().rfind(|id| id.starts_with("base_")).unwrap()
     }
 
+    /// A path to restore into, which does not exist yet.
     fn new_dir(&self) -> PathBuf {
-        self.scratch.path(&format!("restored-{}", self.dirs.replace(self.dirs.get() + 1)))
+        let number = self.dirs.get();
+        self.dirs.set(number + 1);
+        self.scratch.path(&format!("restored-{number}"))
     }
 
     #[track_caller]
@@ -65,13 +71,14 @@ impl Site {
         start(Server::on(18, &dir))
     }
 
+    /// The checksum of every file that is wal-g's in the repository.
     fn digests_of_walgs(&self) -> String {
         let script = "find basebackups_005 wal_005 -type f | sort | xargs sha256sum";
         Command::new("sh").args(["-c", script]).current_dir(self.scratch.path("repo")).text()
     }
 }
 
-/// There is no `backup_manifest` to verify, so recovery and amcheck are the judges.
+/// Starts a restored cluster. There is no `backup_manifest` to verify, so recovery and amcheck are the judges.
 #[track_caller]
 fn start(server: Server) -> Server {
     // wal-rus records no owner.

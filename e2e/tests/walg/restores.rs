@@ -1,11 +1,14 @@
 //! Full backups, deltas and points in time restore to the right rows, also once tiptoe has taken over.
 
+use std::fs;
+
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::manual;
 use tiptoe_e2e::minio::Minio;
 use tiptoe_e2e::postgres::{Server, as_owner};
 use tiptoe_e2e::shipper::Shipper;
 use tiptoe_e2e::tiptoe::Tiptoe;
+use tiptoe_e2e::wal_rus;
 
 use crate::{ROWS, Site};
 
@@ -15,7 +18,8 @@ const SUM: &str = "SELECT count(*) || ' ' || sum(n) FROM big";
 fn a_full_backup_a_delta_chain_and_every_kind_of_target() {
     for codec in ["lz4", "zstd"] {
         let site = Site::new(codec);
-        let (primary, space) = (&site.primary, site.scratch.path("space"));
+        let primary = &site.primary;
+        let space = site.scratch.path("space");
         as_owner("mkdir").arg(&space).text();
         primary.sql(&format!("CREATE TABLESPACE space LOCATION '{}'", space.display()));
         primary
@@ -24,12 +28,15 @@ fn a_full_backup_a_delta_chain_and_every_kind_of_target() {
         let doomed = primary.sql("SELECT pg_relation_filepath('doomed')");
         site.insert("full");
         let full = site.back_up();
+
         primary.sql("UPDATE big SET n = -n WHERE n % 9000 = 0; DROP TABLE doomed; CHECKPOINT");
         site.back_up();
         primary.sql("DELETE FROM big WHERE n > 90000 OR n < 0");
         primary.sql("VACUUM big");
         site.insert("delta");
-        let (delta, sum) = (site.back_up(), primary.sql(SUM));
+        let delta = site.back_up();
+        let sum = primary.sql(SUM);
+
         site.insert("time");
         let time = primary.sql("SELECT clock_timestamp()");
         site.insert("name");
@@ -40,18 +47,22 @@ fn a_full_backup_a_delta_chain_and_every_kind_of_target() {
         site.insert("latest");
         site.archive_all();
 
-        let types: Vec<_> = site.tiptoe.list().iter().map(|it| it["type"].clone()).collect();
+        let types: Vec<_> = site.tiptoe.list().iter().map(|backup| backup["type"].clone()).collect();
         assert_eq!(types, ["full", "incremental", "incremental"]);
         assert_eq!(site.tiptoe.show()["tablespaces"][0]["location"], space.to_str().unwrap());
         assert!(site.tiptoe.command(&["verify"]).text().contains("backups checked: 3"));
         site.tiptoe.restore(&site.new_dir()).outcome().fails(1, &["not empty", "--tablespace"]);
+
         let restore = |target: &str| -> Server {
             site.restore(&[target, "--tablespaces-under", site.new_dir().to_str().unwrap()])
         };
         assert_eq!(restore(&format!("--backup={full}")).sql(ROWS), "full");
         let restored = restore(&format!("--backup={delta}"));
-        assert_eq!((restored.sql(ROWS), restored.sql(SUM)), ("full,delta".into(), sum));
-        assert!(!restored.dir.join(doomed).exists() && restored.sql("SHOW archive_mode") == "off");
+        assert_eq!(restored.sql(ROWS), "full,delta");
+        assert_eq!(restored.sql(SUM), sum);
+        assert!(!restored.dir.join(doomed).exists());
+        assert_eq!(restored.sql("SHOW archive_mode"), "off");
+
         for (target, rows) in [
             (format!("--target-time={time}"), "full,delta,time"),
             ("--target-name=here".into(), "full,delta,time,name"),
@@ -67,18 +78,21 @@ fn a_full_backup_a_delta_chain_and_every_kind_of_target() {
 #[test]
 fn in_a_bucket_and_across_a_promotion() {
     let minio = Minio::start(None);
-    let mut site = Site::with("lz4", |_| tiptoe_e2e::wal_rus::in_bucket(&minio.endpoint, "old"));
+    let mut site = Site::with("lz4", |_| wal_rus::in_bucket(&minio.endpoint, "old"));
     site.tiptoe = Tiptoe::on_s3(&minio.endpoint, "backups/old");
     site.back_up();
     site.insert("before");
+
+    // The primary comes back as a standby and is promoted, which starts timeline 2.
     site.primary.stop();
-    std::fs::write(site.primary.dir.join("standby.signal"), "").unwrap();
+    fs::write(site.primary.dir.join("standby.signal"), "").unwrap();
     site.primary.start();
     site.primary.sql("SELECT pg_promote()");
     site.insert("after");
     site.archive_all();
 
-    let (dir, env_file) = (site.new_dir(), site.scratch.path("wal-g.env"));
+    let dir = site.new_dir();
+    let env_file = site.scratch.path("wal-g.env");
     let first_look =
         manual::block("sh", manual::ON_WALGS_BACKUPS).replace("/etc/wal-g.env", env_file.to_str().unwrap());
     assert!(site.tiptoe.shell(&first_look).text().contains("base_"));
@@ -97,6 +111,7 @@ fn tiptoe_takes_over_under_the_same_prefix_and_touches_nothing_of_walgs() {
     let early = primary.sql("SELECT clock_timestamp()");
     site.insert("archived");
     site.archive_all();
+
     let mut shipper = Shipper::start(&site.tiptoe, primary, &[]);
     primary.configure("archive_command = 'true'");
     primary.sql("SELECT pg_reload_conf()");
@@ -110,8 +125,10 @@ fn tiptoe_takes_over_under_the_same_prefix_and_touches_nothing_of_walgs() {
     }
     site.insert("new");
     shipper.catch_up(primary);
+
     site.tiptoe.command(&["delete", "retain", "1", "--confirm"]).text();
-    assert_eq!((site.tiptoe.ids().len(), site.digests_of_walgs()), (2, before));
+    assert_eq!(site.tiptoe.ids().len(), 2);
+    assert_eq!(site.digests_of_walgs(), before);
     site.tiptoe.command(&["verify"]).text();
     assert_eq!(site.tiptoe.restore_and_judge(18, &site.new_dir()).sql(ROWS), "old,archived,shipped,new");
     assert_eq!(site.restore(&["--target-time", &early]).sql(ROWS), "old");
