@@ -29,6 +29,6 @@ fn an_encrypted_chain_with_its_wal_goes_both_ways() {
         overwrite(&server.file_of("t"), 5000, b"rot");
         let next = reader.backup(&server.dir).outcome().fails(3, &["block 0"]).last_json();
         assert_eq!(next["corruptPages"], 1, "{next}");
-        assert!(next["storedBytes"].as_u64() < Some(500_000), "{next}");
+        assert!(next["storedBytes"].as_u64().unwrap() < 500_000, "{next}");
     }
 }

@@ -67,6 +67,7 @@ fn from_kubectl_apply_to_a_restored_database() {
     let container = &sidecar["spec"]["containers"][0];
     assert_eq!(container["securityContext"]["privileged"], true);
     assert_eq!(sidecar["spec"]["preemptionPolicy"], "Never");
+    assert_eq!(sidecar["spec"]["priority"], -1);
     let weight = |pod| cgroup_number(pod, ["cpu.shares", "cpu.weight"]);
     assert_eq!(weight(&sidecar), weight(&database) / 4);
     let planned = &policy["status"]["targets"][0]["plan"]["memoryBytes"];
@@ -74,7 +75,7 @@ fn from_kubectl_apply_to_a_restored_database() {
 
     let running = namespace.get(&backup)["status"].take();
     assert_eq!(running["phase"], "Running", "{running:#}");
-    assert!(running["progress"]["percent"].as_u64() < Some(100), "{running:#}");
+    assert!(running["progress"]["percent"].as_u64().unwrap() < 100, "{running:#}");
     assert_no_secret_is_shown(&namespace, &sidecar);
 
     let second = namespace.ended(&backup, "Succeeded");

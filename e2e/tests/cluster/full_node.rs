@@ -7,6 +7,10 @@ use tiptoe_e2e::kube::Namespace;
 #[test]
 fn a_backup_fits_a_nearly_full_node_and_names_what_a_full_one_lacks() {
     let namespace = Namespace::new("full-node");
+    // A sidecar has priority -1, so only its `preemptionPolicy` keeps it from preempting a pod of this class.
+    let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "below-backups"}, "value": -2});
+    namespace.apply(class).ok();
+
     let allocatable = namespace.get("node/n2")["status"]["allocatable"].take();
     let number =
         |key: &str, unit: &str| allocatable[key].as_str().unwrap().trim_end_matches(unit).parse::<u64>().unwrap();
@@ -29,7 +33,7 @@ fn a_backup_fits_a_nearly_full_node_and_names_what_a_full_one_lacks() {
 
     // Another pod takes the CPU that was left.
     let container = json!({"name": "rest", "image": "localhost/pause:dev", "imagePullPolicy": "Never", "resources": {"requests": {"cpu": "20m"}}});
-    let spec = json!({"nodeSelector": on_n2, "terminationGracePeriodSeconds": 0, "containers": [container]});
+    let spec = json!({"nodeSelector": on_n2, "priorityClassName": "below-backups", "terminationGracePeriodSeconds": 0, "containers": [container]});
     namespace.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "rest"}, "spec": spec})).ok();
     namespace.kubectl(&["wait", "--for=condition=Ready", "--timeout=120s", "pod/rest"]).text();
 

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use tiptoe_e2e::command::Run;
-use tiptoe_e2e::kube::{Namespace, lab};
+use tiptoe_e2e::kube::{Namespace, S3_ENDPOINT, lab};
+use tiptoe_e2e::minio::signed_curl;
 
 /// Applies a policy with `patch`, and asserts that its Backup fails, that both say `words`, and that nothing is stored.
 fn assert_fails_with(namespace: &Namespace, policy: &str, patch: Value, words: &[&str]) {
@@ -30,6 +31,8 @@ fn a_wrong_password_bucket_directory_or_secret() {
 
     let bucket = json!({"storage": {"s3": {"bucket": "absent"}}});
     assert_fails_with(&namespace, "bucket", bucket, &["BucketNotFound", "s3://absent", "create the bucket"]);
+    // The bucket is still absent. curl exits with 22 when the server answers with an error.
+    signed_curl(&format!("{S3_ENDPOINT}/absent")).outcome().fails(22, &["404"]);
 
     let directory = json!({"source": {"dataDirectory": "/var/lib/postgresql"}});
     let words = ["WrongDataDirectory", "/var/lib/postgresql/data", "source.dataDirectory"];
@@ -59,6 +62,10 @@ fn a_forbidden_host_path() {
     assert_fails_with(&listed, "outside", on_node("/etc"), &words);
     assert_fails_with(&listed, "climbing", on_node("/data/../etc"), &["ForbiddenHostPath", "holds `..`"]);
     assert_eq!(listed.list("jobs").len(), 0);
+    // A finished Job is deleted, but the Event of its pod's creation stays.
+    let created =
+        listed.kubectl(&["get", "events", "--field-selector=reason=SuccessfulCreate", "--output=name"]).text();
+    assert_eq!(created, "", "a Job has run");
 
     lab(&["node", "n1", "ln", "-sfn", "/etc", "/data/way-out"]).text();
     assert_fails_with(&listed, "linked", on_node("/data/way-out"), &["WrongDataDirectory", "No such file"]);

@@ -42,7 +42,7 @@ fn a_policy_keeps_an_encrypted_chain_within_its_retention() {
     namespace.sql("orders-db", "CREATE TABLE t AS SELECT 42");
     let last = back_up(&namespace, "last", json!({}), "Succeeded");
     assert_eq!(last["type"], "incremental", "{last:#}");
-    assert!(last["storedBytes"].as_u64() < Some(1 << 20), "{last:#}");
+    assert!(last["storedBytes"].as_u64().unwrap() < 1 << 20, "{last:#}");
 
     std::fs::write(scratch.path("key"), NEW_KEY).unwrap();
     let tiptoe = namespace.repository().env("TIPTOE_KEY_FILE", scratch.path("key"));

@@ -38,6 +38,7 @@ fn assert_says_so(namespace: &Namespace, reason: &str) {
 #[test]
 fn rotated_s3_keys_and_a_rotated_password_reach_the_running_shipper() {
     let (namespace, hop) = start_shipping("rotation");
+    let first_uid = namespace.shippers()[0]["metadata"]["uid"].as_str().unwrap().to_owned();
     let commit = || namespace.sql("orders-db", "INSERT INTO t VALUES (clock_timestamp())");
 
     hop.interfere(|request| request.is_signed_by(ACCESS_KEY).then(access_denied));
@@ -56,7 +57,9 @@ fn rotated_s3_keys_and_a_rotated_password_reach_the_running_shipper() {
     assert!(windows[0]["until"].is_null());
     assert!(windows[1].is_null());
 
-    assert_eq!(namespace.shippers()[0]["status"]["containerStatuses"][0]["restartCount"], 0);
+    let shipper = namespace.shippers().remove(0);
+    assert_eq!(shipper["metadata"]["uid"], first_uid, "the pod was replaced");
+    assert_eq!(shipper["status"]["containerStatuses"][0]["restartCount"], 0);
     namespace.wait_until_recoverable(&namespace.sql("orders-db", "SELECT now()"));
     namespace.restore_and_start("restored", json!({}));
     assert_eq!(namespace.sql("restored", "SELECT count(*) FROM t"), "3");

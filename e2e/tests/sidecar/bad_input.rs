@@ -126,8 +126,11 @@ fn a_restore_that_cannot_work_touches_nothing() {
     tiptoe.restore(&target).outcome().fails(1, &["holds no backup", "tiptoe list"]);
 
     let id = tiptoe.login(&server).backup(&server.dir).outcome().ok().last_json()["id"].take();
+    server.sql("CREATE TABLE after_backup AS SELECT 42; CHECKPOINT");
     tiptoe.restore(&server.dir).outcome().fails(1, &["a server is running on it", "choose an empty directory"]);
-    assert_eq!(server.sql("SELECT 1"), "1");
+    // After a restart the server answers from its files, and not from its buffers.
+    server.restart();
+    assert_eq!(server.sql("TABLE after_backup"), "42");
 
     tiptoe.restore(&target).arg("--backup=absent").outcome().fails(1, &["holds no backup absent"]);
     tiptoe.restore(&target).arg("--backup=../x").outcome().fails(2, &["letters, digits"]);

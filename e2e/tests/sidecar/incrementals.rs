@@ -178,7 +178,7 @@ fn shrink(method: &'static str) {
 
     let touched = chain.extend("UPDATE t SET pad = 'second segment' WHERE n = 134000");
     if method == "summaries" {
-        assert!(touched["readBytes"].as_u64() < Some(10 << 20), "{touched}");
+        assert!(touched["readBytes"].as_u64().unwrap() < 10 << 20, "{touched}");
     }
     let before = chain.tiptoe.restore_and_judge(18, &chain.scratch.path("before"));
     assert_eq!(before.sql("SELECT n FROM t WHERE pad = 'second segment'"), "134000");

@@ -80,7 +80,9 @@ fn reads_are_direct_and_of_the_planned_size() {
     tiptoe.under(&strace, &["backup", "--read-size=4MiB", "--io-mode=direct"]).arg(&source).text();
 
     let log = fs::read_to_string(log).unwrap();
-    assert!(log.lines().filter(|line| line.contains("\"noise\"")).all(|line| line.contains("O_DIRECT|")), "{log}");
+    let opens: Vec<_> = log.lines().filter(|line| line.contains("\"noise\"")).collect();
+    assert!(!opens.is_empty(), "{log}");
+    assert!(opens.iter().all(|line| line.contains("O_DIRECT|")), "{log}");
     assert_eq!(log.lines().filter(|line| line.ends_with("= 4194304")).count(), 3, "{log}");
 }
 
@@ -117,7 +119,9 @@ fn auto_reads_a_file_that_is_being_written_through_the_cache_and_leaves_none_of_
 
         // The probe for O_DIRECT reads the first page; no other read may be a direct one.
         let log = fs::read_to_string(&log).unwrap();
-        assert!(log.lines().filter(|line| line.contains("pread64(") && line.contains("noise>")).count() <= 1, "{log}");
+        let reads: Vec<_> = log.lines().filter(|line| line.contains("noise>")).collect();
+        assert!(!reads.is_empty(), "{log}");
+        assert!(reads.iter().filter(|line| line.contains("pread64(")).count() <= 1, "{log}");
         assert_eq!(cached_bytes(&path), 3 << 20, "{name}");
 
         tiptoe.restore(&scratch.path(name)).text();

@@ -159,7 +159,8 @@ fn the_leases_of_dead_processes_expire() {
     assert_eq!(repository.packs(), 3);
 
     wait::until("the debris to go", || {
-        !repository.prune("--keep-last=1").is_empty() && repository.minio.keys().len() == 5
+        repository.prune("--keep-last=1");
+        repository.minio.keys().len() == 5
     });
     repository.assert_latest_restores();
 }
@@ -173,7 +174,10 @@ fn a_backup_that_was_taken_for_dead_is_not_listed() {
     gate.wait_until_reached();
     backup.signal(Signal::STOP);
 
-    wait::until("its data to be pruned", || !repository.prune("--keep-last=1").is_empty() && repository.packs() == 1);
+    wait::until("its data to be pruned", || {
+        repository.prune("--keep-last=1");
+        repository.packs() == 1
+    });
 
     gate.open();
     backup.signal(Signal::CONT);

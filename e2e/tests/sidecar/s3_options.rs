@@ -39,7 +39,9 @@ fn a_private_ca_a_storage_class_and_server_side_encryption() {
     for ServerSideEncryption { prefix, option, in_headers } in encryptions {
         let tiptoe = tiptoe.env("TIPTOE_REPO", format!("s3://backups/{prefix}/"));
         tiptoe.backup(&source).args(option).arg("--s3-storage-class=reduced_redundancy").text();
-        for key in minio.keys().iter().filter(|key| key.starts_with(prefix)) {
+        let keys: Vec<_> = minio.keys().into_iter().filter(|key| key.starts_with(prefix)).collect();
+        assert!(keys.iter().any(|key| key.ends_with(".pack")), "{keys:?}");
+        for key in keys {
             let headers = minio.curl(&format!("backups/{key}")).arg("--head").text();
             assert!(headers.contains(in_headers), "{key}: {headers}");
             assert_eq!(headers.contains("REDUCED_REDUNDANCY"), key.ends_with(".pack"), "{key}: {headers}");

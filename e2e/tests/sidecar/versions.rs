@@ -54,6 +54,12 @@ fn under_writes(major: u32, wal_segment_mib: u32) {
     assert!(!target.exists(), "a refused restore touches nothing");
 
     tiptoe.restore(&target).arg(format!("--tablespace={}={}", old_space.display(), new_space.display())).text();
+    assert!(target.join("pg_wal/tiptoe.conf").exists());
+    // Recovery empties an unlogged table whatever was restored, so only the files show that its rows were left out.
+    let main_fork = server.sql("SELECT pg_relation_filepath('scratchpad')");
+    assert!(target.join(format!("{main_fork}_init")).exists());
+    assert!(!target.join(main_fork).exists());
+
     let restored = Server::judge(major, &target);
     restored.assert_balanced_with_at_least(committed);
     assert_eq!(restored.sql("SELECT count(*) FROM scratchpad"), "0");

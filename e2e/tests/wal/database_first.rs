@@ -50,7 +50,9 @@ fn with_a_store_that_hangs_it_lets_go_records_the_gap_and_asks_for_a_backup() {
 
         site.back_up(primary, "after");
         insert(primary, "safe");
-        shipper.wait_for("the backup to be seen", |status| status["survey"]["needsBackup"].is_null());
+        shipper.wait_for("the backup to be seen", |status| {
+            status["survey"].is_object() && status["survey"]["needsBackup"].is_null()
+        });
         shipper.catch_up(primary);
         assert_eq!(site.rows_at(&[]), "lost,safe");
     }

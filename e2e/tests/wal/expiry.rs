@@ -125,6 +125,7 @@ fn an_older_manifest_that_has_rotted_holds_up_no_restore_and_keeps_its_data() {
     let manifest = beneath(&site.scratch.path("repo/backups")).remove(0);
     fs::write(manifest, "rot").unwrap();
     let its_data = beneath(&site.scratch.path("repo/data"));
+    assert!(!its_data.is_empty());
 
     wait_for_next_tick(&site);
     insert(&site.primary, "a");

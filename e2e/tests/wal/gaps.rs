@@ -20,7 +20,9 @@ fn any_one_piece_that_is_removed_or_damaged_is_noticed() {
     site.ship_words(&mut shipper, &["a", "b", "c"]);
     shipper.stop();
 
-    for piece in site.pieces().into_iter().filter(|piece| !before.contains(piece)) {
+    let new_pieces: Vec<_> = site.pieces().into_iter().filter(|piece| !before.contains(piece)).collect();
+    assert!(new_pieces.len() >= 3, "{new_pieces:?}");
+    for piece in new_pieces {
         let whole = fs::read(&piece).unwrap();
         fs::remove_file(&piece).unwrap();
         site.assert_refused(&[], 1, &["WAL is missing from"]);

@@ -3,11 +3,11 @@
 mod archive_command;
 mod configuration;
 mod database_first;
+mod database_unhindered;
 mod expiry;
 mod failover;
 mod gaps;
 mod merging;
-mod neighbours;
 mod no_overwriting;
 mod restores;
 mod retention;

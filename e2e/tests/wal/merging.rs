@@ -30,7 +30,8 @@ fn finish_segment(server: &Server, shipper: &mut Shipper) {
 
 fn wait_until_merged(minio: &Minio) {
     wait::until("one piece for each finished segment", || {
-        segments(minio).iter().rev().skip(1).all(|pieces| pieces.len() == 1)
+        let segments = segments(minio);
+        segments.len() >= 2 && segments.iter().rev().skip(1).all(|pieces| pieces.len() == 1)
     });
 }
 

@@ -55,8 +55,8 @@ fn wal_may_go_sooner_than_backups_and_a_pin_keeps_none() {
 
         assert!(can_restore_to(&site, &early));
         wait::until("old WAL to go", || {
-            let pruned = site.tiptoe.command(&["prune"]).args(rules).text();
-            !pruned.is_empty() && !can_restore_to(&site, &early)
+            site.tiptoe.command(&["prune"]).args(rules).text();
+            !can_restore_to(&site, &early)
         });
 
         site.assert_refused(&["--target-time", &early], 1, &["choose a point from"]);

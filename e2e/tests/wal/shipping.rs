@@ -157,7 +157,9 @@ fn a_backup_that_ends_ahead_of_the_archive_gets_its_window_when_shipping_catches
     shipper.wait_for("a call for a backup", |status| status["survey"]["needsBackup"].is_string());
 
     site.back_up(&site.primary, "base");
-    let status = shipper.wait_for("the backup to be seen", |status| status["survey"]["needsBackup"].is_null());
+    let status = shipper.wait_for("the backup to be seen", |status| {
+        status["survey"].is_object() && status["survey"]["needsBackup"].is_null()
+    });
     assert!(status["survey"]["windows"][0].is_null(), "{status}");
 
     gate.open();

@@ -6,6 +6,7 @@ use tiptoe_e2e::hop::access_denied;
 use tiptoe_e2e::http::Reply;
 use tiptoe_e2e::shipper::Shipper;
 use tiptoe_e2e::tiptoe::Tiptoe;
+use tiptoe_e2e::wait;
 
 use crate::{Site, insert};
 
@@ -35,11 +36,13 @@ fn start_with_a_row(site: &Site, tiptoe: &Tiptoe) -> Shipper {
 fn a_login_that_fails() {
     let site = Site::new(18);
     let mut shipper = start_with_a_row(&site, &site.tiptoe);
+    let gives_lag_bytes = |shipper: &Shipper| shipper.get("/metrics").contains("\ntiptoe_shipper_lag_bytes ");
+    wait::until("the lag in bytes to be known", || gives_lag_bytes(&shipper));
 
     site.primary.sql("ALTER ROLE tiptoe NOLOGIN; SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE usename = 'tiptoe'");
     insert(&site.primary, "unseen");
     assert_says_so(&site, &mut shipper, "LoginFailed");
-    assert!(!shipper.get("/metrics").contains("\ntiptoe_shipper_lag_bytes "));
+    assert!(!gives_lag_bytes(&shipper));
 }
 
 /// A store that fails every upload, and what the shipper is to say of it.

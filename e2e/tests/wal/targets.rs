@@ -5,6 +5,8 @@ use std::process::Command;
 
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::postgres::{Server, as_owner};
+use tiptoe_e2e::shipper::Shipper;
+use tiptoe_e2e::tiptoe::Tiptoe;
 use tiptoe_e2e::wait;
 
 use crate::{ROWS, Site, insert, now};
@@ -16,7 +18,11 @@ fn every_kind_of_target_stops_where_it_should() {
         fs::write(site.scratch.path("key"), "a key that is long enough").unwrap();
         site.tiptoe = site.tiptoe.env("TIPTOE_KEY_FILE", site.scratch.path("key"));
         let primary = &site.primary;
-        let mut shipper = site.start_shipping();
+        // The same WAL also goes to a repository without a key. Neither is compressed, so that only a key can hide text.
+        let plain = Tiptoe::new(site.scratch.path("plain"));
+        let mut plain_shipper = Shipper::start(&plain, primary, &["--compression=none"]);
+        let mut shipper = Shipper::start(&site.tiptoe, primary, &["--compression=none"]);
+        site.back_up(primary, "base");
 
         insert(primary, "time");
         let time = primary.sql("SET timezone = 'Asia/Kolkata'; SELECT clock_timestamp()");
@@ -30,6 +36,8 @@ fn every_kind_of_target_stops_where_it_should() {
         site.back_up(primary, "later");
         insert(primary, "latest");
         shipper.catch_up(primary);
+        plain_shipper.catch_up(primary);
+        plain_shipper.stop();
 
         assert_eq!(site.rows_at(&["--backup=base"]), "");
         assert_eq!(site.rows_at(&["--target-time", &time]), "time");
@@ -38,13 +46,16 @@ fn every_kind_of_target_stops_where_it_should() {
         assert_eq!(site.rows_at(&["--target-xid", &xid, "--exclusive"]), "time,name,lsn");
         assert_eq!(site.rows_at(&["--target-xid", &xid]), "time,name,lsn,xid");
 
-        let restored = site.restore(&[]);
-        assert_eq!(restored.server.sql(ROWS), "time,name,lsn,xid,latest");
-        assert_eq!(restored.backup_id, "later");
-        assert!(!restored.server.dir.join("pg_wal/tiptoe.conf").exists());
+        let dir = site.new_dir();
+        assert_eq!(site.tiptoe.restore(&dir).outcome().ok().last_json()["id"], "later");
+        let recovery_settings = dir.join("pg_wal/tiptoe.conf");
+        assert!(recovery_settings.exists());
+        assert_eq!(Server::judge(major, &dir).sql(ROWS), "time,name,lsn,xid,latest");
+        assert!(!recovery_settings.exists());
 
-        let grep = Command::new("grep").args(["-rqF", "odd)"]).arg(site.scratch.path("repo")).outcome();
-        assert_eq!(grep.code, Some(1), "the archive is encrypted");
+        let grep = |name| Command::new("grep").args(["-rqF", "(odd)"]).arg(site.scratch.path(name)).outcome();
+        assert_eq!(grep("plain").code, Some(0), "without a key, the restore point's name can be read");
+        assert_eq!(grep("repo").code, Some(1), "the archive is encrypted");
     }
 }
 

@@ -116,6 +116,8 @@ fn tiptoe_takes_over_under_the_same_prefix_and_touches_nothing_of_walgs() {
     primary.configure("archive_command = 'true'");
     primary.sql("SELECT pg_reload_conf()");
     let before = site.digests_of_walgs();
+    assert!(before.contains("basebackups_005/"), "{before}");
+    assert!(before.contains("wal_005/"), "{before}");
     site.insert("shipped");
     shipper.catch_up(primary);
     assert_eq!(site.restore(&[]).sql(ROWS), "old,archived,shipped");

@@ -86,7 +86,7 @@ fn scripts_work_unchanged() {
 
     let detailed: Value = serde_json::from_str(&run(&["backup-list", "--json", "--detail"]).ok().stdout).unwrap();
     assert!(detailed[5]["time"].is_string());
-    assert!(detailed[5]["finish_lsn"].as_u64() > detailed[0]["finish_lsn"].as_u64());
+    assert!(detailed[5]["finish_lsn"].as_u64().unwrap() > detailed[0]["finish_lsn"].as_u64().unwrap());
 
     for name in [&old, "LATEST"] {
         let copy = Server::on(18, &site.new_dir());
