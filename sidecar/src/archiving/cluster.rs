@@ -18,7 +18,7 @@ pub(super) fn choose_cluster(repository: &Repository, named: Option<&ClusterId>,
     let control_above_file = wal_path.ancestors().nth(2).and_then(read_control_file);
     // PostgreSQL runs both of its commands in the data directory.
     if let Some(control) = control_above_file.or_else(|| read_control_file(Path::new("."))) {
-        return Ok(ClusterId::of(Some(control.system_id)));
+        return Ok(ClusterId::from_system_id(Some(control.system_id)));
     }
     find_only_cluster(repository)?.ok_or_else(|| {
         invalid_settings("cannot tell which cluster this is for", "run this in the data directory, or pass --cluster")

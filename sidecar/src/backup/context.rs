@@ -10,7 +10,7 @@ use crate::host::io::buffer::AlignedBuf;
 use crate::host::io::reader::{FileReader, ReadMethod};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::repository::backups::uploads::Uploads;
+use crate::repository::backups::writing::uploads::UploadQueue;
 use crate::repository::format::record::Attributes;
 use crate::source::Source;
 
@@ -27,7 +27,7 @@ pub struct BackupContext<'a> {
     /// The owner and mode for files that the backup makes itself, such as `backup_label`.
     pub new_file_attributes: Attributes,
     /// The queue of objects to upload. Its `abort` holds the first failure of any thread, and so stops all others.
-    pub uploads: &'a Uploads<'a>,
+    pub uploads: &'a UploadQueue<'a>,
     pub observer: &'a dyn Observer,
 }
 

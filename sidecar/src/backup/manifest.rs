@@ -16,7 +16,7 @@ use super::request::BackupRequest;
 use crate::host::cpu::hold;
 use crate::host::machine;
 use crate::repository::Repository;
-use crate::repository::format::manifest::{FileSet, Manifest, Online, Parent, Postgres, Tablespace};
+use crate::repository::format::manifest::{ClusterDetails, FileSet, Manifest, OnlineDetails, ParentRef, Tablespace};
 use crate::source::Source;
 
 /// All that a backup has stored before its manifest.
@@ -100,13 +100,13 @@ impl ManifestBuilder<'_> {
     }
 
     /// This is `None` for a full backup.
-    fn describe_parent(&self, change_detection: &ChangeDetection) -> Option<Parent> {
+    fn describe_parent(&self, change_detection: &ChangeDetection) -> Option<ParentRef> {
         let parent = self.basis.parent()?;
         let method = match change_detection {
             ChangeDetection::Summaries => Method::Summaries,
             ChangeDetection::Scan { .. } => Method::Scan,
         };
-        Some(Parent { id: parent.id.clone(), method: method.into(), full_started_at: parent.full_started_at() })
+        Some(ParentRef { id: parent.id.clone(), method: method.into(), full_started_at: parent.full_started_at() })
     }
 
     /// Tells people why the backup is full, or how an incremental found its pages.
@@ -125,10 +125,10 @@ impl ManifestBuilder<'_> {
         &self,
         files: &CopiedFiles,
         tablespaces: Vec<Tablespace>,
-        online: Option<Online>,
-    ) -> Option<Postgres> {
+        online: Option<OnlineDetails>,
+    ) -> Option<ClusterDetails> {
         let cluster = self.source.cluster.as_ref()?;
-        Some(Postgres {
+        Some(ClusterDetails {
             major_version: cluster.major_version,
             page_checksums: cluster.control.page_checksums,
             wal_segment_bytes: cluster.control.wal_segment_bytes,

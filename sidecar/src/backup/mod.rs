@@ -126,7 +126,7 @@ impl<'a> BackupAttempt<'a> {
         let source_dir = &self.source.dir;
         let source_stat = source_dir.stat().map_err(|error| unreadable(source_dir.path(), error))?;
         let upload_threads = self.request.plan.pack_buffers() + self.request.plan.wal_pack_buffers();
-        self.repository.upload(upload_threads, self.request.max_upload_bytes_per_second, |uploads| {
+        self.repository.with_uploads(upload_threads, self.request.max_upload_bytes_per_second, |uploads| {
             let context = BackupContext {
                 source: self.source,
                 request: self.request,
@@ -161,7 +161,7 @@ impl<'a> BackupAttempt<'a> {
             && failure.reason.is_damage()
             && let Some(parent) = self.basis.parent()
         {
-            self.repository.set_damaged(parent, true).ok();
+            self.repository.mark_damaged(parent).ok();
         }
         let outcome = outcome.map_err(|failure| self.server_shutdown.explain(failure));
         self.lease.release_after(outcome)
@@ -177,27 +177,4 @@ fn copy_contents(context: &BackupContext, session: Option<Session>) -> Result<St
     };
     let cluster = online::copy_cluster(context, session)?;
     Ok(StoredContents { files: cluster.files, online: Some(cluster.online) })
-}
-
-// FORWARDERS
-#[cfg(test)]
-#[deprecated(note = "use BackupRequest")]
-pub type Request<'a> = BackupRequest<'a>;
-
-#[cfg(test)]
-#[deprecated(note = "call BackupAttempt's start, store, commit and end, as this does")]
-pub fn take_and_amend(
-    source: &Source,
-    session: Option<Session>,
-    repository: &Repository,
-    request: &BackupRequest,
-    observer: &dyn Observer,
-    amend: impl FnOnce(&mut Manifest),
-) -> Result<Manifest> {
-    let attempt = BackupAttempt::start(source, session.as_ref(), repository, request, observer)?;
-    let committed = attempt.store(session).and_then(|mut manifest| {
-        amend(&mut manifest);
-        attempt.commit(manifest)
-    });
-    attempt.end(committed)
 }

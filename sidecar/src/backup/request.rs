@@ -10,8 +10,8 @@ use super::governor::pace::ReaderPace;
 use crate::host::cpu::share::CpuShare;
 use crate::host::io::reader::ReadMethod;
 use crate::postgres::client::session::Checkpoint;
-use crate::repository::backups::succession::Acknowledgement;
-use crate::repository::format::codec::Codec;
+use crate::repository::backups::succession::ClusterAcknowledgement;
+use crate::repository::format::encoding::codec::Codec;
 use crate::repository::format::names::BackupId;
 
 /// Whether the user asks for a full backup or an incremental, which stores only what differs from an earlier backup,
@@ -30,7 +30,7 @@ pub struct BackupRequest<'a> {
     pub id: BackupId,
     pub wanted: RequestedBackupType,
     /// What the user has said about other clusters, which decides whether this one is recorded as replacing them.
-    pub acknowledgement: Acknowledgement,
+    pub acknowledgement: ClusterAcknowledgement,
     /// How often [`RequestedBackupType::Auto`] takes a full backup.
     pub full_every: Duration,
     /// After this many incrementals in a row, the next backup is full.

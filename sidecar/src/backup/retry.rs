@@ -23,8 +23,8 @@ pub fn find_already_stored(
     source: Option<&Source>,
 ) -> Result<Option<Manifest>> {
     let cluster = source.map(Source::cluster_id);
-    let Some(name) = repository.find(cluster.as_ref(), Some(id))?.pop() else { return Ok(None) };
-    let Some(manifest) = repository.manifest(&name.cluster, &name.id)? else { return Ok(None) };
+    let Some(name) = repository.find_backups(cluster.as_ref(), Some(id))?.pop() else { return Ok(None) };
+    let Some(manifest) = repository.load_manifest(&name.cluster, &name.id)? else { return Ok(None) };
     if let Some(source) = source
         && source.dir.path().to_string_lossy() != manifest.source_path
     {

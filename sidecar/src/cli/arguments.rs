@@ -4,13 +4,12 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use super::BackupNameArgs;
 use super::backups::{backup, export, list, restore, show, verify};
 use super::options::repository::RepositoryArgs;
 use super::retention::prune;
 use super::setup::{check, key, plan};
-use super::wal;
 use super::walg::{backup_list, delete_retain};
+use super::{BackupNameArgs, wal};
 
 /// PostgreSQL backups that the database does not notice.
 #[derive(Parser)]
@@ -38,19 +37,19 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Back up a running or stopped cluster, or a plain directory
-    Backup(backup::Args),
+    Backup(backup::BackupArgs),
     /// Restore a backup
-    Restore(restore::Args),
+    Restore(restore::RestoreArgs),
     /// Write a backup to standard output as a tar
-    Export(export::Args),
+    Export(export::ExportArgs),
     /// List the backups, oldest first
-    List(list::Args),
+    List(list::ListArgs),
     /// Describe one backup
-    Show(show::Args),
+    Show(show::ShowArgs),
     /// Find out whether backups would restore
-    Verify(verify::Args),
+    Verify(verify::VerifyArgs),
     /// Delete expired backups, and what dead runs left
-    Prune(prune::Args),
+    Prune(prune::PruneArgs),
     /// Delete one backup; all others still restore
     Delete(BackupNameArgs),
     /// Keep a backup from being pruned or deleted
@@ -59,18 +58,18 @@ pub enum Command {
     Unpin(BackupNameArgs),
     /// Archive WAL, for recovery to any moment
     #[command(subcommand)]
-    Wal(wal::Command),
+    Wal(wal::WalCommand),
     /// Manage the encryption key
     #[command(subcommand)]
-    Key(key::Command),
+    Key(key::KeyCommand),
     /// Try everything that a backup needs, and say what to fix
-    Check(check::Args),
+    Check(check::CheckArgs),
     /// Show the read size, readers and memory for this machine or an instance type
-    Plan(plan::Args),
+    Plan(plan::PlanArgs),
     /// Print a script that completes commands and options in a shell
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
-    BackupList(backup_list::Args),
+    BackupList(backup_list::BackupListArgs),
     #[command(hide = true)]
-    DeleteRetain(delete_retain::Args),
+    DeleteRetain(delete_retain::DeleteRetainArgs),
 }

@@ -210,7 +210,11 @@ fn a_restore() {
 fn each_recovery_target() {
     let restore_to = |target| {
         let recovery_target = Some(target);
-        ParsedOptions::of(&api::RestoreInvocation { target_directory: "/t".into(), recovery_target, ..Default::default() })
+        ParsedOptions::of(&api::RestoreInvocation {
+            target_directory: "/t".into(),
+            recovery_target,
+            ..Default::default()
+        })
     };
     let time: Timestamp = "2026-03-01T14:30:00.123456Z".parse().unwrap();
     restore_to(api::RecoveryTarget::Time(time)).assert_value("target_time", time);
@@ -223,7 +227,8 @@ fn each_recovery_target() {
     to_name.assert_words("target_name", &["--before drop"]);
     to_name.assert_value("exclusive", false);
 
-    restore_to(api::RecoveryTarget::Transaction { xid: 1 << 33, exclusive: true }).assert_value("target_xid", 1_u64 << 33);
+    restore_to(api::RecoveryTarget::Transaction { xid: 1 << 33, exclusive: true })
+        .assert_value("target_xid", 1_u64 << 33);
 }
 
 #[test]
@@ -267,7 +272,8 @@ fn every_choice_is_a_word_that_the_sidecar_knows() {
         ParsedOptions::of(&backup).assert_words("requested_type", &[choice.as_str()]);
     }
     for &choice in api::ArchiveMode::ALL {
-        let restore = api::RestoreInvocation { target_directory: "/t".into(), archive_mode: Some(choice), ..Default::default() };
+        let restore =
+            api::RestoreInvocation { target_directory: "/t".into(), archive_mode: Some(choice), ..Default::default() };
         ParsedOptions::of(&restore).assert_words("archive_mode", &[choice.as_str()]);
     }
 }

@@ -5,8 +5,8 @@ mod backups;
 #[cfg(test)]
 mod contract_tests;
 mod early_exit;
-pub mod options;
-pub mod output;
+mod options;
+mod output;
 mod retention;
 mod setup;
 mod wal;
@@ -24,14 +24,15 @@ use self::arguments::{Cli, Command};
 use self::backups::{backup, export, list, restore, show, verify};
 use self::options::repository::RepositoryArgs;
 use self::output::report::Report;
-use self::retention::{pin, prune};
+use self::retention::{delete, pin, prune};
 use self::setup::{check, key, plan};
 use self::walg::{backup_list, delete_retain};
 use crate::host::cpu::share::CpuShare;
 use crate::host::machine;
 use crate::reporting::error::Result;
 use crate::repository::format::names::{BackupId, ClusterId};
-use crate::walg::launch::{self, Refusal};
+use crate::walg::command_line::launch;
+use crate::walg::command_line::launch::LaunchError;
 
 /// Rust's own runtime ends a process with this code after a panic.
 const PANIC_EXIT_CODE: u8 = 101;
@@ -49,14 +50,14 @@ pub fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
     let exit_codes = ExitCodes::for_command_line(&words);
     let wants_json = words.iter().any(|word| word == "--json");
-    let parsed = launch::prepare(words).and_then(|words| Cli::try_parse_from(words).map_err(Refusal::Usage));
+    let parsed = launch::prepare(words).and_then(|words| Cli::try_parse_from(words).map_err(LaunchError::Usage));
     let code = match parsed {
         Ok(cli) => return run(cli, exit_codes).into(),
-        Err(Refusal::Usage(error)) => {
+        Err(LaunchError::Usage(error)) => {
             error.print().ok();
             error.exit_code() as u8
         }
-        Err(Refusal::Settings(failure)) => Report::new(wants_json, None).fail(&failure),
+        Err(LaunchError::Settings(failure)) => Report::new(wants_json, None).fail(&failure),
     };
     exit_codes.after_error(code).into()
 }
@@ -128,9 +129,9 @@ fn dispatch(command: Command, repository: RepositoryArgs, cpu_share: &CpuShare, 
         Command::Show(args) => show::run(&args, &repository, report),
         Command::Verify(args) => verify::run(&args, &repository, report),
         Command::Prune(args) => prune::run(&args, &repository, report),
-        Command::Delete(name) => prune::delete(&name, &repository, report),
-        Command::Pin(name) => pin::run(&name, true, &repository, report),
-        Command::Unpin(name) => pin::run(&name, false, &repository, report),
+        Command::Delete(name) => delete::run(&name, &repository, report),
+        Command::Pin(name) => pin::run_pin(&name, &repository, report),
+        Command::Unpin(name) => pin::run_unpin(&name, &repository, report),
         Command::Wal(command) => wal::run(command, repository, report),
         Command::Key(command) => key::run(&command, &repository, report),
         Command::Check(args) => check::run(&args, &repository, report),

@@ -18,14 +18,14 @@ use crate::postgres::on_disk::history::History;
 use crate::reporting::error::Result;
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::repository::archive::{Archive, Listing};
+use crate::repository::archive::{Archive, ArchiveListing};
 use crate::repository::format::manifest::Manifest;
 
 /// One cluster's backups, and what its WAL archive holds.
 pub struct ClusterBackups {
     /// There is at least one, and the oldest comes first.
     manifests: Vec<Manifest>,
-    pub listing: Listing,
+    pub listing: ArchiveListing,
 }
 
 impl ClusterBackups {
@@ -42,7 +42,7 @@ impl ClusterBackups {
             window::list_archive(archive, &manifests)?
         } else {
             // Backups of plain files have no WAL.
-            Listing::empty(archive.cluster)
+            ArchiveListing::empty(archive.cluster)
         };
         Ok(Self { manifests, listing })
     }
@@ -141,7 +141,7 @@ fn load_manifests(
     };
     let names = repository.find_of_cluster_at(request.cluster.as_ref(), request.backup.as_ref(), time)?;
     // An unreadable manifest that may be the latest one stops this, so an older backup must be asked for by name.
-    let catalog = repository.catalog(&names)?.with_latest()?;
+    let catalog = repository.load_catalog(&names)?.with_latest()?;
     if let Some(older) = catalog.superseded.last() {
         let message =
             format!("passing over older backups that cannot be read, such as {}: {}", older.id, older.failure);
@@ -152,41 +152,15 @@ fn load_manifests(
 
 /// A listing with the archive's timelines and none of its WAL. A restore of a backup alone needs nothing of the
 /// archive, and only does well to know which timelines are taken, so a failure to read them is just a warning.
-fn list_timelines_only(archive: Archive, observer: &dyn Observer) -> Listing {
-    let mut listing = Listing::empty(archive.cluster);
-    match archive.histories() {
+fn list_timelines_only(archive: Archive, observer: &dyn Observer) -> ArchiveListing {
+    let mut listing = ArchiveListing::empty(archive.cluster);
+    match archive.read_histories() {
         Ok(histories) => {
-            for (history, _) in &histories {
-                listing.learn(history);
+            for archived in &histories {
+                listing.learn_history(&archived.history);
             }
         }
         Err(failure) => observer.warn(Warning::new("ArchiveUnreadable", failure.message)),
     }
     listing
-}
-
-// FORWARDERS
-
-#[deprecated(note = "use ClusterBackups")]
-pub type Holdings = ClusterBackups;
-
-impl ClusterBackups {
-    #[deprecated(note = "use load(&args.to_request(), ..)")]
-    pub fn look(
-        args: &crate::cli::options::target::TargetArgs,
-        repository: &Repository,
-        observer: &dyn Observer,
-    ) -> Result<Self> {
-        Self::load(&args.to_request(), repository, observer)
-    }
-
-    #[deprecated(note = "use plan_recovery(&args.to_request(), ..)")]
-    pub fn choose<'a>(
-        &'a self,
-        args: &crate::cli::options::target::TargetArgs,
-        repository: &'a Repository,
-        observer: &dyn Observer,
-    ) -> Result<Recovery<'a>> {
-        self.plan_recovery(&args.to_request(), repository, observer)
-    }
 }

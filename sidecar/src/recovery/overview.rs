@@ -13,6 +13,7 @@ use crate::reporting::error::{Failure, Result};
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
 use crate::repository::archive::route::Route;
+use crate::repository::backups::catalog::LoadedManifests;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::ClusterId;
 
@@ -28,9 +29,9 @@ pub struct BackupOverview {
 
 /// Loads the overview of one cluster, or of all.
 pub fn load_overview(repository: &Repository, cluster: Option<&ClusterId>) -> Result<BackupOverview> {
-    let names = repository.find(cluster, None)?;
-    let (manifests, unreadable) = repository.manifests(&names);
-    let mut failures: Vec<Failure> = unreadable.into_iter().map(|(_, failure)| failure).collect();
+    let names = repository.find_backups(cluster, None)?;
+    let LoadedManifests { manifests, unreadable } = repository.load_manifests(&names);
+    let mut failures: Vec<Failure> = unreadable.into_iter().map(|manifest| manifest.failure).collect();
 
     let health = repository.backup_health(cluster)?;
     let mut summaries = Vec::new();

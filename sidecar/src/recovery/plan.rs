@@ -35,27 +35,3 @@ impl RecoveryStop {
         Self { last_record: record.previous, end: record.start }
     }
 }
-
-// FORWARDERS
-
-#[cfg(test)]
-pub use super::request::RecoveryTarget;
-
-#[cfg(test)]
-#[deprecated(note = "use planning::own_archive::OwnArchive { repository, route, manifests }.plan(&target, exclusive)")]
-pub struct Planner<'a> {
-    pub repository: &'a crate::repository::Repository,
-    pub route: Route,
-    pub manifests: Vec<&'a Manifest>,
-    pub target: RecoveryTarget,
-    pub exclusive: bool,
-}
-
-#[cfg(test)]
-#[allow(deprecated)]
-impl<'a> Planner<'a> {
-    pub fn plan(self) -> crate::reporting::error::Result<Recovery<'a>> {
-        let Self { repository, route, manifests, target, exclusive } = self;
-        super::planning::own_archive::OwnArchive { repository, route, manifests }.plan(&target, exclusive)
-    }
-}

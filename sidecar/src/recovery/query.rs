@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 
 use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
-use crate::repository::archive::piece::Notes;
+use crate::repository::archive::piece::PieceNotes;
 
 /// A record to look for in WAL.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,7 @@ impl RecordQuery<'_> {
     }
 
     /// Whether a piece of tiptoe's archive that has these notes could hold a record that matches.
-    pub fn may_match_in(self, notes: &Notes) -> bool {
+    pub fn may_match_in(self, notes: &PieceNotes) -> bool {
         if notes.is_unsure {
             return true;
         }

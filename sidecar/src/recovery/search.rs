@@ -12,8 +12,8 @@ use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::wal::{Geometry, Scanner};
 use crate::postgres::on_disk::wal_record::WalRecord;
 use crate::reporting::error::{Result, damaged};
-use crate::repository::archive::piece::blocks;
-use crate::repository::archive::reader::{Stretch, WalReader, again_if_merged};
+use crate::repository::archive::piece::split_into_blocks;
+use crate::repository::archive::reader::{PieceOnRoute, WalReader, retry_if_merged};
 use crate::repository::archive::route::Route;
 use crate::repository::{REQUESTS_AT_ONCE, Repository};
 
@@ -102,7 +102,7 @@ impl<'a> RouteSearch<'a> {
             parts.reverse();
         }
         for part in parts {
-            let matches = again_if_merged(|| {
+            let matches = retry_if_merged(|| {
                 let stretches = self.list_stretches(&part, direction)?;
                 self.find_among(&stretches, start, query)
             })?;
@@ -113,8 +113,8 @@ impl<'a> RouteSearch<'a> {
         Ok(Vec::new())
     }
 
-    fn list_stretches(&self, part: &Range<Lsn>, direction: SearchDirection) -> Result<Vec<Stretch>> {
-        let mut stretches = self.reader.stretches(part)?;
+    fn list_stretches(&self, part: &Range<Lsn>, direction: SearchDirection) -> Result<Vec<PieceOnRoute>> {
+        let mut stretches = self.reader.list_pieces(part)?;
         if direction == SearchDirection::Backwards {
             stretches.reverse();
         }
@@ -122,11 +122,11 @@ impl<'a> RouteSearch<'a> {
     }
 
     /// Scans the WAL around each stretch that its notes do not rule out, until that yields matches from `start` on.
-    fn find_among(&self, stretches: &[Stretch], start: Lsn, query: RecordQuery) -> Result<Vec<WalRecord>> {
+    fn find_among(&self, stretches: &[PieceOnRoute], start: Lsn, query: RecordQuery) -> Result<Vec<WalRecord>> {
         let repository = self.reader.archive.repository;
         let mut last_scanned = Lsn(0)..Lsn(0);
         for batch in stretches.chunks(NOTES_PER_BATCH) {
-            let all_notes = pipeline::map(batch, NOTES_AT_ONCE, |stretch| repository.notes(&stretch.piece));
+            let all_notes = pipeline::map(batch, NOTES_AT_ONCE, |stretch| repository.read_piece_notes(&stretch.piece));
             for (stretch, notes) in batch.iter().zip(all_notes) {
                 let is_ruled_out = !query.may_match_in(&notes?);
                 let is_scanned = last_scanned.start <= stretch.range.start && stretch.range.end <= last_scanned.end;
@@ -180,7 +180,7 @@ impl<'a> RouteSearch<'a> {
 
         let mut scanner = None;
         let mut wal = Vec::new();
-        for block in blocks(start..aligned_end, segment_bytes) {
+        for block in split_into_blocks(start..aligned_end, segment_bytes) {
             wal.resize(block.end.since(block.start) as usize, 0);
             self.reader.read(block.start, &mut wal)?;
             // A scanner needs the cluster's page size, which the header of a segment gives.
@@ -194,8 +194,3 @@ impl<'a> RouteSearch<'a> {
         Ok(())
     }
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use recovery::plan::RecoveryStop")]
-pub type Stop = super::plan::RecoveryStop;

@@ -13,13 +13,13 @@ use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::history::History;
 use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
 use crate::repository::Repository;
-use crate::repository::archive::Listing;
+use crate::repository::archive::ArchiveListing;
 use crate::repository::archive::route::Route;
 use crate::repository::format::manifest::Manifest;
 
 /// Warns if another timeline was written to more recently than the chosen one. That happens because a test restore that
 /// was left running has a higher timeline than the database that it is a copy of.
-pub fn check_for_newer_branch(listing: &Listing, chosen: &History, manifests: &[Manifest]) -> Option<Warning> {
+pub fn check_for_newer_branch(listing: &ArchiveListing, chosen: &History, manifests: &[Manifest]) -> Option<Warning> {
     let chosen_activity = last_activity(listing, chosen, manifests);
     let branches = window::branches(listing);
     let newer = branches.into_iter().find(|other| last_activity(listing, other, manifests) > chosen_activity)?;
@@ -33,7 +33,7 @@ pub fn check_for_newer_branch(listing: &Listing, chosen: &History, manifests: &[
 }
 
 /// When a backup last finished on that very timeline, or WAL was last stored for it.
-fn last_activity(listing: &Listing, history: &History, manifests: &[Manifest]) -> Option<Timestamp> {
+fn last_activity(listing: &ArchiveListing, history: &History, manifests: &[Manifest]) -> Option<Timestamp> {
     let ends_on_timeline = |manifest: &&Manifest| manifest.online().is_some_and(|online| online.history == *history);
     let last_backup = manifests.iter().filter(ends_on_timeline).map(|manifest| manifest.finished_at).max();
     last_backup.max(listing.last_written_on(history))
@@ -51,7 +51,7 @@ pub fn check_for_wal_after_hole(route: &Route) -> Option<Warning> {
 /// Looks for commits that a recovery to a time would miss, because they lie on a timeline that it leaves.
 pub struct AbandonedCommitCheck<'a> {
     pub repository: &'a Repository,
-    pub listing: &'a Listing,
+    pub listing: &'a ArchiveListing,
     pub segment_bytes: u64,
     pub target_time: Timestamp,
 }

@@ -15,29 +15,29 @@ use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::history::History;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
-use crate::repository::archive::piece::blocks;
-use crate::repository::archive::reader::{WalReader, again_if_merged};
+use crate::repository::archive::piece::split_into_blocks;
+use crate::repository::archive::reader::{WalReader, retry_if_merged};
 use crate::repository::archive::route::Route;
-use crate::repository::archive::{Archive, Listing};
+use crate::repository::archive::{Archive, ArchiveListing};
 use crate::repository::format::manifest::Manifest;
 
 /// How many pieces are asked for a time. One that `wal push` stored knows only its own commits, and may have none.
 const PIECES_FOR_A_TIME: usize = 16;
 
 /// Lists a cluster's archive, together with the timelines that its backups know of. `manifests` may be of any clusters.
-pub fn list_archive(archive: Archive, manifests: &[Manifest]) -> Result<Listing> {
+pub fn list_archive(archive: Archive, manifests: &[Manifest]) -> Result<ArchiveListing> {
     let of_cluster = manifests.iter().filter(|manifest| manifest.cluster == *archive.cluster);
     let histories = of_cluster.filter_map(Manifest::online).map(|online| &online.history);
     archive.list(histories)
 }
 
 /// The timelines that hold something of their own, the highest first. One that merely leads to another is left out.
-pub fn branches(listing: &Listing) -> Vec<&History> {
+pub fn branches(listing: &ArchiveListing) -> Vec<&History> {
     listing.histories.iter().rev().filter(|history| !goes_on_as_another(listing, history)).collect()
 }
 
 /// Whether all the stored WAL of `history` is also that of a later timeline.
-fn goes_on_as_another(listing: &Listing, history: &History) -> bool {
+fn goes_on_as_another(listing: &ArchiveListing, history: &History) -> bool {
     let end = listing.route(history).end().unwrap_or_default();
     listing.histories.iter().any(|other| other != history && other.passes(history, end))
 }
@@ -51,7 +51,7 @@ pub fn end_on_history(history: &History, manifest: &Manifest) -> Option<Lsn> {
 /// How far a backup can be recovered along a route. Returns `None` if the backup is offline, or not on the route.
 pub fn reach(route: &Route, manifest: &Manifest) -> Option<Lsn> {
     let backup_end = end_on_history(&route.history, manifest)?;
-    let archived_until = route.reach(manifest.anchor()?);
+    let archived_until = route.reach(manifest.archive_needed_from()?);
     Some(archived_until.max(backup_end))
 }
 
@@ -93,7 +93,7 @@ pub fn windows_on_route<'m>(
 
 /// The window of a backup that reaches `end`. Returns `None` if the archive's WAL does not join the backup's own.
 fn window_of_backup(repository: &Repository, route: &Route, manifest: &Manifest, end: Lsn) -> Result<Option<Window>> {
-    let (Some(online), Some(anchor)) = (manifest.online(), manifest.anchor()) else { return Ok(None) };
+    let (Some(online), Some(anchor)) = (manifest.online(), manifest.archive_needed_from()) else { return Ok(None) };
     if route.reach(anchor) < online.end() || route.end().is_none() {
         return Ok(None);
     }
@@ -121,7 +121,7 @@ pub fn complete_until(repository: &Repository, route: &Route, manifest: &Manifes
     let last_byte = Lsn(end.0.saturating_sub(1));
     if let Some(span) = route.span_after(last_byte) {
         let reader = route.reader(repository, manifest.wal_segment_bytes());
-        if let Some(noted) = again_if_merged(|| latest_noted_time(reader, span.range.start..end))? {
+        if let Some(noted) = retry_if_merged(|| latest_noted_time(reader, span.range.start..end))? {
             latest = latest.max(noted);
         }
     }
@@ -131,35 +131,19 @@ pub fn complete_until(repository: &Repository, route: &Route, manifest: &Manifes
 /// Goes back through the last few pieces of `range`, and returns the first time that their notes give.
 fn latest_noted_time(reader: WalReader, range: Range<Lsn>) -> Result<Option<Timestamp>> {
     let mut pieces_left = PIECES_FOR_A_TIME;
-    for block in blocks(range.clone(), reader.segment_bytes).rev().take(PIECES_FOR_A_TIME) {
-        for stretch in reader.stretches(&block)?.iter().rev() {
+    for block in split_into_blocks(range.clone(), reader.segment_bytes).rev().take(PIECES_FOR_A_TIME) {
+        for stretch in reader.list_pieces(&block)?.iter().rev() {
             // The notes of a piece that a fork cuts are partly of another branch.
             let is_cut = stretch.range != stretch.piece.range || stretch.range.end > range.end;
             if is_cut {
                 continue;
             }
             pieces_left -= 1;
-            let time = reader.archive.repository.notes(&stretch.piece)?.latest_time();
+            let time = reader.archive.repository.read_piece_notes(&stretch.piece)?.latest_time();
             if time.is_some() || pieces_left == 0 {
                 return Ok(time);
             }
         }
     }
     Ok(None)
-}
-
-// FORWARDERS
-
-#[deprecated(note = "use list_archive")]
-pub fn list(archive: Archive, manifests: &[Manifest]) -> Result<Listing> {
-    list_archive(archive, manifests)
-}
-
-#[deprecated(note = "use windows_on_route")]
-pub fn of_route<'m>(
-    repository: &Repository,
-    route: &Route,
-    manifests: impl IntoIterator<Item = &'m Manifest>,
-) -> Result<Vec<Window>> {
-    windows_on_route(repository, route, manifests)
 }

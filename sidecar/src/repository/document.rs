@@ -76,11 +76,3 @@ impl Repository {
         }
     }
 }
-
-// FORWARDERS
-pub(super) use super::format::document::{MAX_BYTES, decode, encode};
-
-#[deprecated(note = "use get_unencrypted")]
-pub(super) fn get<T: DeserializeOwned>(store: &dyn Store, key: &str) -> Result<Option<T>> {
-    get_unencrypted(store, key)
-}

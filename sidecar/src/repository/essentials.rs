@@ -6,9 +6,10 @@
 
 use jiff::Timestamp;
 
+use super::Repository;
 use super::archive::Archive;
+use super::format::document;
 use super::format::names::{ClusterId, MARKER_KEY};
-use super::{Repository, document};
 use crate::reporting::error::Result;
 use crate::store::Class;
 

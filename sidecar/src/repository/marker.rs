@@ -7,7 +7,7 @@ use super::Repository;
 use super::format::document;
 use super::format::marker::{self, Encryption};
 use super::format::names::{self, MARKER_KEY};
-use super::keys::keyring;
+use super::keys::wrapping::KEYS_PREFIX;
 use crate::reporting::error::{Failure, Reason, Result};
 use crate::store::Class;
 
@@ -99,6 +99,6 @@ impl Repository {
     }
 
     fn holds_data_keys(&self) -> Result<bool> {
-        Ok(!self.store.list(keyring::PREFIX)?.is_empty())
+        Ok(!self.store.list(KEYS_PREFIX)?.is_empty())
     }
 }

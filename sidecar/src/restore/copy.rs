@@ -8,18 +8,18 @@
 
 use super::destination::tree::DestinationTree;
 use super::failure::{RestoreFailure, RestoreResult};
-use super::files::compare::Comparer;
-use super::files::download::{Downloader, WrittenPiece};
-use super::files::fetches::{Grouper, Task};
-use super::files::parallelism::Parallelism;
-use super::files::write_ranges::{self, Window};
+use super::files::compare::DeltaComparer;
+use super::files::download::{Downloader, WrittenRange};
+use super::files::download_tasks::{DownloadPlanner, DownloadTask};
+use super::files::parallelism::RestoreParallelism;
+use super::files::write_ranges::{self, WriteRange};
 use super::request::{RestoreMode, RestoreRequest};
 use super::startup::backup_manifest::BackupManifestRecorder;
 use crate::concurrency::pipeline::{self, Abort, Submitter};
 use crate::reporting::error::Result;
 use crate::reporting::observer::Observer;
-use crate::repository::backups::file_bytes::GAP_BYTES;
-use crate::repository::backups::stored::StoredFiles;
+use crate::repository::backups::reading::pack_range::GAP_BYTES;
+use crate::repository::backups::reading::stored_files::StoredFiles;
 
 /// The copying of one backup's files.
 pub struct FileCopy<'a> {
@@ -49,14 +49,14 @@ impl<'a> FileCopy<'a> {
         mut recorder: Option<&mut BackupManifestRecorder>,
         observer: &'a dyn Observer,
     ) -> RestoreResult<CopyTotals> {
-        let threads = Parallelism::for_this_process(self.request.downloads).downloads;
+        let threads = RestoreParallelism::for_this_process(self.request.downloads).downloads;
         let downloaders = (0..threads).map(|_| Downloader::new(observer)).collect();
         let mut totals = CopyTotals::default();
         let submit_tasks = |queue: &Submitter<Downloader<'a>>| {
             totals = self.plan_downloads(tree, |task| queue.submit(task))?;
             Ok(())
         };
-        let record = |written: Vec<WrittenPiece>| match &mut recorder {
+        let record = |written: Vec<WrittenRange>| match &mut recorder {
             Some(recorder) => recorder.record(&written),
             None => Ok(()),
         };
@@ -69,21 +69,21 @@ impl<'a> FileCopy<'a> {
     fn plan_downloads(
         &self,
         tree: &mut DestinationTree,
-        submit: impl FnMut(Task<'a>) -> Result<()>,
+        submit: impl FnMut(DownloadTask<'a>) -> Result<()>,
     ) -> Result<CopyTotals> {
-        let parallelism = Parallelism::for_this_process(self.request.downloads);
+        let parallelism = RestoreParallelism::for_this_process(self.request.downloads);
         // A fresh restore fetches small unwanted gaps to save requests. A delta restore fetches only what it lacks.
-        let max_gap_bytes = match self.request.mode() {
+        let max_gap_bytes = match self.request.mode {
             RestoreMode::Fresh => GAP_BYTES,
             RestoreMode::Delta => 0,
         };
-        let mut grouper = Grouper::new(max_gap_bytes, parallelism.files_per_task, submit);
+        let mut grouper = DownloadPlanner::new(max_gap_bytes, parallelism.files_per_task, submit);
         let mut totals = CopyTotals::default();
-        let add_range = |write_range: Window<'a>| {
+        let add_range = |write_range: WriteRange<'a>| {
             totals.count_range(&write_range);
             grouper.add(write_range)
         };
-        match self.request.mode() {
+        match self.request.mode {
             RestoreMode::Fresh => write_ranges::walk(self.file_sets, tree, add_range)?,
             RestoreMode::Delta => self.walk_and_compare(tree, parallelism.downloads, add_range)?,
         }
@@ -96,10 +96,10 @@ impl<'a> FileCopy<'a> {
         &self,
         tree: &mut DestinationTree,
         threads: u32,
-        consume: impl FnMut(Window<'a>) -> Result<()>,
+        consume: impl FnMut(WriteRange<'a>) -> Result<()>,
     ) -> Result<()> {
-        let comparers = (0..threads).map(|_| Comparer::default()).collect();
-        let submit_ranges = |queue: &Submitter<Comparer<'a>>| {
+        let comparers = (0..threads).map(|_| DeltaComparer::default()).collect();
+        let submit_ranges = |queue: &Submitter<DeltaComparer<'a>>| {
             write_ranges::walk(self.file_sets, tree, |write_range| queue.submit(write_range))
         };
         pipeline::run("compare", &Abort::default(), comparers, submit_ranges, consume)
@@ -107,7 +107,7 @@ impl<'a> FileCopy<'a> {
 }
 
 impl CopyTotals {
-    fn count_range(&mut self, write_range: &Window) {
+    fn count_range(&mut self, write_range: &WriteRange) {
         let is_first_of_its_file = write_range.range.start == 0;
         if is_first_of_its_file {
             self.files += 1;

@@ -28,7 +28,7 @@ pub fn is_before_first_backup(repository: &Repository, destination: &Path) -> Re
         let parent = path.parent().unwrap_or(path);
         parent.metadata().map_err(|error| unreadable(parent, error))?;
     }
-    let backups = repository.find(None, None)?;
+    let backups = repository.find_backups(None, None)?;
     Ok(backups.is_empty() && !claim::has_marker(destination))
 }
 

@@ -26,7 +26,7 @@ use self::copy::{CopyTotals, FileCopy};
 use self::destination::directories::Destination;
 use self::destination::{delta, space};
 use self::failure::{RestoreFailure, RestoreResult};
-use self::files::parallelism::Parallelism;
+use self::files::parallelism::RestoreParallelism;
 use self::request::{RestoreMode, RestoreRequest, StartupMode};
 use self::startup::archived_wal::ArchivedWal;
 use self::startup::backup_manifest::BackupManifestRecorder;
@@ -39,7 +39,7 @@ use crate::recovery::plan::Recovery;
 use crate::reporting::error::{Failure, Result, invalid_settings};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::repository::backups::stored::StoredFiles;
+use crate::repository::backups::reading::stored_files::StoredFiles;
 use crate::repository::leases::reading::with_lease;
 
 /// Where `Manifest::file_sets` gives the data directory's files.
@@ -94,7 +94,7 @@ impl<'a> RestoreJob<'a> {
 
     fn check_backup_suits_request(&self) -> Result<()> {
         let manifest = self.recovery.manifest;
-        if self.request.startup_mode() == StartupMode::Standby && manifest.online().is_none() {
+        if self.request.startup_mode == StartupMode::Standby && manifest.online().is_none() {
             let message = format!("backup {} is not of a running server", manifest.id);
             return Err(invalid_settings(message, "seed a standby from one that is"));
         }
@@ -114,7 +114,7 @@ impl<'a> RestoreJob<'a> {
 
     fn open_file_sets(&self) -> Result<Vec<StoredFiles<'a>>> {
         let manifest = self.recovery.manifest;
-        manifest.file_sets().map(|file_set| self.repository.read(manifest, file_set)).collect()
+        manifest.file_sets().map(|file_set| self.repository.open_file_set(manifest, file_set)).collect()
     }
 
     /// Refuses all that can be refused, and changes nothing. What is quick to find out comes first.
@@ -128,13 +128,13 @@ impl<'a> RestoreJob<'a> {
             let archived_wal_bytes = archived_wal.as_ref().map_or(0, ArchivedWal::bytes_on_disk);
             space::check_destination(&destination, self.backup_bytes(), archived_wal_bytes)?;
         }
-        let wal_threads = Parallelism::for_this_process(request.downloads).wal_threads;
+        let wal_threads = RestoreParallelism::for_this_process(request.downloads).wal_threads;
         let findings = match &archived_wal {
             Some(archived_wal) => inspection::inspect(archived_wal, &file_sets[OWN_WAL_FILE_SET], wal_threads)?,
             None => WalFindings::default(),
         };
         destination.add_created_tablespaces(&findings.tablespaces())?;
-        if request.mode() == RestoreMode::Delta {
+        if request.mode == RestoreMode::Delta {
             delta::check(repository, &file_sets[DATA_FILE_SET], &destination)?;
         }
 
@@ -170,7 +170,7 @@ impl<'a> RestoreJob<'a> {
             recorder.adapt_configuration_and_finish(&tree, replay, self.observer)?;
         }
         if let Some(replay) = replay
-            && self.request.startup_mode() != StartupMode::Bare
+            && self.request.startup_mode != StartupMode::Bare
         {
             replay.write_recovery_settings(&tree, self.observer)?;
         }
@@ -197,7 +197,7 @@ impl<'a> RestoreJob<'a> {
     fn mark_damage(&self, failure: RestoreFailure) -> Failure {
         if let RestoreFailure::BackupDamaged(_) = failure {
             // The user must hear of the damage itself, whether or not the mark can be written.
-            self.repository.set_damaged(self.recovery.manifest, true).ok();
+            self.repository.mark_damaged(self.recovery.manifest).ok();
         }
         failure.into_failure()
     }
@@ -207,22 +207,4 @@ impl<'a> RestoreJob<'a> {
         let sizes = self.recovery.manifest.file_sets().map(|file_set| file_set.totals().bytes);
         sizes.fold(0, u64::saturating_add)
     }
-}
-
-// FORWARDERS
-
-#[deprecated(note = "use request::RestoreRequest")]
-pub type Request = RestoreRequest;
-
-#[cfg(test)]
-#[deprecated(note = "use RestoreJob { .. }.run_without_lease().map_err(RestoreFailure::into_failure)")]
-pub fn restore(
-    repository: &Repository,
-    recovery: &Recovery,
-    histories: &[History],
-    request: &RestoreRequest,
-    observer: &dyn Observer,
-) -> Result<RestoreSummary> {
-    let job = RestoreJob { repository, recovery, histories, request, observer };
-    job.run_without_lease().map_err(RestoreFailure::into_failure)
 }

@@ -9,45 +9,42 @@ use crate::repository::format::manifest::Tablespace;
 /// Where a backup is to be restored, and how.
 #[derive(Default)]
 pub struct RestoreRequest {
-    /// The destination: the directory to restore into, as the user named it.
-    pub target: PathBuf,
+    /// The directory to restore into, as the user named it.
+    pub destination: PathBuf,
     pub tablespaces: Vec<TablespaceMapping>,
     /// Each tablespace without a mapping goes to a directory under this one, named by its OID.
     pub tablespaces_under: Option<PathBuf>,
-    /// See [`TablespaceLinks`].
-    pub keep_tablespace_links: bool,
+    pub tablespace_links: TablespaceLinks,
     /// How many downloads may run at once.
     pub downloads: u32,
-    /// See [`RestoreMode`].
-    pub delta: bool,
+    pub mode: RestoreMode,
     /// Paths that a delta restore must not delete, such as the key file.
     pub protected_paths: Vec<PathBuf>,
     /// Whether only to say what would be fetched and written.
     pub dry_run: bool,
     pub check_space: bool,
-    /// See [`StartupMode`].
-    pub standby: bool,
+    pub startup_mode: StartupMode,
     pub primary_conninfo: Option<String>,
-    /// See [`StartupMode`].
-    pub bare: bool,
     pub archive_mode: ArchiveMode,
     /// See [`WalDelivery`].
     pub fetch_command: Option<Vec<String>>,
 }
 
 /// What a restore does about files that the destination already holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum RestoreMode {
     /// There must be none, except those of a restore that did not finish.
+    #[default]
     Fresh,
     /// Pages that match the backup are kept, and what the backup lacks is deleted.
     Delta,
 }
 
 /// What the restored cluster is set up to do when PostgreSQL starts on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum StartupMode {
     /// It recovers to its target and becomes a primary.
+    #[default]
     Promote,
     /// It recovers and then follows a primary.
     Standby,
@@ -56,9 +53,10 @@ pub enum StartupMode {
 }
 
 /// Where the links in `pg_tblspc` lead.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TablespaceLinks {
     /// To the directories that the restore writes the tablespaces to.
+    #[default]
     ToRestoredDirectories,
     /// To the source's paths, where the server will have those directories mounted.
     ToOriginalLocations,
@@ -74,28 +72,6 @@ pub enum WalDelivery<'a> {
 }
 
 impl RestoreRequest {
-    pub fn mode(&self) -> RestoreMode {
-        if self.delta { RestoreMode::Delta } else { RestoreMode::Fresh }
-    }
-
-    pub fn startup_mode(&self) -> StartupMode {
-        if self.bare {
-            StartupMode::Bare
-        } else if self.standby {
-            StartupMode::Standby
-        } else {
-            StartupMode::Promote
-        }
-    }
-
-    pub fn tablespace_links(&self) -> TablespaceLinks {
-        if self.keep_tablespace_links {
-            TablespaceLinks::ToOriginalLocations
-        } else {
-            TablespaceLinks::ToRestoredDirectories
-        }
-    }
-
     pub fn wal_delivery(&self) -> WalDelivery<'_> {
         match &self.fetch_command {
             Some(command) => WalDelivery::Fetched { command },

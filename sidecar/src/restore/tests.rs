@@ -8,12 +8,13 @@ use jiff::Timestamp;
 
 use super::RestoreJob;
 use super::request::RestoreRequest;
-use crate::recovery::plan::{Planner, Recovery, RecoveryTarget};
+use crate::recovery::plan::Recovery;
+use crate::recovery::planning::own_archive::OwnArchive;
+use crate::recovery::request::RecoveryTarget;
 use crate::recovery::window;
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
 use crate::repository::format::manifest::{FileSet, Manifest};
-use crate::repository::format::object_keys::run_prefix;
 use crate::repository::keys::user_key::{UserKey, UserKeys};
 use crate::testing::simulation::store::{Bucket, Connection};
 use crate::testing::simulation::world::{Silent, files_under};
@@ -30,7 +31,7 @@ enum Loss {
 
 impl Loss {
     fn includes(self, key: &str, backup: &Manifest) -> bool {
-        let is_of = |set: &FileSet| set.runs.iter().any(|run| key.starts_with(&run_prefix(&backup.cluster, &run.id)));
+        let is_of = |set: &FileSet| set.runs.iter().any(|run| key.contains(&run.id.to_string()));
         match self {
             Self::Nothing => false,
             Self::ArchivedWal => key.ends_with(".wal"),
@@ -51,23 +52,24 @@ fn open_fixture(bucket: &Arc<Mutex<Bucket>>) -> Repository {
 }
 
 fn recovery_to_latest<'a>(repository: &'a Repository, manifests: &'a [Manifest]) -> Recovery<'a> {
-    let listing = window::list(Archive { repository, cluster: &manifests[0].cluster }, manifests).unwrap();
+    let listing = window::list_archive(Archive { repository, cluster: &manifests[0].cluster }, manifests).unwrap();
     let route = listing.route(listing.histories.last().unwrap());
     let manifests = manifests.iter().collect();
-    Planner { repository, route, manifests, target: RecoveryTarget::Latest, exclusive: false }.plan().unwrap()
+    OwnArchive { repository, route, manifests }.plan(&RecoveryTarget::Latest, false).unwrap()
 }
 
 /// Restores after `loss`, which must be noticed as damage, and says whether the backup is then marked.
 fn is_marked_after(loss: Loss, request: RestoreRequest) -> bool {
     let bucket = Arc::default();
     let repository = open_fixture(&bucket);
-    let manifests = repository.all_manifests(&repository.find(None, None).unwrap()).unwrap();
+    let manifests = repository.all_manifests(&repository.find_backups(None, None).unwrap()).unwrap();
     let recovery = recovery_to_latest(&repository, &manifests);
     bucket.lock().unwrap().objects.retain(|key, _| !loss.includes(key, recovery.manifest));
 
     let scratch = tempfile::tempdir().unwrap();
     let tablespaces_under = Some(scratch.path().join("tablespaces"));
-    let request = RestoreRequest { target: scratch.path().join("data"), tablespaces_under, downloads: 2, ..request };
+    let request =
+        RestoreRequest { destination: scratch.path().join("data"), tablespaces_under, downloads: 2, ..request };
     let job = RestoreJob {
         repository: &repository,
         recovery: &recovery,

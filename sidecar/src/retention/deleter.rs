@@ -76,8 +76,8 @@ impl Deleter<'_> {
     fn delete_announcements(&self, decision: &PruneDecision) -> Result<()> {
         let kept_runs = decision.runs_of_kept_backups();
         let mut ended = self.scope.announced_runs.clone();
-        ended.retain(|(_, run)| decision.unneeded_runs.contains(run) || kept_runs.contains(run));
-        self.delete_each(&ended, |(cluster, run)| self.repository.remove_announcement(cluster, run))
+        ended.retain(|run| decision.unneeded_runs.contains(&run.id) || kept_runs.contains(&run.id));
+        self.delete_each(&ended, |run| self.repository.remove_announcement(&run.cluster, &run.id))
     }
 
     /// Lists the half-written objects that killed processes have left in a directory store. One that has not been

@@ -52,8 +52,8 @@ enum NeededLifetime {
 
 impl<'a> ExpiryFacts<'a> {
     pub fn observe(repository: &Repository, rules: &'a RetentionRules, full_every: Duration) -> Result<Self> {
-        let backups = repository.find(None, None)?;
-        let (manifests, _unreadable) = repository.manifests(&backups);
+        let backups = repository.find_backups(None, None)?;
+        let manifests = repository.load_manifests(&backups).manifests;
         let marks = repository.marks()?;
         let has_pins = manifests.iter().any(|manifest| marks.is_pinned(&manifest.cluster, &manifest.id));
         Ok(Self { rules, full_every, backup_interval: latest_backup_interval(&manifests), has_pins })
@@ -190,10 +190,4 @@ mod tests {
         let message = facts(&rules).warning(&bucket_rules).unwrap().message;
         assert!(message.contains("\"tidy wal/\" expires the repository's objects after 5 days"), "{message}");
     }
-}
-
-// FORWARDERS
-#[deprecated(note = "use check_expiry_rules")]
-pub fn check(repository: &Repository, rules: &RetentionRules, full_every: Duration) -> Result<Option<Warning>> {
-    check_expiry_rules(repository, rules, full_every)
 }

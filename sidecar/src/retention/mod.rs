@@ -25,23 +25,3 @@ pub use self::decide::rules::RetentionRules;
 pub use self::decide::selection::PruneSelection;
 pub use self::prune::run_prune;
 pub use self::request::{PruneMode, PruneOutcome, PruneRequest};
-
-// FORWARDERS
-#[deprecated(note = "use PruneSelection")]
-pub type Selection = PruneSelection;
-
-pub mod rules {
-    #[deprecated(note = "use retention::RetentionRules")]
-    pub type Rules = super::RetentionRules;
-}
-
-#[deprecated(note = "use run_prune")]
-pub fn prune(
-    repository: &crate::repository::Repository,
-    cluster: Option<&crate::repository::format::names::ClusterId>,
-    selection: &PruneSelection,
-    dry_run: bool,
-) -> crate::reporting::error::Result<PruneOutcome> {
-    let mode = if dry_run { PruneMode::DryRun } else { PruneMode::Delete };
-    run_prune(repository, &PruneRequest { cluster, selection, mode })
-}

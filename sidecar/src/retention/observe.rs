@@ -17,7 +17,7 @@ use super::scope::PruneScope;
 use crate::reporting::error::{Failure, Result};
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
-use crate::repository::backups::catalog::{Catalog, Superseded};
+use crate::repository::backups::catalog::{BackupCatalog, SupersededManifest, UnreadableManifest};
 use crate::repository::backups::succession::Succession;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::{BackupId, BackupName, ClusterId};
@@ -41,12 +41,12 @@ pub fn observe_repository(
     leases: LeaseSnapshot,
 ) -> Result<ObservedRepository> {
     let listed_backups = scope.list_backups(repository)?;
-    let Catalog { manifests, superseded, unreadable } = repository.catalog(&listed_backups)?;
+    let BackupCatalog { manifests, superseded, unreadable } = repository.load_catalog(&listed_backups)?;
     let marks = repository.marks()?;
     // A clock that runs ahead, here or in the store, must not age the backups.
     let now = leases.now.min(repository.now());
 
-    let mut succession = Succession::of(&manifests);
+    let mut succession = Succession::from_manifests(&manifests);
     // Whether any other cluster lives on cannot be told without its manifests.
     succession.retain(|replaced| scope.covers(replaced));
     let backups: Vec<_> =
@@ -73,7 +73,7 @@ fn describe_backup(manifest: &Manifest, scope: &PruneScope, marks: &Marks, succe
     let has_known_damage = manifest.corruption.pages > 0 || marks.is_damaged(manifest);
     BackupFacts {
         name: BackupName { cluster: manifest.cluster.clone(), id: manifest.id.clone() },
-        current_cluster: succession.heir_of(&manifest.cluster).clone(),
+        current_cluster: succession.current_cluster(&manifest.cluster).clone(),
         plain_directory: is_plain_directory.then(|| manifest.source_path.clone()),
         started_at: manifest.started_at,
         finished_at: manifest.finished_at,
@@ -92,14 +92,14 @@ fn describe_wal(manifest: &Manifest) -> Option<BackupWalFacts> {
 }
 
 fn describe_unreadable(
-    maybe_latest: Vec<(BackupId, Failure)>,
-    superseded: Vec<Superseded>,
+    maybe_latest: Vec<UnreadableManifest>,
+    superseded: Vec<SupersededManifest>,
 ) -> Vec<UnreadableBackupFacts> {
     let mut unreadable = Vec::new();
-    for (id, failure) in maybe_latest {
+    for UnreadableManifest { id, failure } in maybe_latest {
         unreadable.push(UnreadableBackupFacts { id, failure, age: UnreadableAge::MayBeLatest });
     }
-    for Superseded { id, failure, written_at } in superseded {
+    for SupersededManifest { id, failure, written_at } in superseded {
         unreadable.push(UnreadableBackupFacts { id, failure, age: UnreadableAge::Superseded { written_at } });
     }
     unreadable
@@ -108,7 +108,7 @@ fn describe_unreadable(
 /// Describes every run that has objects or an announcement.
 fn describe_runs(scope: &PruneScope) -> Vec<RunFacts> {
     let mut ids: BTreeSet<_> = scope.inventory.runs.keys().collect();
-    ids.extend(scope.announced_runs.iter().map(|(_, run)| run));
+    ids.extend(scope.announced_runs.iter().map(|run| &run.id));
     let first_written = |id| scope.inventory.runs.get(id).map(|stored| stored.first_written);
     ids.into_iter().map(|id| RunFacts { id: id.clone(), first_written: first_written(id) }).collect()
 }

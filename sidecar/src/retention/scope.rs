@@ -8,9 +8,10 @@ use std::collections::BTreeSet;
 
 use super::decide::selection::PruneSelection;
 use crate::reporting::error::Result;
+use crate::repository::backups::catalog::LoadedManifests;
 use crate::repository::backups::inventory::Inventory;
 use crate::repository::backups::succession::Succession;
-use crate::repository::format::names::{BackupName, ClusterId, RunId};
+use crate::repository::format::names::{BackupName, ClusterId, RunId, RunName};
 use crate::repository::{Repository, archive};
 
 /// The clusters and runs that a prune may delete from.
@@ -20,7 +21,7 @@ pub struct PruneScope {
     /// The stored objects of each run.
     pub inventory: Inventory,
     /// The runs that are announced under `unfinished/`, so that a later attempt can resume them.
-    pub announced_runs: Vec<(ClusterId, RunId)>,
+    pub announced_runs: Vec<RunName>,
 }
 
 impl PruneScope {
@@ -28,11 +29,11 @@ impl PruneScope {
     pub fn list(repository: &Repository, cluster: Option<&ClusterId>, selection: &PruneSelection) -> Result<Self> {
         let Some(cluster) = cluster else {
             let inventory = repository.inventory(None)?;
-            let announced_runs = repository.announced(None)?;
+            let announced_runs = repository.find_announced_runs(None)?;
             return Ok(Self { clusters: None, inventory, announced_runs });
         };
         let mut clusters = BTreeSet::from([cluster.clone()]);
-        let all_backups = repository.find(None, None)?;
+        let all_backups = repository.find_backups(None, None)?;
         if selection.rules().is_some() && has_other_clusters(repository, cluster, &all_backups)? {
             clusters.extend(find_replaced_clusters(repository, cluster, &all_backups));
         }
@@ -40,7 +41,7 @@ impl PruneScope {
         let mut announced_runs = Vec::new();
         for cluster in &clusters {
             inventory.runs.extend(repository.inventory(Some(cluster))?.runs);
-            announced_runs.extend(repository.announced(Some(cluster))?);
+            announced_runs.extend(repository.find_announced_runs(Some(cluster))?);
         }
         Ok(Self { clusters: Some(clusters), inventory, announced_runs })
     }
@@ -57,7 +58,7 @@ impl PruneScope {
 
     /// Lists the backups of its clusters afresh.
     pub fn list_backups(&self, repository: &Repository) -> Result<Vec<BackupName>> {
-        let mut backups = repository.find(None, None)?;
+        let mut backups = repository.find_backups(None, None)?;
         backups.retain(|backup| self.covers(&backup.cluster));
         Ok(backups)
     }
@@ -75,11 +76,11 @@ fn has_other_clusters(repository: &Repository, cluster: &ClusterId, all_backups:
 
 /// The clusters whose place `cluster` has taken, as by `pg_upgrade`.
 fn find_replaced_clusters(repository: &Repository, cluster: &ClusterId, all_backups: &[BackupName]) -> Vec<ClusterId> {
-    let (manifests, unreadable) = repository.manifests(all_backups);
+    let LoadedManifests { manifests, unreadable } = repository.load_manifests(all_backups);
     // A manifest that could not be fetched may be the one that shows a cluster to live on.
-    if unreadable.iter().any(|(_, failure)| !failure.reason.is_damage()) {
+    if unreadable.iter().any(|manifest| !manifest.failure.reason.is_damage()) {
         return Vec::new();
     }
-    let replacements = Succession::of(&manifests).replaced_by(cluster);
+    let replacements = Succession::from_manifests(&manifests).replaced_by(cluster);
     replacements.into_iter().map(|replaced| replaced.cluster).collect()
 }

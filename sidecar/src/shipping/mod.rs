@@ -46,17 +46,3 @@ fn run_store_threads(shipper: &Shipper, access: &dyn RepositoryAccess) {
         shipper.record_outcome(upload_loop::run(shipper, &repository));
     });
 }
-
-// FORWARDERS
-
-#[cfg(test)]
-pub mod uploader {
-    pub use super::upload::resume::ResumeOptions as Resumption;
-    pub use super::upload::uploader::WalUploader as Uploader;
-    pub use super::upload::wal_files::{WalFiles, wal_unavailable as unavailable};
-}
-
-#[cfg(test)]
-pub mod window_reporter {
-    pub use super::survey::{restorable_backups, survey_archive as survey};
-}

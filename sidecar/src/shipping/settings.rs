@@ -5,14 +5,14 @@ use std::time::Duration;
 use crate::postgres::client::wal_guard::Limits;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
-use crate::repository::format::codec::Codec;
+use crate::repository::format::encoding::codec::Codec;
 use crate::repository::keys::user_key::UserKeys;
-use crate::source::Address;
+use crate::source::SourceAddress;
 
 /// The settings that stay the same for as long as a shipper runs.
 pub struct ShipperSettings {
     /// Where the server's data directory is.
-    pub address: Address,
+    pub address: SourceAddress,
     pub codec: Codec,
     /// The longest time from a commit until it is in the store.
     pub max_delay: Duration,

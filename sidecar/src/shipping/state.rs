@@ -15,7 +15,7 @@ use super::upload::wal_directory::WalDirectory;
 use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::history::History;
 use crate::reporting::error::{Failure, Result};
-use crate::repository::archive::writer::Mergeable;
+use crate::repository::archive::MergeableBlock;
 use crate::repository::format::names::ClusterId;
 
 /// What the threads share, behind the shipper's one lock.
@@ -51,7 +51,7 @@ pub struct ShipperState {
 
     // These are for the merger.
     /// Blocks of WAL that are stored whole, and whose smaller pieces can be deleted.
-    pub mergeable_blocks: VecDeque<Mergeable>,
+    pub mergeable_blocks: VecDeque<MergeableBlock>,
     /// Whether the store forbids deleting. Blocks are then not stored a second time as one piece.
     pub is_deleting_refused: bool,
 

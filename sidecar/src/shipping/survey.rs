@@ -10,14 +10,15 @@ use crate::postgres::on_disk::history::History;
 use crate::recovery::window;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
-use crate::repository::archive::Listing;
+use crate::repository::archive::ArchiveListing;
+use crate::repository::backups::catalog::{LoadedManifests, UnreadableManifest};
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::BackupName;
 
 /// Those of one cluster's backups that can be read and have all their objects, oldest first.
 pub fn restorable_backups(repository: &Repository, names: &[BackupName]) -> Result<Vec<Manifest>> {
-    let (manifests, unreadable) = repository.manifests(names);
-    for (_, failure) in unreadable {
+    let LoadedManifests { manifests, unreadable } = repository.load_manifests(names);
+    for UnreadableManifest { failure, .. } in unreadable {
         // A damaged manifest is a backup that does not count. Any other failure means that nothing can be said.
         if !failure.reason.is_damage() {
             return Err(failure);
@@ -31,7 +32,7 @@ pub fn restorable_backups(repository: &Repository, names: &[BackupName]) -> Resu
 /// `manifests` leads that far.
 pub fn survey_archive(
     repository: &Repository,
-    listing: &Listing,
+    listing: &ArchiveListing,
     manifests: &[Manifest],
     history: &History,
     stored: Lsn,
@@ -45,7 +46,7 @@ pub fn survey_archive(
     Ok(Survey {
         time: repository.now(),
         cluster: listing.cluster.to_string(),
-        windows: window::of_route(repository, &route, manifests)?,
+        windows: window::windows_on_route(repository, &route, manifests)?,
         needs_backup: needs_backup.then_some(gap_name),
     })
 }

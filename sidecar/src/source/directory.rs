@@ -78,7 +78,7 @@ impl Source {
     /// The name under which a repository files this source's backups. All plain directories share one.
     pub fn cluster_id(&self) -> ClusterId {
         let system_id = self.cluster.as_ref().map(|cluster| cluster.control.system_id);
-        ClusterId::of(system_id)
+        ClusterId::from_system_id(system_id)
     }
 
     /// Opens `pg_wal`, which may be a link.

@@ -13,18 +13,3 @@ mod open;
 pub use self::address::{SourceAddress, SourceMode};
 pub use self::directory::{Source, SourceCluster, follow_link};
 pub use self::open::OpenedSource;
-
-// FORWARDERS
-#[deprecated(note = "use SourceAddress")]
-pub type Address = SourceAddress;
-#[deprecated(note = "use SourceMode")]
-pub type Mode = SourceMode;
-
-impl Source {
-    #[deprecated(note = "use OpenedSource::open, which gives a struct")]
-    pub fn open(
-        address: &SourceAddress,
-    ) -> crate::reporting::error::Result<(Self, Option<crate::postgres::client::session::Session>)> {
-        OpenedSource::open(address).map(|opened| (opened.source, opened.session))
-    }
-}

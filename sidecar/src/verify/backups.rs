@@ -13,7 +13,8 @@ use crate::repository::Repository;
 use crate::repository::backups::catalog::{LoadedManifests, UnreadableManifest};
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::BackupName;
-use crate::repository::leases::lease::{Claims, Intent, Lease};
+use crate::repository::leases::claims::{LeaseClaims, LeaseIntent};
+use crate::repository::leases::lease::Lease;
 use crate::repository::leases::marks::Marks;
 use crate::repository::leases::reading::with_lease;
 
@@ -44,8 +45,8 @@ impl BackupVerification<'_> {
 
     fn lease_backups(&self) -> Result<Lease> {
         let loaded = self.repository.load_manifests(self.names);
-        let lease = self.repository.lease(Intent::Use, Claims::of(&loaded.manifests))?;
-        lease.outwait_deleters()?;
+        let lease = self.repository.take_lease(LeaseIntent::Use, LeaseClaims::for_backups(&loaded.manifests))?;
+        lease.wait_for_prunes()?;
         Ok(lease)
     }
 
@@ -77,7 +78,7 @@ impl BackupVerification<'_> {
             damaged.extend(also_damaged);
         }
         for manifest in &damaged {
-            self.warn_unless_recorded(self.repository.set_damaged(manifest, true));
+            self.warn_unless_recorded(self.repository.mark_damaged(manifest));
         }
         Ok(findings)
     }
@@ -89,7 +90,7 @@ impl BackupVerification<'_> {
         if marks.is_damaged(manifest) {
             match self.depth {
                 VerifyDepth::Quick => problems.push("damage was found earlier; verify it without --quick".into()),
-                VerifyDepth::Deep => self.warn_unless_recorded(self.repository.set_damaged(manifest, false)),
+                VerifyDepth::Deep => self.warn_unless_recorded(self.repository.clear_damage_mark(manifest)),
             }
         }
         BackupFinding { id: manifest.id.to_string(), problems }

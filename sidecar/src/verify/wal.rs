@@ -10,7 +10,7 @@ use crate::recovery::window;
 use crate::reporting::error::{Reason, Result, unless_damage};
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
-use crate::repository::archive::piece::{Link, Piece};
+use crate::repository::archive::piece::{PieceLink, WalPiece};
 use crate::repository::archive::route::Route;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::BackupName;
@@ -49,7 +49,7 @@ fn collect_findings(
     depth: VerifyDepth,
     findings: &mut ArchiveFindings,
 ) -> Result<()> {
-    let listing = window::list(archive, manifests)?;
+    let listing = window::list_archive(archive, manifests)?;
     for history in window::branches(&listing) {
         let route = listing.route(history);
         findings.problems.extend(manifests.iter().filter_map(|manifest| describe_missing_wal(&route, manifest)));
@@ -62,7 +62,7 @@ fn collect_findings(
     let health = archive.repository.backup_health(Some(archive.cluster))?;
     for history in window::branches(&listing) {
         let restorable = manifests.iter().filter(|manifest| health.is_restorable(manifest));
-        findings.windows.extend(window::of_route(archive.repository, &listing.route(history), restorable)?);
+        findings.windows.extend(window::windows_on_route(archive.repository, &listing.route(history), restorable)?);
     }
     Ok(())
 }
@@ -76,7 +76,7 @@ fn describe_missing_wal(route: &Route, manifest: &Manifest) -> Option<String> {
         return None;
     }
     // A shipper that found WAL gone starts afresh, and says so in its next piece.
-    let is_recorded_gap = route.span_after(end).is_some_and(|next| next.link == Link::Fresh);
+    let is_recorded_gap = route.span_after(end).is_some_and(|next| next.link == PieceLink::Fresh);
     if is_recorded_gap {
         return None;
     }
@@ -93,7 +93,7 @@ fn check_pieces(archive: Archive, history_id: &str) -> Result<Vec<String>> {
     let mut checker = PieceChecker::default();
     let mut pieces = archive.pieces(history_id).peekable();
     while pieces.peek().is_some() && checker.problems.len() < MAX_PROBLEMS {
-        let next_pieces: Vec<Piece> = pieces.by_ref().take(PIECES_AT_ONCE).collect::<Result<_>>()?;
+        let next_pieces: Vec<WalPiece> = pieces.by_ref().take(PIECES_AT_ONCE).collect::<Result<_>>()?;
         let outcomes = pipeline::map(&next_pieces, PIECES_AT_ONCE, |piece| archive.repository.read_piece(piece));
         for (piece, outcome) in next_pieces.into_iter().zip(outcomes) {
             match unless_damage(outcome)? {
@@ -108,7 +108,7 @@ fn check_pieces(archive: Archive, history_id: &str) -> Result<Vec<String>> {
 }
 
 struct PieceWithWal {
-    piece: Piece,
+    piece: WalPiece,
     wal: Vec<u8>,
 }
 
@@ -137,11 +137,4 @@ impl PieceChecker {
             self.furthest = Some(next);
         }
     }
-}
-
-// FORWARDERS
-#[cfg(test)]
-#[deprecated(note = "use check_archive, with a VerifyDepth")]
-pub fn check(archive: Archive, manifests: &[Manifest], deep: bool) -> Result<ArchiveFindings> {
-    check_archive(archive, manifests, if deep { VerifyDepth::Deep } else { VerifyDepth::Quick })
 }

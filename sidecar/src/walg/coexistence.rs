@@ -3,7 +3,7 @@
 //! The two tools use different folders under the prefix, so neither sees the other's objects. "Own" means tiptoe's. A
 //! command that names no backup means the latest of either tool, and never guesses between different clusters.
 
-use super::operations::verify::{WalgFinding, WalgVerifier, WalgVerifyDepth};
+use super::operations::verify::WalgVerifier;
 use super::repository::backup::WalgBackup;
 use super::repository::catalog::{LoadedWalgBackups, UnreadableWalgBackup, WalgCatalog};
 use super::repository::wal_archive;
@@ -13,6 +13,7 @@ use crate::repository::Repository;
 use crate::repository::archive::Archive;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::{BackupId, ClusterId};
+use crate::verify::findings::{BackupFinding, VerifyDepth};
 
 /// tiptoe's repository, and whatever wal-g has stored beside it.
 pub struct SharedPrefix<'a> {
@@ -91,7 +92,7 @@ impl<'a> SharedPrefix<'a> {
     }
 
     pub(super) fn has_own_backups(&self) -> Result<bool> {
-        let names = self.repository.find(self.cluster, None)?;
+        let names = self.repository.find_backups(self.cluster, None)?;
         Ok(!names.is_empty())
     }
 
@@ -115,9 +116,9 @@ impl<'a> SharedPrefix<'a> {
     pub fn verify_walg_backups(
         &self,
         id: Option<&BackupId>,
-        depth: WalgVerifyDepth,
+        depth: VerifyDepth,
         observer: &dyn Observer,
-    ) -> Result<Vec<WalgFinding>> {
+    ) -> Result<Vec<BackupFinding>> {
         let LoadedWalgBackups { mut backups, unreadable } = match id.map(ToString::to_string) {
             None => self.load_walg_backups(),
             Some(name) if self.catalog.has_backup(&name) => {
@@ -133,37 +134,8 @@ impl<'a> SharedPrefix<'a> {
             if !failure.reason.is_damage() {
                 return Err(failure);
             }
-            findings.push(WalgFinding { backup_name: name, problem: Some(failure.message) });
+            findings.push(BackupFinding { id: name, problems: vec![failure.message] });
         }
         Ok(findings)
-    }
-}
-
-// FORWARDERS
-
-#[deprecated(note = "use SharedPrefix")]
-pub type Neighbour<'a> = SharedPrefix<'a>;
-
-impl SharedPrefix<'_> {
-    #[deprecated(note = "use !has_walg_backups()")]
-    pub fn is_empty(&self) -> bool {
-        !self.has_walg_backups()
-    }
-
-    #[deprecated(note = "use select_walg_backup")]
-    pub fn select(&self, id: Option<&BackupId>) -> Result<Option<WalgBackup>> {
-        self.select_walg_backup(id)
-    }
-
-    #[deprecated(note = "use verify_walg_backups")]
-    pub fn verify(
-        &self,
-        id: Option<&BackupId>,
-        is_deep: bool,
-        observer: &dyn Observer,
-    ) -> Result<Vec<(String, Vec<String>)>> {
-        let depth = if is_deep { WalgVerifyDepth::Deep } else { WalgVerifyDepth::Quick };
-        let findings = self.verify_walg_backups(id, depth, observer)?;
-        Ok(findings.into_iter().map(|finding| (finding.backup_name, Vec::from_iter(finding.problem))).collect())
     }
 }

@@ -15,13 +15,3 @@ mod unpack;
 
 #[cfg(test)]
 mod tests;
-
-// FORWARDERS
-
-pub use self::command_line::{launch, settings};
-pub use self::operations::export;
-#[cfg(test)]
-pub use self::operations::verify;
-#[cfg(test)]
-pub use self::repository::catalog;
-pub use self::repository::wal_archive as log;

@@ -13,7 +13,7 @@ use super::repository::wal_archive::WalgWalArchive;
 use crate::recovery::request::RecoveryRequest;
 use crate::reporting::error::{Failure, Reason, Result};
 use crate::reporting::observer::Observer;
-use crate::restore::Request;
+use crate::restore::request::RestoreRequest;
 
 /// Whose backups a restore uses. The backups that a variant holds are wal-g's, oldest first.
 pub(super) enum RestoreOrder {
@@ -30,7 +30,7 @@ pub(super) enum RestoreOrder {
 pub fn restore_from_either(
     prefix: &SharedPrefix,
     wanted: &RecoveryRequest,
-    request: &Request,
+    request: &RestoreRequest,
     observer: &dyn Observer,
     restore_own: impl FnOnce() -> Result<RestoreSummary>,
 ) -> Result<RestoreSummary> {
@@ -131,19 +131,4 @@ fn warn_of_later_walg_wal(prefix: &SharedPrefix, wanted: &RecoveryRequest, obser
         observer.warn(Warning::new("WalgArchivesLater", message));
     }
     Ok(())
-}
-
-// FORWARDERS
-
-impl SharedPrefix<'_> {
-    #[deprecated(note = "use walg::restore_order::restore_from_either(&prefix, &target.to_request(), ..)")]
-    pub fn restore(
-        &self,
-        target: &crate::cli::options::target::TargetArgs,
-        request: &Request,
-        observer: &dyn Observer,
-        own: impl FnOnce() -> Result<RestoreSummary>,
-    ) -> Result<RestoreSummary> {
-        restore_from_either(self, &target.to_request(), request, observer, own)
-    }
 }

@@ -16,7 +16,7 @@ use crate::postgres::on_disk::history::{self, History};
 use crate::reporting::error::{Result, unreadable};
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
-use crate::repository::format::codec::Codec;
+use crate::repository::format::encoding::codec::Codec;
 use crate::repository::format::names::ClusterId;
 
 /// Archives the file at `path`: a segment, a timeline history, or another small file such as a backup history.

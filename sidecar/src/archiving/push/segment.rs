@@ -20,7 +20,7 @@ use crate::repository::Repository;
 use crate::repository::archive::Archive;
 use crate::repository::archive::piece::{BLOCK_BYTES, NewPiece, PieceLink, PieceNotes, split_into_blocks};
 use crate::repository::archive::writer::{PiecePurpose, PieceWriter};
-use crate::repository::format::codec::Codec;
+use crate::repository::format::encoding::codec::Codec;
 use crate::repository::format::names::ClusterId;
 
 /// This is `XLOG_FNAME_LEN` in PostgreSQL's `xlog_internal.h`.
@@ -41,7 +41,7 @@ pub(super) fn malformed_file(name: &str, cause: &str) -> Failure {
 /// Stores the segment that has this name in `wal_dir`, in the archive of the cluster that its header names.
 pub(super) fn push_segment(repository: &Repository, wal_dir: &Dir, name: &str, codec: Codec) -> Result<()> {
     let mut segment = SegmentToPush::open(wal_dir, name)?;
-    let cluster = ClusterId::of(Some(segment.geometry.system_id));
+    let cluster = ClusterId::from_system_id(Some(segment.geometry.system_id));
     let archive = Archive { repository, cluster: &cluster };
     repository.prepare_for_writing()?;
     let history = find_history(archive, Some(wal_dir), segment.timeline)?;

@@ -6,11 +6,11 @@
 
 use super::parent::BackupKind;
 use crate::repository::backups::inventory::Inventory;
-use crate::repository::backups::run::{Run, RunRef};
-use crate::repository::backups::unfinished::Unfinished;
-use crate::repository::format::fingerprint::FingerprintKey;
+use crate::repository::backups::writing::run::Run;
+use crate::repository::format::encoding::fingerprint::FingerprintKey;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::RunId;
+use crate::repository::format::run::{RunAnnouncement, RunRef};
 
 pub struct BackupBasis {
     pub kind: BackupKind,
@@ -23,14 +23,14 @@ pub struct BackupBasis {
     /// The run that takes the WAL. It is apart from the data, since no later backup needs it.
     pub wal_run: Run,
     /// The dead runs whose frames may be reused, newest first.
-    pub(super) dead_runs: Vec<Unfinished>,
+    pub(super) dead_runs: Vec<RunAnnouncement>,
     /// The dead runs that are too old to be resumed.
     pub(super) stale_runs: Vec<RunId>,
 }
 
 /// A dead run whose frames may be reused.
 pub struct ResumableRun<'a> {
-    pub run: &'a Unfinished,
+    pub run: &'a RunAnnouncement,
     /// Its position among the new backup's runs.
     pub position: u16,
 }

@@ -14,11 +14,13 @@ use crate::reporting::error::Result;
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
 use crate::repository::backups::inventory::Inventory;
-use crate::repository::backups::unfinished::Unfinished;
-use crate::repository::format::fingerprint::FingerprintKey;
+use crate::repository::backups::writing::run::RunSettings;
+use crate::repository::format::encoding::fingerprint::FingerprintKey;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::{ClusterId, RunId};
-use crate::repository::leases::lease::{Claims, Intent, Lease};
+use crate::repository::format::run::RunAnnouncement;
+use crate::repository::leases::claims::{LeaseClaims, LeaseIntent};
+use crate::repository::leases::lease::Lease;
 use crate::repository::leases::marks::Marks;
 use crate::source::Source;
 
@@ -57,8 +59,13 @@ pub fn choose_and_lease(
 
     // In the manifest's list of runs, the backup's own follows those of its parent.
     let position = kind.parent().map_or(0, |parent| parent.data.runs.len() as u16);
-    let data_run = repository.new_run(&cluster, data_run_id, position, request.codec, &fingerprint_key)?;
-    let wal_run = repository.new_run(&cluster, wal_run_id, 0, request.codec, &fingerprint_key)?;
+    let start_run = |id, position| {
+        let settings =
+            RunSettings { cluster: &cluster, id, position, codec: request.codec, fingerprint_key: &fingerprint_key };
+        repository.start_run(settings)
+    };
+    let data_run = start_run(data_run_id, position)?;
+    let wal_run = start_run(wal_run_id, 0)?;
     repository.announce(&data_run, &fingerprint_key, &source.dir.path().to_string_lossy())?;
 
     let inventory = listing.inventory;
@@ -71,7 +78,7 @@ pub fn choose_and_lease(
 fn lease_runs(
     repository: &Repository,
     latest: Option<&Manifest>,
-    dead_runs: &[Unfinished],
+    dead_runs: &[RunAnnouncement],
     own_runs: [&RunId; 2],
 ) -> Result<Lease> {
     let mut runs = BTreeSet::new();
@@ -80,12 +87,12 @@ fn lease_runs(
     }
     runs.extend(dead_runs.iter().map(|run| run.id.clone()));
     runs.extend(own_runs.into_iter().cloned());
-    repository.lease(Intent::Use, Claims { runs, ..Claims::default() })
+    repository.take_lease(LeaseIntent::Use, LeaseClaims { runs, ..LeaseClaims::default() })
 }
 
 /// Pages are compared by keyed hashes, so an incremental must use its parent's key. A full backup takes that of the
 /// newest dead run, in order to resume it.
-fn choose_fingerprint_key(kind: &BackupKind, dead_runs: &[Unfinished]) -> FingerprintKey {
+fn choose_fingerprint_key(kind: &BackupKind, dead_runs: &[RunAnnouncement]) -> FingerprintKey {
     if let Some(parent) = kind.parent() {
         return parent.fingerprint_key.clone();
     }
@@ -108,7 +115,7 @@ impl ListingUnderLease {
     fn take(repository: &Repository, cluster: &ClusterId, lease: &Lease) -> Result<Self> {
         // The leases are listed before the objects: a prune that is not among them has either ended, so that the
         // inventory shows its work, or will see our lease.
-        let runs_being_deleted = lease.others(Intent::Delete)?.claims.runs;
+        let runs_being_deleted = lease.read_leases(LeaseIntent::Delete)?.claims.runs;
         let inventory = repository.inventory(Some(cluster))?;
         let marks = repository.marks()?;
         Ok(Self { runs_being_deleted, inventory, marks })
@@ -125,9 +132,9 @@ impl ListingUnderLease {
     }
 
     /// Keeps the dead runs that hold something, that no prune is deleting, and that none of the `manifests` names.
-    fn usable_dead_runs(&self, mut dead_runs: Vec<Unfinished>, manifests: &[Manifest]) -> Vec<Unfinished> {
+    fn usable_dead_runs(&self, mut dead_runs: Vec<RunAnnouncement>, manifests: &[Manifest]) -> Vec<RunAnnouncement> {
         // A full backup must not lean on a committed run, which may be the very one that is damaged.
-        let committed_runs = Claims::of(manifests).runs;
+        let committed_runs = LeaseClaims::for_backups(manifests).runs;
         dead_runs.retain(|run| !committed_runs.contains(&run.id));
         dead_runs.retain(|run| !self.runs_being_deleted.contains(&run.id));
         dead_runs.retain(|run| self.inventory.bytes(&run.id) > 0);

@@ -8,11 +8,12 @@ use super::backup_basis::BackupBasis;
 use super::earlier_work::fail_on_transient;
 use crate::reporting::error::{Failure, Reason, Result, damaged};
 use crate::repository::Repository;
-use crate::repository::backups::catalog::id_taken;
+use crate::repository::backups::catalog::{LoadedManifests, id_taken};
 use crate::repository::backups::inventory::Inventory;
-use crate::repository::backups::succession::{self, Acknowledgement};
+use crate::repository::backups::succession::{self, ClusterAcknowledgement};
 use crate::repository::format::manifest::Manifest;
-use crate::repository::leases::lease::{Claims, Lease};
+use crate::repository::leases::claims::LeaseClaims;
+use crate::repository::leases::lease::Lease;
 
 /// What it takes to commit a backup whose contents are stored.
 pub struct ManifestCommit<'a> {
@@ -20,7 +21,7 @@ pub struct ManifestCommit<'a> {
     pub basis: &'a BackupBasis,
     pub lease: &'a Lease,
     /// What the user has said about the repository's other clusters.
-    pub acknowledgement: &'a Acknowledgement,
+    pub acknowledgement: &'a ClusterAcknowledgement,
 }
 
 impl ManifestCommit<'_> {
@@ -55,9 +56,9 @@ impl ManifestCommit<'_> {
     /// Waits for any prune that is deleting one of the manifest's runs, and then lists the cluster's objects.
     fn list_objects_after_prunes(&self, manifest: &Manifest) -> Result<Inventory> {
         // The lease began with runs that may have turned out to be doomed, and those are not worth waiting for.
-        let runs = Claims::of([manifest]).runs;
-        self.lease.set_claims(Claims { runs, ..Claims::default() })?;
-        self.lease.outwait_deleters()?;
+        let runs = LeaseClaims::for_backups([manifest]).runs;
+        self.lease.set_claims(LeaseClaims { runs, ..LeaseClaims::default() })?;
+        self.lease.wait_for_prunes()?;
         self.repository.inventory(Some(&manifest.cluster))
     }
 
@@ -73,11 +74,11 @@ impl ManifestCommit<'_> {
 
     /// Gives the manifest its sequence number, and the clusters that its own has replaced. Fails if its ID is taken.
     fn place_among_other_backups(&self, manifest: &mut Manifest) -> Result<()> {
-        let names = self.repository.find(None, None)?;
+        let names = self.repository.find_backups(None, None)?;
         if names.iter().any(|name| name.cluster == manifest.cluster && name.id == manifest.id) {
             return Err(id_taken(&manifest.id));
         }
-        let (others, unreadable) = self.repository.manifests(&names);
+        let LoadedManifests { manifests: others, unreadable } = self.repository.load_manifests(&names);
         fail_on_transient(&unreadable)?;
 
         let of_same_cluster = others.iter().filter(|other| other.cluster == manifest.cluster);
@@ -88,7 +89,7 @@ impl ManifestCommit<'_> {
             highest_sequence = highest_sequence.max(self.repository.now().as_second().unsigned_abs());
         }
         manifest.sequence = highest_sequence.saturating_add(1);
-        manifest.replaces = succession::records_for(manifest, self.acknowledgement, &others);
+        manifest.replaces = succession::replacements_to_record(manifest, self.acknowledgement, &others);
         Ok(())
     }
 

@@ -9,9 +9,10 @@ use tiptoe_api::event::Warning;
 use crate::reporting::error::{Failure, Reason, Result};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::repository::backups::unfinished::Unfinished;
+use crate::repository::backups::catalog::{LoadedManifests, UnreadableManifest};
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::{BackupId, RunId};
+use crate::repository::format::run::RunAnnouncement;
 use crate::source::Source;
 
 const MAX_UNREADABLE_WARNINGS: usize = 3;
@@ -22,7 +23,7 @@ pub struct EarlierWork {
     /// The backups of the source's cluster whose manifests can be read, oldest first.
     pub manifests: Vec<Manifest>,
     /// The source's dead runs that are young enough to be resumed, newest first.
-    pub dead_runs: Vec<Unfinished>,
+    pub dead_runs: Vec<RunAnnouncement>,
     /// The source's dead runs that are too old for that.
     pub stale_runs: Vec<RunId>,
 }
@@ -33,7 +34,7 @@ impl EarlierWork {
         let cluster = source.cluster_id();
         let mut dead_runs = Vec::new();
         let mut stale_runs = Vec::new();
-        for run in repository.unfinished(&cluster)? {
+        for run in repository.load_announcements(&cluster)? {
             if !is_same_source(source, &run.source_path) {
                 continue;
             }
@@ -44,10 +45,10 @@ impl EarlierWork {
             }
         }
 
-        let names = repository.find(Some(&cluster), None)?;
-        let (manifests, unreadable) = repository.manifests(&names);
+        let names = repository.find_backups(Some(&cluster), None)?;
+        let LoadedManifests { manifests, unreadable } = repository.load_manifests(&names);
         fail_on_transient(&unreadable)?;
-        for (id, failure) in unreadable.iter().rev().take(MAX_UNREADABLE_WARNINGS) {
+        for UnreadableManifest { id, failure } in unreadable.iter().rev().take(MAX_UNREADABLE_WARNINGS) {
             let reason = if failure.reason == Reason::KeyLost { "KeyLost" } else { "ManifestUnreadable" };
             observer.warn(Warning::new(reason, format!("backup {id} cannot be built on: {failure}")));
         }
@@ -66,8 +67,8 @@ fn is_same_source(source: &Source, stored_path: &str) -> bool {
 }
 
 /// Fails if one of the `unreadable` manifests may be readable on another try, since it must then not be passed over.
-pub fn fail_on_transient(unreadable: &[(BackupId, Failure)]) -> Result<()> {
-    for (_, failure) in unreadable {
+pub fn fail_on_transient(unreadable: &[UnreadableManifest]) -> Result<()> {
+    for UnreadableManifest { failure, .. } in unreadable {
         if failure.reason.is_transient() {
             return Err(failure.clone());
         }

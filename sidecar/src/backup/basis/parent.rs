@@ -85,8 +85,3 @@ fn is_full_backup_due(latest: &Manifest, full_every: Duration, now: Timestamp) -
     let earliness = (full_every / EARLINESS_DIVISOR).min(MAX_EARLINESS);
     chain_age >= full_every - earliness
 }
-
-// FORWARDERS
-#[cfg(test)]
-#[deprecated(note = "use backup::RequestedBackupType")]
-pub type Wanted = RequestedBackupType;

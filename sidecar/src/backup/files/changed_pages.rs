@@ -6,8 +6,8 @@
 
 use super::known_pages::KnownPages;
 use crate::reporting::error::Result;
-use crate::repository::backups::pack::{FRAME_BYTES, PackWriter};
-use crate::repository::format::fingerprint::PAGE_BYTES;
+use crate::repository::backups::writing::pack_writer::{FRAME_BYTES, PackWriter};
+use crate::repository::format::encoding::fingerprint::PAGE_BYTES;
 use crate::repository::format::frame::{Frame, Page};
 use crate::repository::format::record::Entry;
 

@@ -21,8 +21,9 @@ use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::files;
 use crate::postgres::on_disk::summaries::Changes;
 use crate::reporting::error::Result;
-use crate::repository::backups::index::{Index, IndexWriter};
-use crate::repository::backups::stored::StoredFiles;
+use crate::repository::backups::reading::stored_files::StoredFiles;
+use crate::repository::backups::writing::index_writer::IndexWriter;
+use crate::repository::format::index::IndexRef;
 use crate::repository::format::manifest::Corruption;
 
 /// The last packs upload with nothing to overlap them. So a small backup keeps its packs under the plan's part size, at
@@ -34,7 +35,7 @@ const MAX_PACK_BUFFER_FACTOR: u64 = 2;
 
 /// The result of copying the source's files.
 pub struct CopiedFiles {
-    pub index: Index,
+    pub index: IndexRef,
     pub corruption: Corruption,
     pub elapsed: Duration,
     pub totals: CopyTotals,
@@ -72,7 +73,7 @@ pub fn copy_files(context: &BackupContext, wal_start: Option<Lsn>, changes: Opti
     let verifier = ChecksumVerifier::new(context);
     let has_warned_of_buffered_reads = AtomicBool::new(false);
     let parent_files = match context.basis.parent() {
-        Some(parent) => Some(context.repository.read(parent, &parent.data)?),
+        Some(parent) => Some(context.repository.open_file_set(parent, &parent.data)?),
         None => None,
     };
     let mut index = IndexWriter::new(context.uploads, &context.basis.data_run);

@@ -10,10 +10,10 @@ use crate::backup::context::BackupContext;
 use crate::postgres::on_disk::files;
 use crate::postgres::on_disk::summaries::Changes;
 use crate::reporting::error::Result;
-use crate::repository::backups::resolver::Resolver;
-use crate::repository::backups::stored::StoredFiles;
-use crate::repository::backups::unfinished::Salvage;
-use crate::repository::format::fingerprint::PAGE_BYTES;
+use crate::repository::backups::reading::resolver::Resolver;
+use crate::repository::backups::reading::stored_files::StoredFiles;
+use crate::repository::backups::resuming::dead_run::DeadRunReader;
+use crate::repository::format::encoding::fingerprint::PAGE_BYTES;
 use crate::repository::format::frame::Frame;
 use crate::repository::format::path::RelPath;
 use crate::repository::format::record::Entry;
@@ -89,7 +89,7 @@ pub struct KnownPageFinder<'a> {
 struct DeadRunFrames<'a> {
     /// The run's position among the new backup's runs, by which a frame names it.
     position: u16,
-    frames: Salvage<'a>,
+    frames: DeadRunReader<'a>,
 }
 
 impl<'a> KnownPageFinder<'a> {
@@ -103,7 +103,7 @@ impl<'a> KnownPageFinder<'a> {
         let mut dead_runs = Vec::new();
         for resumable in basis.resumable_runs() {
             let objects = basis.inventory.objects(&resumable.run.id);
-            let frames = Salvage::open(context.repository, &basis.data_run.cluster, resumable.run, &objects)?;
+            let frames = DeadRunReader::open(context.repository, &basis.data_run.cluster, resumable.run, &objects)?;
             dead_runs.push(DeadRunFrames { position: resumable.position, frames });
         }
         let cluster = context.source.cluster.as_ref();
@@ -120,7 +120,7 @@ impl<'a> KnownPageFinder<'a> {
         known.dead_run_frames = self.find_dead_run_frames(&entry.path, slice)?;
 
         let Some(parent) = &mut self.parent else { return Ok(known) };
-        let parent_file_bytes = parent.seek(&entry.path)?;
+        let parent_file_bytes = parent.seek_entry(&entry.path)?.map_or(0, Entry::bytes);
         known.parent_fingerprints = read_parent_fingerprints(parent, parent_file_bytes, slice)?;
 
         // Summaries speak only of whole pages.
@@ -135,7 +135,7 @@ impl<'a> KnownPageFinder<'a> {
     fn find_dead_run_frames(&mut self, path: &RelPath, slice: &Range<u64>) -> Result<Vec<Frame>> {
         let mut found = Vec::new();
         for dead_run in &mut self.dead_runs {
-            let mut frames = dead_run.frames.frames(path, slice)?;
+            let mut frames = dead_run.frames.take_frames(path, slice)?;
             for frame in &mut frames {
                 frame.pack.run = dead_run.position;
             }
@@ -160,7 +160,7 @@ fn read_parent_fingerprints(parent: &mut Resolver, parent_file_bytes: u64, slice
     let shared_end = parent_file_bytes.clamp(slice.start, slice.end.next_multiple_of(PAGE_BYTES_U64));
     let page_count = (shared_end - slice.start).div_ceil(PAGE_BYTES_U64);
     let mut fingerprints = vec![0; page_count as usize];
-    for part in parent.parts(slice.start..shared_end)? {
+    for part in parent.resolve_range(slice.start..shared_end)? {
         for (_, page) in part.frame.pages_in(part.wanted) {
             let page_in_slice = (page.offset() - slice.start) / PAGE_BYTES_U64;
             fingerprints[page_in_slice as usize] = page.fingerprint;

@@ -18,7 +18,7 @@ use crate::host::io::buffer::{AlignedBuf, Pool};
 use crate::host::io::dir::Dir;
 use crate::host::io::reader::{FileReader, ReadMethod};
 use crate::reporting::error::{Failure, Result, unreadable};
-use crate::repository::backups::pack::{FRAME_BYTES, PackWriter};
+use crate::repository::backups::writing::pack_writer::{FRAME_BYTES, PackWriter};
 use crate::repository::format::record::{Attributes, Entry};
 
 const _: () = assert!(FRAME_BYTES.is_multiple_of(MAX_BLOCK_BYTES), "no block may straddle two frames");

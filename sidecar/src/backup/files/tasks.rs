@@ -11,7 +11,7 @@ use super::walk::unless_vanished;
 use crate::host::io::dir::Dir;
 use crate::host::io::reader::{FileReader, ReadMethod};
 use crate::reporting::error::Result;
-use crate::repository::format::record::{Entry, Kind, MAX_FILE_BYTES};
+use crate::repository::format::record::{Entry, EntryKind, MAX_FILE_BYTES};
 
 /// A task is large enough that a restore fetches long stretches, and small enough that the readers finish together.
 const TASK_BYTES: u64 = 32 << 20;
@@ -85,7 +85,7 @@ impl<Submit: FnMut(ReadTask) -> Result<()>> ReadTaskBatcher<Submit> {
         let Some(stat) = unless_vanished(file.stat(), dir, name)? else { return Ok(()) };
         let file = Arc::new(file);
         let file_bytes = (stat.st_size as u64).min(MAX_FILE_BYTES);
-        entry.kind = Kind::File { bytes: file_bytes };
+        entry.kind = EntryKind::File { bytes: file_bytes };
 
         // Even an empty file gets a slice, so that it is listed.
         for start in (0..file_bytes.max(1)).step_by(self.max_task_bytes as usize) {

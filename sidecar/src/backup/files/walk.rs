@@ -18,7 +18,7 @@ use crate::postgres::on_disk::{backup_manifest, recovery_settings};
 use crate::reporting::error::{Failure, Reason, Result, unreadable};
 use crate::repository::format::manifest::MAX_ENTRIES;
 use crate::repository::format::path::RelPath;
-use crate::repository::format::record::{Entry, Kind, MAX_FILE_BYTES};
+use crate::repository::format::record::{Entry, EntryKind, MAX_FILE_BYTES};
 use crate::source::{Source, SourceCluster, follow_link};
 
 /// A restore puts its own directory's path in front, and Linux takes 4,096 bytes in all.
@@ -62,12 +62,12 @@ impl<'a> SourceWalker<'a> {
         self.source.cluster.as_ref()
     }
 
-    fn visit_entry(&mut self, dir: &Arc<Dir>, path: &RelPath, kind: Kind, stat: &Stat) -> Result<()> {
+    fn visit_entry(&mut self, dir: &Arc<Dir>, path: &RelPath, kind: EntryKind, stat: &Stat) -> Result<()> {
         (self.visit)(dir, Entry { path: path.clone(), kind, attributes: stat.into() })
     }
 
     /// Visits a directory or a tablespace at `path`, with the owner and mode that `dir` has.
-    fn visit_directory(&mut self, dir: &Arc<Dir>, path: &RelPath, kind: Kind) -> Result<()> {
+    fn visit_directory(&mut self, dir: &Arc<Dir>, path: &RelPath, kind: EntryKind) -> Result<()> {
         let stat = dir.stat().map_err(|error| unreadable(dir.path(), error))?;
         self.visit_entry(dir, path, kind, &stat)
     }
@@ -75,7 +75,7 @@ impl<'a> SourceWalker<'a> {
     /// Visits `dir`, and then all that lies under it.
     fn walk_directory(&mut self, dir: Dir, path: &RelPath) -> Result<()> {
         let dir = Arc::new(dir);
-        self.visit_directory(&dir, path, Kind::Directory)?;
+        self.visit_directory(&dir, path, EntryKind::Directory)?;
 
         let Some(names) = unless_vanished(dir.list(), &dir, OsStr::new(""))? else { return Ok(()) };
         self.refuse_running_server_among_plain_files(&dir, &names)?;
@@ -137,13 +137,13 @@ impl<'a> SourceWalker<'a> {
 
     /// Visits a directory whose contents are left out. `pg_wal` keeps the subdirectories that a server expects in it.
     fn visit_as_empty_directory(&mut self, parent_dir: &Arc<Dir>, path: &RelPath) -> Result<()> {
-        self.visit_directory(parent_dir, path, Kind::Directory)?;
+        self.visit_directory(parent_dir, path, EntryKind::Directory)?;
         if let Some(cluster) = self.cluster()
             && cluster.is_running
             && path.name() == "pg_wal"
         {
             for name in files::wal_subdirectories(cluster.major_version) {
-                self.visit_directory(parent_dir, &RelPath::known(&format!("pg_wal/{name}")), Kind::Directory)?;
+                self.visit_directory(parent_dir, &RelPath::known(&format!("pg_wal/{name}")), EntryKind::Directory)?;
             }
         }
         Ok(())
@@ -174,7 +174,7 @@ impl<'a> SourceWalker<'a> {
             let hint = "move it out of the directory";
             return Err(cannot_back_up(parent_dir, path.name(), "it is larger than 32 TiB", hint));
         }
-        self.visit_entry(parent_dir, path, Kind::File { bytes }, stat)
+        self.visit_entry(parent_dir, path, EntryKind::File { bytes }, stat)
     }
 
     fn walk_subdirectory(&mut self, parent_dir: &Dir, path: &RelPath) -> Result<()> {
@@ -235,7 +235,7 @@ impl<'a> SourceWalker<'a> {
     fn visit_link(&mut self, parent_dir: &Arc<Dir>, path: &RelPath, stat: &Stat) -> Result<()> {
         let name = path.name();
         let Some(target) = unless_vanished(parent_dir.read_link(name), parent_dir, name)? else { return Ok(()) };
-        let kind = Kind::Symlink { target: target.into_os_string().into_vec() };
+        let kind = EntryKind::Symlink { target: target.into_os_string().into_vec() };
         self.visit_entry(parent_dir, path, kind, stat)
     }
 
@@ -247,7 +247,7 @@ impl<'a> SourceWalker<'a> {
         let version_dir = location
             .child(version_dir_name.as_ref())
             .map_err(|error| unreadable(&location.path().join(&version_dir_name), error))?;
-        self.visit_directory(&location, path, Kind::Tablespace)?;
+        self.visit_directory(&location, path, EntryKind::Tablespace)?;
         self.walk_directory(version_dir, &RelPath::known(&format!("{path}/{version_dir_name}")))
     }
 }

@@ -13,8 +13,3 @@ mod tests;
 
 pub use self::control_loop::{Governor, ProbeLatencies};
 pub use self::policy::GovernorBudget;
-
-// FORWARDERS
-#[cfg(test)]
-#[deprecated(note = "use GovernorBudget")]
-pub type Budget = GovernorBudget;

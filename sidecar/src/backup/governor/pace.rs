@@ -148,8 +148,3 @@ mod tests {
         });
     }
 }
-
-// FORWARDERS
-#[cfg(test)]
-#[deprecated(note = "use ReaderPace")]
-pub type Pace = ReaderPace;

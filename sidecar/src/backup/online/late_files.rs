@@ -11,10 +11,11 @@ use crate::host::io::buffer::Pool;
 use crate::host::io::dir::Dir;
 use crate::postgres::on_disk::{control, history};
 use crate::reporting::error::Result;
-use crate::repository::backups::index::{Index, IndexWriter};
-use crate::repository::backups::pack::PackWriter;
+use crate::repository::backups::writing::index_writer::IndexWriter;
+use crate::repository::backups::writing::pack_writer::PackWriter;
+use crate::repository::format::index::IndexRef;
 use crate::repository::format::path::RelPath;
-use crate::repository::format::record::{Attributes, Entry, Kind};
+use crate::repository::format::record::{Attributes, Entry, EntryKind};
 use crate::source::Source;
 use crate::source::configuration::InMemoryEntry;
 
@@ -41,21 +42,21 @@ pub fn collect_late_files(source: &Source, wal_dir: &Dir, stop: &BackupStop) -> 
 }
 
 /// Queues the files for upload, and returns the index that lists them.
-pub fn store_late_files(context: &BackupContext, pack_buffers: &Pool, late_files: &LateFiles) -> Result<Index> {
+pub fn store_late_files(context: &BackupContext, pack_buffers: &Pool, late_files: &LateFiles) -> Result<IndexRef> {
     let run = &context.basis.wal_run;
     let mut pack = PackWriter::new(context.uploads, run, pack_buffers);
     let mut index = IndexWriter::new(context.uploads, run);
     for (path, late_file) in late_files {
         match late_file {
             InMemoryEntry::File(contents) => {
-                let kind = Kind::File { bytes: contents.len() as u64 };
+                let kind = EntryKind::File { bytes: contents.len() as u64 };
                 let entry = Entry { path: path.clone(), kind, attributes: file_attributes(context, path) };
                 let frame_records = pack.append_all(&entry, 0, contents)?;
                 index.add(&entry, 0, &frame_records)?;
             }
             InMemoryEntry::Directory => {
                 let attributes = directory_attributes(context.new_file_attributes);
-                let entry = Entry { path: path.clone(), kind: Kind::Directory, attributes };
+                let entry = Entry { path: path.clone(), kind: EntryKind::Directory, attributes };
                 index.add(&entry, 0, &[])?;
             }
         }

@@ -26,7 +26,7 @@ use crate::postgres::client::session::Session;
 use crate::postgres::on_disk::control::Control;
 use crate::postgres::on_disk::history;
 use crate::reporting::error::Result;
-use crate::repository::format::manifest::{FileSet, Online};
+use crate::repository::format::manifest::{FileSet, OnlineDetails};
 
 /// All that was stored of a running cluster.
 pub struct CopiedCluster {
@@ -37,7 +37,7 @@ pub struct CopiedCluster {
 /// What the backup of a running cluster has beyond its files.
 pub struct OnlineOutcome {
     /// Where the WAL and the late files are stored, and which WAL it is.
-    pub manifest_section: Online,
+    pub manifest_section: OnlineDetails,
     pub server_clock: ServerClock,
     pub probe_latencies: ProbeLatencies,
     pub change_detection: ChangeDetection,
@@ -78,7 +78,7 @@ fn store_rest_and_describe(copy: &OnlineCopy, finished: FinishedCopy) -> Result<
 
     // The WAL and the late files share one run of objects, which is complete only at this point.
     let wal_run = context.basis.wal_run.to_ref();
-    let manifest_section = Online {
+    let manifest_section = OnlineDetails {
         standby: copy.server.standby,
         postmaster_started_at: copy.server.started_at,
         history,

@@ -13,7 +13,7 @@ use crate::host::io::dir::Dir;
 use crate::postgres::client::session::Server;
 use crate::postgres::lsn::{Lsn, Timeline, WalRange};
 use crate::postgres::on_disk::summaries::{self, Changes};
-use crate::repository::format::fingerprint::PAGE_BYTES;
+use crate::repository::format::encoding::fingerprint::PAGE_BYTES;
 use crate::repository::format::manifest::Manifest;
 
 /// How long to wait for the next summary. An idle summarizer sleeps for up to 30 s.

@@ -19,10 +19,11 @@ use crate::postgres::on_disk::history::{History, history_files};
 use crate::postgres::on_disk::wal::Scanner;
 use crate::postgres::on_disk::wal_record::Meaning;
 use crate::reporting::error::{Failure, Reason, Result, unreadable};
-use crate::repository::backups::index::{Index, IndexWriter};
-use crate::repository::backups::pack::PackWriter;
+use crate::repository::backups::writing::index_writer::IndexWriter;
+use crate::repository::backups::writing::pack_writer::PackWriter;
+use crate::repository::format::index::IndexRef;
 use crate::repository::format::path::RelPath;
-use crate::repository::format::record::{Entry, Kind};
+use crate::repository::format::record::{Entry, EntryKind};
 
 /// How far the WAL may be copied.
 pub enum WalCopyLimit {
@@ -34,7 +35,7 @@ pub enum WalCopyLimit {
 
 /// The WAL that a backup has stored.
 pub struct BackupWal {
-    pub index: Index,
+    pub index: IndexRef,
     /// There is one range for each timeline, oldest first.
     pub ranges: Vec<WalRange>,
     /// Where the last record starts. This is `None` if the starting checkpoint is all there is.
@@ -192,7 +193,7 @@ impl<'a> BackupWalCopier<'a> {
         let file = FileReader::open(wal_dir, name.as_ref(), self.context.read_method).map_err(read_failure)?;
         let entry = Entry {
             path: RelPath::known(&format!("pg_wal/{name}")),
-            kind: Kind::File { bytes: self.segment_bytes },
+            kind: EntryKind::File { bytes: self.segment_bytes },
             attributes: self.context.new_file_attributes,
         };
         for offset in (0..self.segment_bytes).step_by(self.buffer.len()) {

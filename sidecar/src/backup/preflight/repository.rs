@@ -9,7 +9,7 @@ use crate::host::io::buffer::AlignedBuf;
 use crate::host::random;
 use crate::reporting::error::{Failure, Reason, Result};
 use crate::repository::Repository;
-use crate::repository::backups::catalog::Catalog;
+use crate::repository::backups::catalog::BackupCatalog;
 use crate::store::{Class, RANGE_SLACK_BYTES, Store};
 
 const PROBE_OBJECT_BYTES: usize = 64;
@@ -37,7 +37,7 @@ pub fn check_store(opened: Result<Repository>, checklist: &mut Checklist) -> Opt
 /// passes with a warning.
 fn probe_store(repository: &Repository, checklist: &Checklist) -> Result<String> {
     let store = repository.store();
-    let backup_count = repository.find(None, None)?.len();
+    let backup_count = repository.find_backups(None, None)?.len();
     let key = format!("tiptoe-probe-{}", random::hex::<8>());
     let body = random::bytes::<PROBE_OBJECT_BYTES>();
     store.put(&key, body.to_vec().into(), Class::Data)?;
@@ -94,9 +94,9 @@ pub fn check_stored_backups(repository: &Repository, checklist: &mut Checklist) 
 }
 
 /// Reads every manifest, and fails unless that of the latest backup is among those that can be read.
-fn read_catalog(repository: &Repository) -> Result<Catalog> {
-    let names = repository.find(None, None)?;
-    repository.catalog(&names)?.with_latest()
+fn read_catalog(repository: &Repository) -> Result<BackupCatalog> {
+    let names = repository.find_backups(None, None)?;
+    repository.load_catalog(&names)?.with_latest()
 }
 
 /// Reports the outcome of comparing the bucket's expiry rules with the retention. Rules that cannot be read are no

@@ -9,7 +9,7 @@ use crate::host::io::reader::{FileReader, ReadMethod};
 use crate::host::planning::{TunedPlan, Tuning};
 use crate::postgres::client::session::Session;
 use crate::reporting::error::{Result, unreadable};
-use crate::repository::format::record::Kind;
+use crate::repository::format::record::EntryKind;
 use crate::source::{OpenedSource, Source, SourceAddress};
 use crate::store::Location;
 
@@ -90,7 +90,7 @@ struct ReadableFiles {
 fn open_every_file(source: &Source, warn: &dyn Fn(Warning)) -> Result<ReadableFiles> {
     let mut readable = ReadableFiles::default();
     walk_source(source, warn, &mut |dir, entry| {
-        if let Kind::File { .. } = entry.kind {
+        if let EntryKind::File { .. } = entry.kind {
             let name = entry.path.name();
             unless_vanished(FileReader::open(dir, name, ReadMethod::Buffered), dir, name)?;
             readable.count += 1;

@@ -19,7 +19,9 @@ use crate::cli::options::source::SourceArgs;
 use crate::cli::options::tuning::TuningArgs;
 use crate::cli::output::impact;
 use crate::cli::output::report::{Report, Secured};
-use crate::cli::retention::prune::{self, RetentionArgs};
+use crate::cli::retention::outcome::describe_prune;
+use crate::cli::retention::prune;
+use crate::cli::retention::rules::RetentionArgs;
 use crate::host::cpu::hold::CpuHold;
 use crate::host::cpu::share::{CgroupNames, CpuShare};
 use crate::host::planning::TunedPlan;
@@ -27,11 +29,11 @@ use crate::postgres::client::session::Checkpoint;
 use crate::reporting::error::Result;
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::repository::backups::succession::Acknowledgement;
-use crate::repository::format::codec::Codec;
+use crate::repository::backups::succession::ClusterAcknowledgement;
+use crate::repository::format::encoding::codec::Codec;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::{BackupId, ClusterId};
-use crate::retention::{self, Selection, expiry};
+use crate::retention::{self, PruneMode, PruneRequest, PruneSelection, expiry};
 use crate::source::{OpenedSource, Source};
 
 #[derive(clap::Args)]
@@ -107,7 +109,7 @@ impl BackupArgs {
         plan.reasons.push(cpu.explanation.clone());
         warnings.extend(unmounted_warnings);
         let acknowledgement =
-            Acknowledgement { expected: self.expect_cluster.clone(), beside: self.beside_cluster.clone() };
+            ClusterAcknowledgement { expected: self.expect_cluster.clone(), beside: self.beside_cluster.clone() };
         Ok(BackupRequest {
             id: self.id.clone().unwrap_or_else(|| BackupId::generate(Timestamp::now())),
             wanted: self.requested_type,
@@ -159,7 +161,7 @@ fn pin_prune_and_report(
     report: &Report,
 ) -> Result<u8> {
     if args.pin {
-        repository.set_pinned(&manifest.cluster, &manifest.id, true)?;
+        repository.pin(&manifest.cluster, &manifest.id)?;
     }
     let summary = BackupSummary { pinned: args.pin, ..manifest.summary() };
     let text = describe_backup(&summary);
@@ -176,15 +178,16 @@ fn pin_prune_and_report(
 fn apply_retention(manifest: &Manifest, repository: &Repository, args: &BackupArgs, report: &Report) {
     let rules = args.retention.rules();
     // Most credentials may not read the bucket's expiry rules. `tiptoe check` says so, and a backup keeps quiet.
-    if let Ok(Some(warning)) = expiry::check(repository, &rules, args.full_every) {
+    if let Ok(Some(warning)) = expiry::check_expiry_rules(repository, &rules, args.full_every) {
         report.warn(warning);
     }
-    if !rules.are_set() && rules.wal_within.is_none() {
+    if !rules.can_expire_backups() && rules.wal_within.is_none() {
         return;
     }
-    let is_dry_run = false;
-    match retention::prune(repository, Some(&manifest.cluster), &Selection::Rules(rules), is_dry_run) {
-        Ok(pruned) => report.either(prune::describe(&pruned.summary), &Event::Prune(pruned.summary)),
+    let selection = &PruneSelection::Rules(rules);
+    let request = PruneRequest { cluster: Some(&manifest.cluster), selection, mode: PruneMode::Delete };
+    match retention::run_prune(repository, &request) {
+        Ok(pruned) => report.either(describe_prune(&pruned.summary), &Event::Prune(pruned.summary)),
         Err(failure) => report.warn(Warning::new("PruneFailed", format!("{}; {}", failure.message, failure.hint))),
     }
 }
@@ -207,7 +210,3 @@ fn describe_backup(summary: &BackupSummary) -> String {
     lines.extend(impact::lines(&summary.impact));
     lines.join("\n  ")
 }
-
-// FORWARDERS
-#[deprecated(note = "use BackupArgs")]
-pub type Args = BackupArgs;

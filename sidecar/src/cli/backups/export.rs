@@ -9,7 +9,7 @@ use crate::repository::format::names::{BackupId, ClusterId};
 use crate::repository::leases::reading::with_lease;
 use crate::restore::export::export;
 use crate::walg;
-use crate::walg::coexistence::Neighbour;
+use crate::walg::coexistence::SharedPrefix;
 
 const OUTPUT_BUFFER_BYTES: usize = 1 << 20;
 
@@ -33,9 +33,9 @@ pub fn run(args: &ExportArgs, repository: &RepositoryArgs, report: &Report) -> R
     let out = BufWriter::with_capacity(OUTPUT_BUFFER_BYTES, io::stdout());
 
     // wal-g may have backups under the same prefix, and the named or latest backup may be one of those.
-    let walg_backups = Neighbour::open(&repository, args.cluster.as_ref())?;
-    if let Some(backup) = walg_backups.select(args.id.as_ref())? {
-        walg::export::export(&repository, &walg_backups.catalog, &backup, out, report)?;
+    let walg_backups = SharedPrefix::open(&repository, args.cluster.as_ref())?;
+    if let Some(backup) = walg_backups.select_walg_backup(args.id.as_ref())? {
+        walg::operations::export::export(&repository, &walg_backups.catalog, &backup, out, report)?;
     } else {
         let manifest = repository.select_backup(args.cluster.as_ref(), args.id.as_ref())?;
         // The lease keeps a prune from deleting the backup while it is read.
@@ -45,7 +45,3 @@ pub fn run(args: &ExportArgs, repository: &RepositoryArgs, report: &Report) -> R
     report.end_progress();
     Ok(0)
 }
-
-// FORWARDERS
-#[deprecated(note = "use ExportArgs")]
-pub type Args = ExportArgs;

@@ -75,8 +75,3 @@ fn fail_if_any(mut failures: Vec<Failure>, report: &Report) -> Result<u8> {
     }
     Err(last)
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use ListArgs")]
-pub type Args = ListArgs;

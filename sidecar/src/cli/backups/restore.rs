@@ -12,17 +12,21 @@ use tiptoe_api::size;
 
 use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::options::target::TargetArgs;
-use crate::cli::options::tuning::make_plan;
 use crate::cli::output::report::Report;
 use crate::host::machine;
+use crate::host::planning::make_plan;
 use crate::postgres::on_disk::recovery_settings::ArchiveMode;
-use crate::recovery::choice::Holdings;
+use crate::recovery::choice::ClusterBackups;
+use crate::recovery::request::RecoveryRequest;
 use crate::reporting::error::{Result, invalid_settings, unreadable};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::restore::request::{RestoreRequest, StartupMode, TablespaceMapping, WalDelivery};
+use crate::restore::request::{
+    RestoreMode, RestoreRequest, StartupMode, TablespaceLinks, TablespaceMapping, WalDelivery,
+};
 use crate::restore::{RestoreJob, if_empty};
-use crate::walg::coexistence::Neighbour;
+use crate::walg::coexistence::SharedPrefix;
+use crate::walg::restore_order::restore_from_either;
 
 #[derive(clap::Args)]
 pub struct RestoreArgs {
@@ -106,17 +110,21 @@ pub fn run(args: RestoreArgs, repository_args: &RepositoryArgs, report: &Report)
 
     let request = make_request(&args, repository_args)?;
     let repository = repository_args.open()?;
-    let walg = Neighbour::open(&repository, args.target.cluster.as_ref())?;
-    let may_find_no_backup = args.if_empty && !args.require_backup && args.target.is_default();
-    if may_find_no_backup && walg.is_empty() && if_empty::is_before_first_backup(&repository, &args.target_dir)? {
+    let recovery_request = args.target.to_request();
+    let walg = SharedPrefix::open(&repository, recovery_request.cluster.as_ref())?;
+    let may_find_no_backup = args.if_empty && !args.require_backup && recovery_request.is_default();
+    if may_find_no_backup
+        && !walg.has_walg_backups()
+        && if_empty::is_before_first_backup(&repository, &args.target_dir)?
+    {
         report.warn(if_empty::no_backup_warning(&repository)?);
         report_skipped(report, "NoBackup", &format!("{} holds no backup yet", repository.location()));
         return Ok(0);
     }
 
     let mut major_version = None;
-    let summary = walg.restore(&args.target, &request, report, || {
-        let finished = restore_own_backup(&repository, &args.target, &request, report)?;
+    let summary = restore_from_either(&walg, &recovery_request, &request, report, || {
+        let finished = restore_own_backup(&repository, &recovery_request, &request, report)?;
         major_version = finished.major_version;
         Ok(finished.summary)
     })?;
@@ -139,19 +147,30 @@ fn make_request(args: &RestoreArgs, repository_args: &RepositoryArgs) -> Result<
     let plan = make_plan(&machine::detect(), &Settings { downloads: args.downloads, ..Settings::default() })?;
     let fetch_command = if args.fetch_wal { Some(wal_fetch_command(repository_args)?) } else { None };
     let default_archive_mode = if args.standby { ArchiveMode::Keep } else { ArchiveMode::Off };
+    let startup_mode = if args.target.bare {
+        StartupMode::Bare
+    } else if args.standby {
+        StartupMode::Standby
+    } else {
+        StartupMode::Promote
+    };
+    let tablespace_links = if args.keep_tablespace_links {
+        TablespaceLinks::ToOriginalLocations
+    } else {
+        TablespaceLinks::ToRestoredDirectories
+    };
     Ok(RestoreRequest {
-        target: args.target_dir.clone(),
+        destination: args.target_dir.clone(),
         tablespaces: args.tablespace.clone(),
         tablespaces_under: args.tablespaces_under.clone(),
-        keep_tablespace_links: args.keep_tablespace_links,
+        tablespace_links,
         downloads: plan.downloads,
-        delta: args.delta,
+        mode: if args.delta { RestoreMode::Delta } else { RestoreMode::Fresh },
         protected_paths: repository_args.key_files(),
         dry_run: args.dry_run,
         check_space: !args.no_space_check,
-        standby: args.standby,
+        startup_mode,
         primary_conninfo: args.primary_conninfo.clone(),
-        bare: args.target.bare,
         archive_mode: args.archive_mode.unwrap_or(default_archive_mode),
         fetch_command,
     })
@@ -165,15 +184,15 @@ fn wal_fetch_command(repository_args: &RepositoryArgs) -> Result<Vec<String>> {
     Ok(words)
 }
 
-/// Chooses the backup of tiptoe's and the archived WAL that lead to `target`, and restores them.
+/// Chooses the backup of tiptoe's and the archived WAL that the recovery needs, and restores them.
 fn restore_own_backup(
     repository: &Repository,
-    target: &TargetArgs,
+    recovery_request: &RecoveryRequest,
     request: &RestoreRequest,
     report: &Report,
 ) -> Result<FinishedRestore> {
-    let candidates = Holdings::look(target, repository, report)?;
-    let recovery = candidates.choose(target, repository, report)?;
+    let candidates = ClusterBackups::load(recovery_request, repository, report)?;
+    let recovery = candidates.plan_recovery(recovery_request, repository, report)?;
     let histories = &candidates.listing.histories;
     let summary = RestoreJob { repository, recovery: &recovery, histories, request, observer: report }.run()?;
     let major_version = recovery.manifest.postgres.as_ref().map(|postgres| postgres.major_version);
@@ -189,7 +208,7 @@ fn report_skipped(report: &Report, reason: &str, cause: &str) {
 fn describe(finished: &FinishedRestore, request: &RestoreRequest) -> String {
     let summary = &finished.summary;
     let id = &summary.id;
-    let destination = request.target.display();
+    let destination = request.destination.display();
     let fetched = size::format(summary.fetched_bytes);
     let written = size::format(summary.written_bytes);
     let mut text = if summary.dry_run {
@@ -203,7 +222,7 @@ fn describe(finished: &FinishedRestore, request: &RestoreRequest) -> String {
     if let (Some(lsn), Some(timeline)) = (&summary.recovers_to, summary.timeline) {
         text += &format!("\nrecovery ends with the record at {lsn} on timeline {timeline}");
     }
-    let is_ready_to_start = !summary.dry_run && request.startup_mode() != StartupMode::Bare;
+    let is_ready_to_start = !summary.dry_run && request.startup_mode != StartupMode::Bare;
     if is_ready_to_start && let Some(major_version) = finished.major_version {
         text += &format!("\nstart PostgreSQL {major_version} on it with pg_ctl start");
         if request.wal_delivery() != WalDelivery::Staged {
@@ -230,8 +249,3 @@ mod tests {
         }
     }
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use RestoreArgs")]
-pub type Args = RestoreArgs;

@@ -60,7 +60,7 @@ pub fn run(args: &ShowArgs, repository: &RepositoryArgs, report: &Report) -> Res
         return Ok(0);
     }
 
-    let manifest = repository.select(args.cluster.as_ref(), args.id.as_ref())?;
+    let manifest = repository.select_backup(args.cluster.as_ref(), args.id.as_ref())?;
     let summary = repository.marks()?.summary(&manifest);
     let details = BackupDetails::new(&manifest, &summary);
     if report.is_json() {
@@ -177,8 +177,3 @@ fn print_tablespaces(tablespaces: &[Tablespace], report: &Report) {
 fn print_row(report: &Report, name: &str, value: impl Display) {
     report.text(format_args!("{name:<12}{value}"));
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use ShowArgs")]
-pub type Args = ShowArgs;

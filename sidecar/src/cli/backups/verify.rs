@@ -7,16 +7,16 @@ use tiptoe_api::event::Event;
 use tiptoe_api::plan::Settings;
 
 use crate::cli::options::repository::RepositoryArgs;
-use crate::cli::options::tuning::make_plan;
 use crate::cli::output::report::Report;
 use crate::host::machine;
+use crate::host::planning::make_plan;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::format::names::{BackupId, BackupName, ClusterId};
 use crate::verify::backups::{BackupVerification, VerifyScope};
 use crate::verify::findings::{ArchiveFindings, BackupFinding, VerifyDepth, fail_on_damage};
 use crate::verify::wal::check_archives;
-use crate::walg::coexistence::Neighbour;
+use crate::walg::coexistence::SharedPrefix;
 
 #[derive(clap::Args)]
 pub struct VerifyArgs {
@@ -77,10 +77,8 @@ pub fn run(args: &VerifyArgs, repository: &RepositoryArgs, report: &Report) -> R
 }
 
 fn verify_walg_backups(args: &VerifyArgs, repository: &Repository, report: &Report) -> Result<Vec<BackupFinding>> {
-    let walg = Neighbour::open(repository, args.cluster.as_ref())?;
-    let is_deep = args.depth() == VerifyDepth::Deep;
-    let findings = walg.verify(args.id.as_ref(), is_deep, report)?;
-    Ok(findings.into_iter().map(|(id, problems)| BackupFinding { id, problems }).collect())
+    let walg = SharedPrefix::open(repository, args.cluster.as_ref())?;
+    walg.verify_walg_backups(args.id.as_ref(), args.depth(), report)
 }
 
 fn verify_own_backups(
@@ -133,7 +131,3 @@ fn print_success(backup_count: usize, depth: VerifyDepth, report: &Report) {
     let event = json!({"event": "verify", "backups": backup_count, "deep": depth == VerifyDepth::Deep});
     report.either(format_args!("backups checked: {backup_count}; {verdict}"), &event);
 }
-
-// FORWARDERS
-#[deprecated(note = "use VerifyArgs")]
-pub type Args = VerifyArgs;

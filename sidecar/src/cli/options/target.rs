@@ -81,12 +81,3 @@ impl TargetArgs {
         }
     }
 }
-
-// FORWARDERS
-
-impl TargetArgs {
-    #[deprecated(note = "use to_request().is_default()")]
-    pub fn is_default(&self) -> bool {
-        self.to_request().is_default()
-    }
-}

@@ -103,6 +103,3 @@ fn parse_rate(text: &str) -> Result<u64, String> {
     }
     Ok(bytes_per_second)
 }
-
-// FORWARDERS
-pub use crate::host::planning::make_plan;

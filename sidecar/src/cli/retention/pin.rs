@@ -13,7 +13,7 @@ use crate::repository::format::names::BackupName;
 pub fn run_pin(name: &BackupNameArgs, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
     let repository = repository.open()?;
     let BackupName { cluster, id } = find_named_backup(&repository, name)?;
-    let manifest = repository.select(Some(&cluster), Some(&id))?;
+    let manifest = repository.select_backup(Some(&cluster), Some(&id))?;
     // The lease keeps a prune that has already listed the pins from taking the backup after all.
     let lease = repository.lease_backup(&manifest)?;
     lease.release_after(repository.pin(&cluster, &id))?;
@@ -36,10 +36,4 @@ pub fn run_unpin(name: &BackupNameArgs, repository: &RepositoryArgs, report: &Re
 pub(super) fn find_named_backup(repository: &Repository, name: &BackupNameArgs) -> Result<BackupName> {
     let mut matches = repository.find_of_one_cluster(name.cluster.as_ref(), Some(&name.id))?;
     Ok(matches.remove(0))
-}
-
-// FORWARDERS
-#[deprecated(note = "use run_pin or run_unpin")]
-pub fn run(name: &BackupNameArgs, pinned: bool, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
-    if pinned { run_pin(name, repository, report) } else { run_unpin(name, repository, report) }
 }

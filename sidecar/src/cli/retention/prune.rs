@@ -33,25 +33,3 @@ pub fn run(args: &PruneArgs, repository: &RepositoryArgs, report: &Report) -> Re
     report_prune(outcome, report);
     Ok(0)
 }
-
-// FORWARDERS
-pub use super::rules::RetentionArgs;
-
-#[deprecated(note = "use PruneArgs")]
-pub type Args = PruneArgs;
-
-#[deprecated(note = "use cli::retention::delete::run")]
-pub fn delete(name: &crate::cli::BackupNameArgs, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
-    super::delete::run(name, repository, report)
-}
-
-#[deprecated(note = "use cli::retention::outcome::report_prune, which returns nothing")]
-pub fn conclude(outcome: retention::PruneOutcome, report: &Report) -> u8 {
-    report_prune(outcome, report);
-    0
-}
-
-#[deprecated(note = "use cli::retention::outcome::describe_prune")]
-pub fn describe(summary: &tiptoe_api::event::PruneSummary) -> String {
-    super::outcome::describe_prune(summary)
-}

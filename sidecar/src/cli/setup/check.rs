@@ -12,7 +12,7 @@ use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::options::source::SourceArgs;
 use crate::cli::options::tuning::TuningArgs;
 use crate::cli::output::report::Report;
-use crate::cli::retention::prune::RetentionArgs;
+use crate::cli::retention::rules::RetentionArgs;
 use crate::reporting::error::Result;
 use crate::retention::expiry;
 
@@ -48,7 +48,7 @@ pub fn run(args: &CheckArgs, repository_args: &RepositoryArgs, report: &Report) 
     let opened = repository_args.open_with_attempts(STORE_ATTEMPTS);
     if let Some(repository) = preflight::check_store(opened, &mut checklist) {
         preflight::check_stored_backups(&repository, &mut checklist);
-        let expiry_warning = expiry::check(&repository, &args.retention.rules(), args.full_every);
+        let expiry_warning = expiry::check_expiry_rules(&repository, &args.retention.rules(), args.full_every);
         preflight::report_expiry_rules(expiry_warning, &checklist);
     }
     checklist.into_result()?;
@@ -76,7 +76,3 @@ fn print_finding(finding: &CheckFinding, report: &Report) {
         report.text(format_args!("{:<18} hint: {hint}", ""));
     }
 }
-
-// FORWARDERS
-#[deprecated(note = "use CheckArgs")]
-pub type Args = CheckArgs;

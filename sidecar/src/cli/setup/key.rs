@@ -53,7 +53,3 @@ fn rotate(new_key_file: &Path, repository_args: &RepositoryArgs, report: &Report
     report.either(text, &json!({"event": "rotated", "keyId": new_key_id, "dataKeys": moved_data_keys}));
     Ok(())
 }
-
-// FORWARDERS
-#[deprecated(note = "use KeyCommand")]
-pub type Command = KeyCommand;

@@ -42,7 +42,7 @@ pub fn run(args: &PlanArgs, report: &Report) -> Result<u8> {
         report.note(format_args!("warning: {}", warning.message));
     }
     match args.format {
-        PlanFormat::WalgEnv => report.text(walg::settings::of_plan(&plan)),
+        PlanFormat::WalgEnv => report.text(walg::command_line::settings::env_file_for_plan(&plan)),
         PlanFormat::Text if !report.is_json() => print_as_text(&plan, report),
         PlanFormat::Text | PlanFormat::Json => report.json(&Event::Plan(plan)),
     }
@@ -70,7 +70,3 @@ fn print_as_text(plan: &Plan, report: &Report) {
     report.text(format_args!("memory up to {}", size::format(plan.memory_bytes)));
     report.text(format_args!("CPU weight {} against the database's 100", plan.cpu_weight));
 }
-
-// FORWARDERS
-#[deprecated(note = "use PlanArgs")]
-pub type Args = PlanArgs;

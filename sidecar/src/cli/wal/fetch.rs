@@ -13,7 +13,7 @@ use crate::postgres::lsn::Lsn;
 use crate::reporting::error::Result;
 use crate::repository::format::names::ClusterId;
 use crate::walg;
-use crate::walg::coexistence::Neighbour;
+use crate::walg::coexistence::SharedPrefix;
 
 /// PostgreSQL takes any exit code from 1 to 125 for "absent", and then promotes with what it has.
 const EXIT_CODE_ABSENT: u8 = 1;
@@ -63,14 +63,14 @@ pub fn run(args: &WalFetchArgs, repository: &RepositoryArgs, report: &Report) ->
 
     let repository = repository.open()?;
     if args.wal_g
-        && let Some(bytes) = walg::log::fetch(repository.store(), &args.name)?
+        && let Some(bytes) = walg::repository::wal_archive::fetch_file(repository.store(), &args.name)?
     {
         fetch::deliver_bytes(&bytes, &args.destination)?;
         return Ok(0);
     }
     if !repository.exists()? {
         // wal-g's backups show that the address is right, although tiptoe has never written there.
-        if args.wal_g && !Neighbour::open(&repository, None)?.is_empty() {
+        if args.wal_g && SharedPrefix::open(&repository, None)?.has_walg_backups() {
             return Ok(EXIT_CODE_ABSENT_IN_WAL_G);
         }
         return Err(fetch::no_repository(&repository));

@@ -12,7 +12,7 @@ use crate::reporting::error::Result;
 #[derive(clap::Subcommand)]
 pub enum WalCommand {
     /// Store a running server's WAL within seconds, until stopped
-    Ship(ship::Args),
+    Ship(ship::ShipArgs),
 
     /// For archive_command = 'tiptoe wal push %p'
     Push(push::WalPushArgs),
@@ -29,7 +29,3 @@ pub fn run(command: WalCommand, repository: RepositoryArgs, report: &Report) -> 
         WalCommand::Fetch(args) => fetch::run(&args, &repository, report),
     }
 }
-
-// FORWARDERS
-#[deprecated(note = "use WalCommand")]
-pub type Command = WalCommand;

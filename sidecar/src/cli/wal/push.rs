@@ -8,7 +8,7 @@ use crate::archiving::push::push_file;
 use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::output::report::Report;
 use crate::reporting::error::Result;
-use crate::repository::format::codec::Codec;
+use crate::repository::format::encoding::codec::Codec;
 use crate::repository::format::names::ClusterId;
 
 #[derive(clap::Args)]

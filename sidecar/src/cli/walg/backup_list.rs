@@ -78,7 +78,7 @@ fn load_entries(repository: &Repository) -> Result<Vec<BackupListEntry>> {
         return Err(unreadable.failure);
     }
     let mut entries: Vec<_> = walgs.backups.iter().map(BackupListEntry::from_walg_backup).collect();
-    let manifests = repository.all_manifests(&repository.find(None, None)?)?;
+    let manifests = repository.all_manifests(&repository.find_backups(None, None)?)?;
     entries.extend(manifests.iter().filter_map(|manifest| BackupListEntry::from_manifest(manifest, &marks)));
     entries.sort_by_key(|entry| entry.summary.finished_at);
     Ok(entries)
@@ -170,8 +170,3 @@ impl BackupListEntry {
 fn in_whole_seconds(time: Timestamp) -> String {
     format!("{time:.0}")
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use BackupListArgs")]
-pub type Args = BackupListArgs;

@@ -8,11 +8,11 @@ use tiptoe_api::time;
 
 use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::output::report::Report;
+use crate::cli::retention::outcome::report_prune;
 use crate::cli::retention::prune;
 use crate::reporting::error::{Result, invalid_settings};
 use crate::repository::format::manifest::Manifest;
-use crate::retention::rules::Rules;
-use crate::retention::{self, Selection};
+use crate::retention::{self, PruneMode, PruneRequest, PruneSelection, RetentionRules};
 use crate::walg::coexistence::SharedPrefix;
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub fn run(args: &DeleteRetainArgs, repository: &RepositoryArgs, report: &Report
     if prefix.has_walg_backups() {
         report.note("wal-g's own backups are neither counted nor deleted");
     }
-    let all_names = repository.find(None, None)?;
+    let all_names = repository.find_backups(None, None)?;
     for names in all_names.chunk_by(|earlier, later| earlier.cluster == later.cluster) {
         let mut newest_first = repository.all_manifests(names)?;
         newest_first.reverse();
@@ -55,10 +55,11 @@ pub fn run(args: &DeleteRetainArgs, repository: &RepositoryArgs, report: &Report
             kept = kept.max(finished_since);
         }
         let last = u32::try_from(kept).unwrap_or(u32::MAX);
-        let selection = Selection::Rules(Rules { last: Some(last), minimum: 1, ..Rules::default() });
-        let is_dry_run = !args.confirm;
-        let outcome = retention::prune(&repository, Some(&names[0].cluster), &selection, is_dry_run)?;
-        prune::conclude(outcome, report);
+        let selection =
+            PruneSelection::Rules(RetentionRules { last: Some(last), minimum: 1, ..RetentionRules::default() });
+        let mode = if args.confirm { PruneMode::Delete } else { PruneMode::DryRun };
+        let request = PruneRequest { cluster: Some(&names[0].cluster), selection: &selection, mode };
+        report_prune(retention::run_prune(&repository, &request)?, report);
     }
     Ok(0)
 }
@@ -112,8 +113,3 @@ fn resolve_after(after: &str, manifests: &[Manifest], prefix: &SharedPrefix) -> 
     }
     time::parse(after).map_err(|hint| invalid_settings("--after names no backup or time", hint.to_string()))
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use DeleteRetainArgs")]
-pub type Args = DeleteRetainArgs;

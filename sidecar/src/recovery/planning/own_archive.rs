@@ -42,7 +42,12 @@ impl<'a> OwnArchive<'a> {
     /// Returns `None` for a backup that is offline, or lies on another branch than the route.
     fn candidate(&self, manifest: &'a Manifest) -> Option<CandidateBackup<&'a Manifest>> {
         let end = window::end_on_history(&self.route.history, manifest)?;
-        Some(CandidateBackup { backup: manifest, finished_at: manifest.finished_at, start: manifest.anchor()?, end })
+        Some(CandidateBackup {
+            backup: manifest,
+            finished_at: manifest.finished_at,
+            start: manifest.archive_needed_from()?,
+            end,
+        })
     }
 
     fn search(&self, from: &StartingPoint<&Manifest>) -> RouteSearch<'_> {

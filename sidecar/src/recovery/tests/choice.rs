@@ -4,7 +4,7 @@ use super::fixture::{CollectedWarnings, TestCluster, time};
 use crate::recovery::choice::ClusterBackups;
 use crate::recovery::request::{RecoveryRequest, RecoveryTarget, RequestedTimeline};
 use crate::reporting::error::Result;
-use crate::repository::archive::piece::Link;
+use crate::repository::archive::piece::PieceLink;
 
 /// Describes the backup, the timeline and the warnings.
 fn choose(cluster: &TestCluster, request: &RecoveryRequest) -> Result<String> {
@@ -171,6 +171,6 @@ fn wal_beyond_a_hole_is_warned_of() {
     cluster.ship();
     cluster.lose_wal();
     cluster.commit(30);
-    cluster.ship_as(Link::Ahead);
+    cluster.ship_as(PieceLink::Ahead);
     assert_choices(&cluster, &[(latest(), "only along 1, WalAfterHole"), (second(20), "only along 1")]);
 }

@@ -13,11 +13,11 @@ use crate::postgres::lsn::{Lsn, Timeline, WalRange};
 use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::repository::archive::piece::{Link, NewPiece, Notes, blocks};
+use crate::repository::archive::piece::{NewPiece, PieceLink, PieceNotes, split_into_blocks};
 use crate::repository::archive::route::Route;
-use crate::repository::archive::writer::{PieceWriter, Purpose};
-use crate::repository::archive::{Archive, Heartbeat, HeartbeatWriter, Listing};
-use crate::repository::format::codec::Codec;
+use crate::repository::archive::writer::{PiecePurpose, PieceWriter};
+use crate::repository::archive::{Archive, ArchiveListing, Heartbeat, HeartbeatWriter};
+use crate::repository::format::encoding::codec::Codec;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::ClusterId;
 use crate::repository::keys::user_key::UserKeys;
@@ -72,7 +72,7 @@ impl TestCluster {
         Archive { repository: &self.repository, cluster: &self.id }
     }
 
-    pub fn listing(&self) -> Listing {
+    pub fn listing(&self) -> ArchiveListing {
         self.archive().list([&self.database.history]).unwrap()
     }
 
@@ -120,14 +120,14 @@ impl TestCluster {
 
     /// Stores the WAL that has been written since the last time, as one piece for each segment.
     pub fn ship(&mut self) {
-        self.ship_as(Link::Next);
+        self.ship_as(PieceLink::Next);
     }
 
-    pub fn ship_as(&mut self, link: Link) {
+    pub fn ship_as(&mut self, link: PieceLink) {
         let history = &self.database.history;
         self.archive().add_history(history, None).unwrap();
-        for block in blocks(self.shipped_until..self.database.position, SEGMENT_BYTES) {
-            let mut notes = Notes::default();
+        for block in split_into_blocks(self.shipped_until..self.database.position, SEGMENT_BYTES) {
+            let mut notes = PieceNotes::default();
             for record in &self.notable_records {
                 if block.start < record.end && record.end <= block.end {
                     notes.add(record.clone());
@@ -136,7 +136,7 @@ impl TestCluster {
             let raw = &self.database.wal(block.start, block.end.since(block.start) as usize);
             let segment = block.start.segment_start(SEGMENT_BYTES);
             let piece = NewPiece { segment, start: block.start, raw, link, notes: &notes };
-            PieceWriter::new(Codec::Lz4).add(self.archive(), history, piece, Purpose::Extend).unwrap();
+            PieceWriter::new(Codec::Lz4).add(self.archive(), history, piece, PiecePurpose::Extend).unwrap();
         }
         self.shipped_until = self.database.position;
     }
@@ -207,7 +207,7 @@ impl TestCluster {
     }
 
     pub fn mark_damaged(&self, id: &str) {
-        self.repository.set_damaged(self.manifest(id), true).unwrap();
+        self.repository.mark_damaged(self.manifest(id)).unwrap();
     }
 }
 

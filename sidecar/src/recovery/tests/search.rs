@@ -4,7 +4,7 @@ use super::fixture::{TestCluster, time};
 use crate::postgres::lsn::Lsn;
 use crate::recovery::query::RecordQuery::{self, FirstCommitAfter, RestorePoint, TransactionEnd};
 use crate::recovery::search::RouteSearch;
-use crate::repository::archive::piece::Notes;
+use crate::repository::archive::piece::PieceNotes;
 use crate::repository::archive::route::Route;
 use crate::testing::simulation::year::database::SEGMENT_BYTES;
 
@@ -95,13 +95,13 @@ fn the_first_and_the_last_match() {
 
 #[test]
 fn notes_rule_pieces_out() {
-    let notes = Notes {
+    let notes = PieceNotes {
         last_commit: Some(time(10)),
         xids: Some((5, 7)),
         restore_points: vec!["here".into()],
-        ..Notes::default()
+        ..PieceNotes::default()
     };
-    let unsure = Notes { is_unsure: true, ..Notes::default() };
+    let unsure = PieceNotes { is_unsure: true, ..PieceNotes::default() };
     let rows: [(RecordQuery, bool); 8] = [
         (FirstCommitAfter(time(9)), true),
         (FirstCommitAfter(time(10)), false),
@@ -115,6 +115,6 @@ fn notes_rule_pieces_out() {
     for (query, may_match) in rows {
         assert_eq!(query.may_match_in(&notes), may_match, "{query:?}");
         assert!(query.may_match_in(&unsure), "{query:?}");
-        assert!(!query.may_match_in(&Notes::default()), "{query:?}");
+        assert!(!query.may_match_in(&PieceNotes::default()), "{query:?}");
     }
 }

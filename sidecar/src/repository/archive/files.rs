@@ -120,11 +120,3 @@ fn parse_timeline(history_id: &str) -> Option<Timeline> {
     let digits = history_id.get(..8)?;
     u32::from_str_radix(digits, 16).ok().map(Timeline)
 }
-
-// FORWARDERS
-impl Archive<'_> {
-    #[deprecated(note = "use read_histories")]
-    pub fn histories(&self) -> Result<Vec<(History, Vec<u8>)>> {
-        Ok(self.read_histories()?.into_iter().map(|stored| (stored.history, stored.file_bytes)).collect())
-    }
-}

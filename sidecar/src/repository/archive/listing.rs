@@ -214,18 +214,3 @@ impl Archive<'_> {
         Ok(())
     }
 }
-
-// FORWARDERS
-impl ArchiveListing {
-    #[deprecated(note = "use learn_history")]
-    pub fn learn(&mut self, history: &History) {
-        self.learn_history(history);
-    }
-}
-
-impl Archive<'_> {
-    #[deprecated(note = "use forget_deleted_wal")]
-    pub fn forget_deleted(&self, listing: &mut ArchiveListing) -> Result<bool> {
-        Ok(self.forget_deleted_wal(listing)? == super::ListedWal::PartlyDeleted)
-    }
-}

@@ -129,11 +129,3 @@ fn read_back(archive: Archive, piece: &WalPiece) -> Result<Readability> {
         Err(failure) => Err(failure),
     }
 }
-
-// FORWARDERS
-impl Archive<'_> {
-    #[deprecated(note = "use check_may_delete")]
-    pub fn try_deleting(&self) -> Result<()> {
-        self.check_may_delete()
-    }
-}

@@ -26,7 +26,3 @@ pub use self::heartbeat::{Heartbeat, HeartbeatWriter};
 pub use self::layout::{Archive, PREFIX};
 pub use self::listing::{ArchiveListing, ListedWal};
 pub use self::merge::MergeableBlock;
-
-// FORWARDERS
-#[deprecated(note = "use ArchiveListing")]
-pub type Listing = ArchiveListing;

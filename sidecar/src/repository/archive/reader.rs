@@ -134,19 +134,3 @@ impl WalReader<'_> {
         Failure { reason: Reason::ObjectMissing, ..failure }
     }
 }
-
-// FORWARDERS
-#[deprecated(note = "use PieceOnRoute")]
-pub type Stretch = PieceOnRoute;
-
-#[deprecated(note = "use retry_if_merged")]
-pub fn again_if_merged<T>(list_and_read: impl FnMut() -> Result<T>) -> Result<T> {
-    retry_if_merged(list_and_read)
-}
-
-impl WalReader<'_> {
-    #[deprecated(note = "use list_pieces")]
-    pub fn stretches(&self, range: &Range<Lsn>) -> Result<Vec<PieceOnRoute>> {
-        self.list_pieces(range)
-    }
-}

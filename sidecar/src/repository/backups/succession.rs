@@ -142,24 +142,3 @@ fn find_predecessor<'a>(
     let is_older_version = latest.postgres.as_ref()?.major_version < new_major_version;
     is_older_version.then_some(&latest.cluster)
 }
-
-// FORWARDERS
-#[deprecated(note = "use ClusterAcknowledgement")]
-pub type Acknowledgement = ClusterAcknowledgement;
-
-#[deprecated(note = "use replacements_to_record")]
-pub fn records_for(own: &Manifest, said: &ClusterAcknowledgement, others: &[Manifest]) -> Vec<ReplacedCluster> {
-    replacements_to_record(own, said, others)
-}
-
-impl Succession {
-    #[deprecated(note = "use from_manifests")]
-    pub fn of(manifests: &[Manifest]) -> Self {
-        Self::from_manifests(manifests)
-    }
-
-    #[deprecated(note = "use current_cluster")]
-    pub fn heir_of<'a>(&'a self, cluster: &'a ClusterId) -> &'a ClusterId {
-        self.current_cluster(cluster)
-    }
-}

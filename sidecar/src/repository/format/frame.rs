@@ -195,7 +195,3 @@ fn take_mask(input: &mut &[u8], page_count: usize) -> Option<PageMask> {
 fn mask_bytes(page_count: usize) -> usize {
     page_count.div_ceil(8)
 }
-
-// FORWARDERS
-#[deprecated(note = "use PackId")]
-pub type Pack = PackId;

@@ -21,6 +21,3 @@ pub mod run;
 
 /// The number of the format that this release reads and writes.
 pub const FORMAT: u32 = 1;
-
-// FORWARDERS
-pub use self::encoding::{cipher, codec, coder, fingerprint};

@@ -187,11 +187,3 @@ pub fn parse_run_object_key(key: &str) -> Option<RunObjectName> {
     let run = RunName { cluster: cluster.parse().ok()?, id: run.parse().ok()? };
     Some(RunObjectName { run, number: number.parse().ok()?, kind })
 }
-
-// FORWARDERS
-impl ClusterId {
-    #[deprecated(note = "use from_system_id")]
-    pub fn of(system_id: Option<u64>) -> Self {
-        Self::from_system_id(system_id)
-    }
-}

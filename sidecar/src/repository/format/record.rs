@@ -210,7 +210,3 @@ pub(super) fn take_length_prefixed<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]>
     let len = input.try_get_u16_le().ok()?;
     input.split_off(..usize::from(len))
 }
-
-// FORWARDERS
-#[deprecated(note = "use EntryKind")]
-pub type Kind = EntryKind;

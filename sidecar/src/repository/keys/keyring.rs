@@ -11,7 +11,7 @@ use super::user_key::UserKey;
 use super::wrapping::{KEYS_PREFIX, Wrapping, fetch_secret, list_wrappings, put_wrapping};
 use crate::host::random;
 use crate::reporting::error::{Failure, Reason, Result};
-use crate::repository::format::cipher::Cipher;
+use crate::repository::format::encoding::cipher::Cipher;
 use crate::repository::format::names::KeyId;
 use crate::store::Store;
 
@@ -194,7 +194,3 @@ impl Keyring {
         )
     }
 }
-
-// FORWARDERS
-#[deprecated(note = "use keys::wrapping::KEYS_PREFIX")]
-pub(crate) const PREFIX: &str = KEYS_PREFIX;

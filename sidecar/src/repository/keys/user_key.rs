@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
 use crate::reporting::error::{Failure, Reason, Result};
-use crate::repository::format::cipher::{Cipher, derive};
+use crate::repository::format::encoding::cipher::{Cipher, derive};
 
 const MIN_KEY_BYTES: usize = 16;
 const MAX_KEY_BYTES: usize = 4096;

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::user_key::UserKey;
 use crate::host::random;
 use crate::reporting::error::{Result, damaged};
-use crate::repository::document;
-use crate::repository::format::cipher::Cipher;
+use crate::repository::document::get_unencrypted;
+use crate::repository::format::document;
+use crate::repository::format::encoding::cipher::Cipher;
 use crate::repository::format::names::KeyId;
 use crate::store::{Class, Object, Store};
 
@@ -78,7 +79,7 @@ pub(super) fn fetch_secret(
     data_key: &KeyId,
     user_key: &UserKey,
 ) -> Result<Option<Vec<u8>>> {
-    let Some(WrappedKey { salt, sealed }) = document::get(store, object_key)? else { return Ok(None) };
+    let Some(WrappedKey { salt, sealed }) = get_unencrypted(store, object_key)? else { return Ok(None) };
     match wrapping_cipher(user_key, data_key, &salt).open_once(&sealed) {
         Some(secret) => Ok(Some(secret)),
         None => Err(damaged(format_args!("{}/{object_key} was tampered with", store.location()))),

@@ -48,11 +48,3 @@ impl LeaseClaims {
         self.runs.is_disjoint(&other.runs) && self.backups.is_disjoint(&other.backups)
     }
 }
-
-// FORWARDERS
-impl LeaseClaims {
-    #[deprecated(note = "use for_backups")]
-    pub fn of<'a>(manifests: impl IntoIterator<Item = &'a Manifest>) -> Self {
-        Self::for_backups(manifests)
-    }
-}

@@ -12,7 +12,8 @@ use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use super::claims::{LeaseClaims, LeaseIntent};
 use super::snapshot::{LEASES_PREFIX, LeaseSnapshot, new_lease_key};
 use crate::reporting::error::{Failure, Reason, Result};
-use crate::repository::{Repository, document};
+use crate::repository::Repository;
+use crate::repository::format::document;
 use crate::store::{Class, Store};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -193,29 +194,4 @@ impl LeaseWriter {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("no panic holds this lock")
-}
-
-// FORWARDERS
-#[deprecated(note = "use leases::claims::LeaseClaims")]
-pub type Claims = LeaseClaims;
-#[deprecated(note = "use leases::claims::LeaseIntent")]
-pub type Intent = LeaseIntent;
-
-impl Repository {
-    #[deprecated(note = "use take_lease")]
-    pub fn lease(&self, intent: LeaseIntent, claims: LeaseClaims) -> Result<Lease> {
-        self.take_lease(intent, claims)
-    }
-}
-
-impl Lease {
-    #[deprecated(note = "use read_leases")]
-    pub fn others(&self, intent: LeaseIntent) -> Result<LeaseSnapshot> {
-        self.read_leases(intent)
-    }
-
-    #[deprecated(note = "use wait_for_prunes")]
-    pub fn outwait_deleters(&self) -> Result<()> {
-        self.wait_for_prunes()
-    }
 }

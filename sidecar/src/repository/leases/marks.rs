@@ -108,16 +108,3 @@ impl Marks {
         }
     }
 }
-
-// FORWARDERS
-impl Repository {
-    #[deprecated(note = "use pin or unpin")]
-    pub fn set_pinned(&self, cluster: &ClusterId, id: &BackupId, pinned: bool) -> Result<()> {
-        if pinned { self.pin(cluster, id) } else { self.unpin(cluster, id) }
-    }
-
-    #[deprecated(note = "use mark_damaged or clear_damage_mark")]
-    pub fn set_damaged(&self, manifest: &Manifest, damaged: bool) -> Result<()> {
-        if damaged { self.mark_damaged(manifest) } else { self.clear_damage_mark(manifest) }
-    }
-}

@@ -9,4 +9,3 @@ pub mod lease;
 pub mod marks;
 pub mod reading;
 pub mod snapshot;
-mod stored_backup;

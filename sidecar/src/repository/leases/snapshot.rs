@@ -43,7 +43,7 @@ impl LeaseSnapshot {
                 snapshot.expired_keys.push(lease.key.clone());
             } else if intent_name == intent.name() {
                 // A lease that was released since the listing names nothing.
-                let claims: LeaseClaims = document::get(store, &lease.key)?.unwrap_or_default();
+                let claims: LeaseClaims = document::get_unencrypted(store, &lease.key)?.unwrap_or_default();
                 snapshot.claims.runs.extend(claims.runs);
                 snapshot.claims.backups.extend(claims.backups);
             }

@@ -44,10 +44,3 @@ fn set_mode_and_time(file: &File, attributes: &Attributes, mode_mask: u32) -> ru
     let time = Timespec { tv_sec: attributes.mtime_seconds, tv_nsec: attributes.mtime_nanos.into() };
     fs::futimens(file, &Timestamps { last_access: time, last_modification: time })
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use apply_to_file or apply_to_directory")]
-pub fn apply(file: &File, attributes: &Attributes, is_directory: bool) -> io::Result<()> {
-    if is_directory { apply_to_directory(file, attributes) } else { apply_to_file(file, attributes) }
-}

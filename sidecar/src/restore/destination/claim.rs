@@ -176,18 +176,3 @@ fn remove_all_but_marker(dir: &Path) -> io::Result<()> {
     }
     Ok(())
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use DirectoryClaim")]
-pub type Claim = DirectoryClaim;
-
-#[deprecated(note = "use list_entries")]
-pub fn names(dir: &Path) -> io::Result<Vec<PathBuf>> {
-    list_entries(dir)
-}
-
-#[deprecated(note = "use check_vacant")]
-pub fn check(dir: &Path, hint: &str) -> Result<()> {
-    check_vacant(dir, hint)
-}

@@ -39,7 +39,7 @@ pub struct DestinationClaims {
 impl<'a> Destination<'a> {
     /// Chooses the directories for the backup and its tablespaces, and checks that the restore may write to them.
     pub fn check(manifest: &'a Manifest, request: &'a RestoreRequest, observer: &dyn Observer) -> Result<Self> {
-        let dir = resolve_real_path(&request.target)?;
+        let dir = resolve_real_path(&request.destination)?;
         let mut destination = Self { manifest, request, dir, tablespaces: Vec::new() };
         let placed = tablespaces::place_all(destination.tablespaces_in_manifest(), request, &destination.dir)?;
         destination.check_data_directory(observer)?;
@@ -50,7 +50,7 @@ impl<'a> Destination<'a> {
     }
 
     fn check_data_directory(&self, observer: &dyn Observer) -> Result<()> {
-        if self.request.mode() == RestoreMode::Fresh {
+        if self.request.mode == RestoreMode::Fresh {
             claim::check_vacant(&self.dir, "choose an empty directory, or pass --delta to reuse what is there")?;
         } else if self.is_cluster() && self.dir.join("pg_wal").is_symlink() {
             let message = "pg_wal is a link, and becomes a directory; to keep WAL elsewhere, move it afterwards";
@@ -98,7 +98,7 @@ impl<'a> Destination<'a> {
         if tablespace.dir.starts_with(&self.dir) {
             return true;
         }
-        if self.request.mode() == RestoreMode::Fresh {
+        if self.request.mode == RestoreMode::Fresh {
             return false;
         }
         // A copy of a data directory still links to the original's tablespaces, so a link alone proves nothing.
@@ -153,7 +153,7 @@ impl<'a> Destination<'a> {
 
     /// Claims every directory. From here on, PostgreSQL cannot start on the destination until it is released.
     pub fn claim(&self) -> Result<DestinationClaims> {
-        let take_claim = match self.request.mode() {
+        let take_claim = match self.request.mode {
             RestoreMode::Fresh => DirectoryClaim::take,
             RestoreMode::Delta => DirectoryClaim::take_for_delta,
         };
@@ -161,7 +161,7 @@ impl<'a> Destination<'a> {
         for dir in self.tablespace_dirs() {
             claims.tablespaces.push(take_claim(dir)?);
         }
-        if self.request.mode() == RestoreMode::Delta && self.is_cluster() {
+        if self.request.mode == RestoreMode::Delta && self.is_cluster() {
             claims.data_directory.disable_cluster()?;
         }
         Ok(claims)
@@ -169,12 +169,12 @@ impl<'a> Destination<'a> {
 
     /// A tree that changes nothing on disk.
     pub fn tree_for_dry_run(&self) -> DestinationTree {
-        DestinationTree::new(&self.dir, &self.tablespaces, TreeMode::DryRun(self.request.mode()))
+        DestinationTree::new(&self.dir, &self.tablespaces, TreeMode::DryRun(self.request.mode))
     }
 
     /// A tree that makes directories and links. The destination must have been claimed.
     pub fn tree_for_writing(&self) -> DestinationTree {
-        let mode = match self.request.mode() {
+        let mode = match self.request.mode {
             RestoreMode::Fresh => TreeMode::Fill,
             RestoreMode::Delta => TreeMode::Update(self.leftovers()),
         };

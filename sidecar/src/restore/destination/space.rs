@@ -120,10 +120,3 @@ fn bytes_under(dir: &Path) -> u64 {
     }
     bytes
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use check_room(&[SpaceNeeded { dir, bytes }])")]
-pub fn check(needs: &[(&Path, u64)]) -> Result<()> {
-    check_room(&needs.iter().map(|&(dir, bytes)| SpaceNeeded { dir, bytes }).collect::<Vec<_>>())
-}

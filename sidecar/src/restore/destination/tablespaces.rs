@@ -74,7 +74,7 @@ pub(super) fn place_one(
         return Err(damaged(format_args!("tablespace {} has no absolute location", tablespace.oid)));
     }
     let dir = resolve_real_path(&requested_directory(tablespace, request))?;
-    let link_target = match request.tablespace_links() {
+    let link_target = match request.tablespace_links {
         TablespaceLinks::ToRestoredDirectories => dir.clone(),
         TablespaceLinks::ToOriginalLocations => PathBuf::from(&tablespace.location),
     };
@@ -129,24 +129,4 @@ pub fn prepare_original_location(location: &Path) -> Result<()> {
 
 fn has_entries(dir: &Path) -> bool {
     fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some())
-}
-
-// FORWARDERS
-
-#[deprecated(note = "use real_path::resolve_real_path")]
-pub fn real(path: &Path) -> Result<PathBuf> {
-    resolve_real_path(path)
-}
-
-#[deprecated(note = "use place_all(tablespaces, request, data_dir)")]
-pub fn place(
-    tablespaces: &[Tablespace],
-    mappings: &[TablespaceMapping],
-    under: Option<&Path>,
-    data_dir: &Path,
-) -> Result<Vec<(u32, PathBuf)>> {
-    let tablespaces_under = under.map(Path::to_owned);
-    let request = RestoreRequest { tablespaces: mappings.to_vec(), tablespaces_under, ..RestoreRequest::default() };
-    let placed = place_all(tablespaces, &request, data_dir)?;
-    Ok(placed.into_iter().map(|tablespace| (tablespace.original.oid, tablespace.dir)).collect())
 }

@@ -17,7 +17,7 @@ use super::tablespaces::PlacedTablespace;
 use crate::host::io::writer::sync_dir;
 use crate::reporting::error::{Result, damaged, unwritable};
 use crate::repository::format::path::RelPath;
-use crate::repository::format::record::{Attributes, Entry, Kind};
+use crate::repository::format::record::{Attributes, Entry, EntryKind};
 use crate::restore::request::RestoreMode;
 
 /// The modes that let this process, and no other user, write while the restore runs.
@@ -116,8 +116,10 @@ impl DestinationTree {
     pub fn add(&mut self, entry: &Entry) -> Result<()> {
         let path = self.real_path(&entry.path)?;
         match &entry.kind {
-            Kind::Symlink { target } => self.add_link(Path::new(OsStr::from_bytes(target)), &path, &entry.attributes),
-            Kind::Tablespace => {
+            EntryKind::Symlink { target } => {
+                self.add_link(Path::new(OsStr::from_bytes(target)), &path, &entry.attributes)
+            }
+            EntryKind::Tablespace => {
                 let Some(tablespace) = self.tablespaces.get(&entry.path).cloned() else {
                     return Err(damaged(format_args!("tablespace {} is not in the manifest", entry.path)));
                 };
@@ -235,7 +237,7 @@ pub fn make_link(link_target: &Path, path: &Path, owner: &Attributes) -> io::Res
 mod tests {
     use super::*;
 
-    fn entry(path: &str, kind: Kind) -> Entry {
+    fn entry(path: &str, kind: EntryKind) -> Entry {
         Entry { path: RelPath::known(path), kind, attributes: Attributes::default() }
     }
 
@@ -244,24 +246,12 @@ mod tests {
         let destination = tempfile::tempdir().unwrap();
         let outside = tempfile::tempdir().unwrap();
         let mut tree = DestinationTree::new(destination.path(), &[], TreeMode::Fill);
-        tree.add(&entry("way", Kind::Symlink { target: outside.path().as_os_str().as_bytes().into() })).unwrap();
+        tree.add(&entry("way", EntryKind::Symlink { target: outside.path().as_os_str().as_bytes().into() })).unwrap();
 
         let mut refusal_of = |path, kind| tree.add(&entry(path, kind)).unwrap_err().message;
-        assert!(refusal_of("way", Kind::Directory).contains("exists"));
-        assert!(refusal_of("way/out", Kind::Directory).contains("lies in no directory"));
-        assert!(refusal_of("space", Kind::Tablespace).contains("not in the manifest"));
+        assert!(refusal_of("way", EntryKind::Directory).contains("exists"));
+        assert!(refusal_of("way/out", EntryKind::Directory).contains("lies in no directory"));
+        assert!(refusal_of("space", EntryKind::Tablespace).contains("not in the manifest"));
         assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 0);
-    }
-}
-
-// FORWARDERS
-
-#[deprecated(note = "use DestinationTree")]
-pub type Tree = DestinationTree;
-
-impl DestinationTree {
-    #[deprecated(note = "use prepare_file, which gives a FileLocation { path, has_reusable_file }")]
-    pub fn add_file(&mut self, path: &RelPath) -> Result<(PathBuf, bool)> {
-        self.prepare_file(path).map(|location| (location.path, location.has_reusable_file))
     }
 }

@@ -66,7 +66,3 @@ fn drop_matching_pages(write_range: &mut WriteRange, existing: &[u8]) {
     }
     write_range.frames.retain(|frame| frame.wanted != 0);
 }
-
-// FORWARDERS
-#[deprecated(note = "use DeltaComparer")]
-pub type Comparer<'a> = DeltaComparer<'a>;

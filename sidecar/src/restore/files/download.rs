@@ -185,7 +185,3 @@ impl DecodedFrames {
         }
     }
 }
-
-// FORWARDERS
-#[deprecated(note = "use WrittenRange")]
-pub type WrittenPiece = WrittenRange;

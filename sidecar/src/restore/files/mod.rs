@@ -14,11 +14,3 @@ pub mod parallelism;
 mod restored_file;
 mod shared_range;
 pub mod write_ranges;
-
-// FORWARDERS
-pub mod fetches {
-    #[deprecated(note = "use download_tasks::DownloadTask")]
-    pub type Task<'a> = super::download_tasks::DownloadTask<'a>;
-    #[deprecated(note = "use download_tasks::DownloadPlanner")]
-    pub type Grouper<'a, S> = super::download_tasks::DownloadPlanner<'a, S>;
-}

@@ -50,7 +50,3 @@ impl RestoreParallelism {
         }
     }
 }
-
-// FORWARDERS
-#[deprecated(note = "use RestoreParallelism")]
-pub type Parallelism = RestoreParallelism;

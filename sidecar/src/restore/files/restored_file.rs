@@ -71,8 +71,7 @@ impl RestoredFile<'_> {
     /// Gives the complete file its recorded attributes, and syncs it.
     pub fn make_durable(self) -> Result<()> {
         let writer = self.writer.into_inner().expect("every write range opens its file")?;
-        let is_directory = false;
-        attributes::apply(writer.file(), &self.entry.attributes, is_directory)
+        attributes::apply_to_file(writer.file(), &self.entry.attributes)
             .map_err(|error| unwritable(&self.path, error))?;
         writer.finish().map_err(|error| unwritable(&self.path, error))
     }

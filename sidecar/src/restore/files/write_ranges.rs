@@ -19,7 +19,7 @@ use crate::repository::format::manifest::Manifest;
 use crate::repository::format::path::RelPath;
 use crate::repository::format::record::Entry;
 use crate::restore::destination::claim::{MARKER, STAGED_CONTROL_PATH};
-use crate::restore::destination::tree::Tree;
+use crate::restore::destination::tree::{DestinationTree, FileLocation};
 
 pub struct WriteRange<'a> {
     pub(super) file: Arc<RestoredFile<'a>>,
@@ -61,7 +61,7 @@ pub fn is_left_out(manifest: &Manifest, entry: &Entry) -> bool {
 /// each file to `emit`, in order.
 pub fn walk<'a>(
     sets: &'a [StoredFiles<'a>],
-    tree: &mut Tree,
+    tree: &mut DestinationTree,
     mut emit: impl FnMut(WriteRange<'a>) -> Result<()>,
 ) -> Result<()> {
     for source in sets {
@@ -83,14 +83,14 @@ pub fn walk<'a>(
 }
 
 /// Decides where in `tree` a file is written.
-fn add_file<'a>(source: &'a StoredFiles<'a>, entry: Entry, tree: &mut Tree) -> Result<RestoredFile<'a>> {
+fn add_file<'a>(source: &'a StoredFiles<'a>, entry: Entry, tree: &mut DestinationTree) -> Result<RestoredFile<'a>> {
     let is_cluster = source.manifest.postgres.is_some();
     if is_cluster && entry.has_path(control::PATH) {
         // `pg_control` gets its real name last of all, so that PostgreSQL refuses to start on an unfinished restore.
         let path = tree.real_path(&RelPath::known(STAGED_CONTROL_PATH))?;
         return Ok(RestoredFile { source, entry, path, existed: false, writer: OnceLock::new() });
     }
-    let (path, existed) = tree.add_file(&entry.path)?;
+    let FileLocation { path, has_reusable_file: existed } = tree.prepare_file(&entry.path)?;
     Ok(RestoredFile { source, entry, path, existed, writer: OnceLock::new() })
 }
 
@@ -110,7 +110,3 @@ fn emit_ranges<'a>(
     }
     Ok(())
 }
-
-// FORWARDERS
-#[deprecated(note = "use WriteRange")]
-pub type Window<'a> = WriteRange<'a>;

@@ -12,7 +12,7 @@ use crate::postgres::on_disk::history::History;
 use crate::recovery::plan::Recovery;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
-use crate::repository::archive::piece::blocks;
+use crate::repository::archive::piece::split_into_blocks;
 use crate::repository::archive::reader::WalReader;
 
 /// The stretch of the WAL archive that leads from a backup to its recovery target.
@@ -58,7 +58,7 @@ impl<'a> ArchivedWal<'a> {
         let (history, _) = route.history.leg_at(stop.last_record);
         Some(Self {
             reader: route.reader(repository, manifest.wal_segment_bytes()),
-            range: manifest.anchor()?..stop.end,
+            range: manifest.archive_needed_from()?..stop.end,
             backup_end: manifest.online()?.end(),
             history,
             last_record: stop.last_record,
@@ -80,7 +80,7 @@ impl<'a> ArchivedWal<'a> {
         threads: usize,
         mut consume: impl FnMut(FetchedWalBlock) -> Result<()>,
     ) -> Result<()> {
-        let mut ranges = blocks(self.range.clone(), self.segment_bytes()).peekable();
+        let mut ranges = split_into_blocks(self.range.clone(), self.segment_bytes()).peekable();
         // A few blocks are fetched at a time, since each that waits to be consumed takes up to 16 MiB.
         while ranges.peek().is_some() {
             let next_ranges: Vec<_> = ranges.by_ref().take(2 * threads).collect();

@@ -22,7 +22,7 @@ use crate::repository::format::record::Entry;
 use crate::restore::destination::claim::STAGED_CONTROL_PATH;
 use crate::restore::destination::directories::Destination;
 use crate::restore::destination::tree::DestinationTree;
-use crate::restore::files::download::WrittenPiece;
+use crate::restore::files::download::WrittenRange;
 
 /// Lists a cluster's files in its `backup_manifest` as the restore writes them.
 pub struct BackupManifestRecorder<'a> {
@@ -75,7 +75,7 @@ impl<'a> BackupManifestRecorder<'a> {
 
     /// Notes ranges of files that have been written. They must come in the order of the backup's index, in which the
     /// ranges of one file follow each other.
-    pub fn record(&mut self, written_ranges: &[WrittenPiece]) -> Result<()> {
+    pub fn record(&mut self, written_ranges: &[WrittenRange]) -> Result<()> {
         for written in written_ranges {
             self.current_file.append(written.bytes, written.crc32c);
             if self.current_file.bytes >= written.entry.bytes() {

@@ -53,7 +53,7 @@ pub fn adapt_files<'p>(
 
     let mut adapted = restored.clone();
     comment_out_data_directory(&mut adapted, observer);
-    if destination.request.startup_mode() != StartupMode::Bare {
+    if destination.request.startup_mode != StartupMode::Bare {
         let capacity = Control::parse(control_bytes.to_vec()).map(|control| control.capacity).unwrap_or_default();
         ConfigurationEditor { destination, tree, capacity, observer }.make_self_contained(&mut adapted);
         if may_have_ties(destination.manifest, &restored) {

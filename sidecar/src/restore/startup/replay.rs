@@ -21,19 +21,19 @@ use crate::postgres::on_disk::recovery_settings::{self, AUTO_CONF_PATH, Fetching
 use crate::postgres::on_disk::wal_patch;
 use crate::reporting::error::{Result, damaged, unwritable};
 use crate::reporting::observer::Observer;
-use crate::repository::format::manifest::{Manifest, Online};
+use crate::repository::format::manifest::{Manifest, OnlineDetails};
 use crate::repository::format::path::RelPath;
 use crate::restore::destination::claim::{STAGED_CONTROL_PATH, list_entries};
 use crate::restore::destination::directories::Destination;
 use crate::restore::destination::tree::DestinationTree;
-use crate::restore::files::parallelism::Parallelism;
+use crate::restore::files::parallelism::RestoreParallelism;
 use crate::restore::request::{RestoreRequest, StartupMode, WalDelivery};
 
 /// All that is known of the recovery that a restored online backup will go through.
 pub struct ReplaySetup<'a> {
     pub manifest: &'a Manifest,
     /// The part of `manifest` that only an online backup has.
-    pub online: &'a Online,
+    pub online: &'a OnlineDetails,
     /// `None` if recovery ends with the backup's own WAL.
     pub archived_wal: Option<ArchivedWal<'a>>,
     /// What was found in `archived_wal`.
@@ -102,7 +102,7 @@ impl ReplaySetup<'_> {
             self.set_own_wal_aside(&wal_dir, &own_wal_dir, archived_wal.range.start).map_err(cannot_write)?;
             return finish_added_directory(tree, &own_wal_dir).map_err(cannot_write);
         }
-        let threads = Parallelism::for_this_process(self.request.downloads).wal_threads;
+        let threads = RestoreParallelism::for_this_process(self.request.downloads).wal_threads;
         WalStager { archived_wal, tree, wal_dir: &wal_dir, patches: &patches, observer }.stage(threads)
     }
 
@@ -113,7 +113,7 @@ impl ReplaySetup<'_> {
             replace_file(tree, &path, text.as_bytes())?;
         }
         if let Some(changed_control) = read_restored_control(tree)?.leading_to(self.history())
-            && self.request.startup_mode() != StartupMode::Bare
+            && self.request.startup_mode != StartupMode::Bare
         {
             replace_file(tree, STAGED_CONTROL_PATH, &changed_control)?;
         }
@@ -167,7 +167,7 @@ impl ReplaySetup<'_> {
             first: self.online.wal_ranges.first().map(|range| range.timeline),
             history: self.history(),
             last_record: self.last_record(),
-            standby: self.request.startup_mode() == StartupMode::Standby,
+            standby: self.request.startup_mode == StartupMode::Standby,
             primary_conninfo: self.request.primary_conninfo.as_deref(),
             capacity,
             fetching: self.restore_command(),

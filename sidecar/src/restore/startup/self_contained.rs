@@ -196,7 +196,7 @@ impl ConfigurationEditor<'_> {
     /// Whether the server will run with the source's paths, and maybe with volumes that this process does not see. A
     /// file that is missing here then proves nothing.
     fn will_have_source_paths(&self) -> bool {
-        self.destination.request.tablespace_links() == TablespaceLinks::ToOriginalLocations
+        self.destination.request.tablespace_links == TablespaceLinks::ToOriginalLocations
             || self.destination.is_source_directory()
     }
 

@@ -86,7 +86,3 @@ fn open_segment(path: &Path, segment_bytes: u64) -> io::Result<FileWriter> {
         Err(error) => Err(error),
     }
 }
-
-// FORWARDERS
-
-pub use crate::restore::destination::tablespaces::prepare_original_location as prepare_tablespace;

@@ -287,11 +287,3 @@ mod tests {
         assert!(!RetentionRules { daily: Some(1), ..no_rules() }.has_window());
     }
 }
-
-// FORWARDERS
-impl RetentionRules {
-    #[deprecated(note = "use can_expire_backups")]
-    pub fn are_set(&self) -> bool {
-        self.can_expire_backups()
-    }
-}

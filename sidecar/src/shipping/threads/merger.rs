@@ -9,8 +9,7 @@ use std::time::Duration;
 use super::TICK;
 use crate::reporting::error::{Failure, Result};
 use crate::repository::Repository;
-use crate::repository::archive::Archive;
-use crate::repository::archive::writer::Mergeable;
+use crate::repository::archive::{Archive, MergeableBlock};
 use crate::shipping::shipper::Shipper;
 use crate::shipping::state::ShippedWal;
 
@@ -25,7 +24,7 @@ const MAX_RETRY_PAUSE_WHILE_REFUSED: Duration = Duration::from_secs(3600);
 const MAX_SEGMENTS_APART: u64 = 32;
 
 /// Gives this thread blocks whose parts can be deleted.
-pub fn enqueue(shipper: &Shipper, blocks: Vec<Mergeable>) {
+pub fn enqueue(shipper: &Shipper, blocks: Vec<MergeableBlock>) {
     let mut state = shipper.lock_state();
     state.mergeable_blocks.extend(blocks);
     state.mergeable_blocks.truncate(MAX_WAITING_BLOCKS);
@@ -48,7 +47,7 @@ pub fn run(shipper: &Shipper, repository: &Repository) {
         } else {
             // The uploader must learn early if deleting is refused, so this does not wait for a block to finish.
             let archive = Archive { repository, cluster: &server.wal_directory.source.cluster_id() };
-            archive.try_deleting().and_then(|()| delete_waiting_parts(shipper, repository))
+            archive.check_may_delete().and_then(|()| delete_waiting_parts(shipper, repository))
         };
         is_deleting_proven = outcome.is_ok();
         match outcome {
@@ -93,10 +92,10 @@ pub fn delete_waiting_parts(shipper: &Shipper, repository: &Repository) -> Resul
 }
 
 /// `blocks` are sorted by timeline and position.
-fn delete_parts(repository: &Repository, shipped: &ShippedWal, blocks: &[Mergeable]) -> Result<()> {
+fn delete_parts(repository: &Repository, shipped: &ShippedWal, blocks: &[MergeableBlock]) -> Result<()> {
     let archive = Archive { repository, cluster: &shipped.cluster };
     let max_bytes_apart = MAX_SEGMENTS_APART * shipped.segment_bytes;
-    let are_near = |earlier: &Mergeable, later: &Mergeable| {
+    let are_near = |earlier: &MergeableBlock, later: &MergeableBlock| {
         earlier.history == later.history && later.range.start.since(earlier.range.end) <= max_bytes_apart
     };
     for group in blocks.chunk_by(are_near) {

@@ -26,7 +26,7 @@ use crate::shipping::backlog::Backlog;
 use crate::shipping::shipper::Shipper;
 use crate::shipping::state::ServerPosition;
 use crate::shipping::upload::wal_directory::WalDirectory;
-use crate::source::Source;
+use crate::source::OpenedSource;
 
 /// How many segment files are held open beside the slot. That is all the disk that a frozen shipper can keep from
 /// being freed.
@@ -104,7 +104,7 @@ impl SlotHolder<'_> {
 
     fn log_in(&mut self) -> Result<SlotSession> {
         let settings = &self.shipper.settings;
-        let (source, session) = Source::open(&settings.address)?;
+        let OpenedSource { source, session } = OpenedSource::open(&settings.address)?;
         let previous_directory = self.shipper.server_position().map(|server| server.wal_directory);
         let wal_directory = Arc::new(WalDirectory::open(source, previous_directory.as_deref())?);
         if previous_directory.is_some_and(|previous| previous.geometry != wal_directory.geometry) {

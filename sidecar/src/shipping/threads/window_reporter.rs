@@ -14,7 +14,7 @@ use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::history::History;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
-use crate::repository::archive::{Archive, Listing};
+use crate::repository::archive::{Archive, ArchiveListing, ListedWal};
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::BackupName;
 use crate::shipping::shipper::Shipper;
@@ -52,7 +52,7 @@ struct CachedSurvey {
     survey: Survey,
     surveyed_at: Instant,
     backups: Vec<BackupName>,
-    listing: Listing,
+    listing: ArchiveListing,
     /// When the whole archive was last listed.
     listed_at: Instant,
 }
@@ -136,7 +136,7 @@ impl WindowReporter<'_> {
         let repository = self.archive.repository;
         // The survey is dated before the backups are listed, so that it never claims to know of a later one.
         let time = repository.now();
-        let backups = repository.find(Some(self.archive.cluster), None)?;
+        let backups = repository.find_backups(Some(self.archive.cluster), None)?;
         if let Some(survey) = self.last_survey_if_still_true(&backups, cause)? {
             return Ok(SurveyOutcome::Surveyed(Survey { time, ..survey }));
         }
@@ -172,14 +172,14 @@ impl WindowReporter<'_> {
     fn last_survey_if_still_true(&mut self, backups: &[BackupName], cause: SurveyCause) -> Result<Option<Survey>> {
         self.last_survey.take_if(|last| last.listed_at.elapsed() >= RELIST_ARCHIVE_INTERVAL);
         let Some(last) = &mut self.last_survey else { return Ok(None) };
-        let has_lost_wal = self.archive.forget_deleted(&mut last.listing)?;
+        let has_lost_wal = self.archive.forget_deleted_wal(&mut last.listing)? == ListedWal::PartlyDeleted;
         let is_recent = last.surveyed_at.elapsed() < RECHECK_BACKUPS_INTERVAL;
         let is_still_true = !has_lost_wal && cause == SurveyCause::Scheduled && is_recent && last.backups == backups;
         Ok(is_still_true.then(|| last.survey.clone()))
     }
 
     /// This also hands the merger the small pieces that a shipper left undeleted when it died.
-    fn list_whole_archive(&self, manifests: &[Manifest], shipped: &ShippedWal) -> Result<Listing> {
+    fn list_whole_archive(&self, manifests: &[Manifest], shipped: &ShippedWal) -> Result<ArchiveListing> {
         let backup_histories = manifests.iter().filter_map(|manifest| Some(&manifest.online()?.history));
         let listing = self.archive.list(backup_histories.chain([self.history]))?;
         merger::enqueue(self.shipper, listing.mergeable(shipped.segment_bytes));
@@ -188,7 +188,7 @@ impl WindowReporter<'_> {
 
     /// The start of the last hole, if this server has that WAL and has not just tried to store it. Another shipper may
     /// have left out what this server still has.
-    fn fillable_hole(&self, listing: &Listing, shipped: &ShippedWal) -> Option<Lsn> {
+    fn fillable_hole(&self, listing: &ArchiveListing, shipped: &ShippedWal) -> Option<Lsn> {
         let hole = listing.route(self.history).last_hole_before(shipped.position)?;
         let server = self.shipper.server_position()?;
         let has_wal = server.wal_directory.has_segment(self.history, hole.start.segment_start(shipped.segment_bytes));

@@ -8,7 +8,7 @@ use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::history::History;
 use crate::reporting::error::Result;
 use crate::repository::archive::Archive;
-use crate::repository::archive::piece::Link;
+use crate::repository::archive::piece::PieceLink;
 use crate::repository::format::manifest::Manifest;
 
 /// What the caller knows that bears on where to begin.
@@ -28,7 +28,7 @@ pub(super) struct ResumePoint {
     /// The start of a segment.
     pub segment: Lsn,
     /// How the first piece, which is the archive's object, relates to the WAL that is stored before it.
-    pub link: Link,
+    pub link: PieceLink,
     /// Whether the archive holds earlier WAL, but not that just before `segment`.
     pub follows_gap: bool,
 }
@@ -44,8 +44,8 @@ impl ResumeSearch<'_> {
     pub fn find(&self) -> Result<ResumePoint> {
         let archive_end = self.find_archive_end()?;
         let (segment, link) = match self.segment_that_continues(archive_end) {
-            Some(segment) => (segment, Link::Next),
-            None => (self.segment_for_fresh_start(archive_end)?, Link::Fresh),
+            Some(segment) => (segment, PieceLink::Next),
+            None => (self.segment_for_fresh_start(archive_end)?, PieceLink::Fresh),
         };
         let follows_gap = match archive_end {
             Some(archive_end) => segment > archive_end,
@@ -103,11 +103,12 @@ impl ResumeSearch<'_> {
     /// The segment in which the latest of the backups on the server's history ends.
     fn last_segment_of_latest_backup(&self) -> Result<Option<Lsn>> {
         let repository = self.archive.repository;
-        let (manifests, _unreadable) = repository.manifests(&repository.find(Some(self.archive.cluster), None)?);
+        let names = repository.find_backups(Some(self.archive.cluster), None)?;
+        let manifests = repository.load_manifests(&names).manifests;
         let is_on_history = |manifest: &&Manifest| {
             manifest.online().is_some_and(|online| self.options.history.passes(&online.history, online.end()))
         };
-        Ok(manifests.iter().filter(is_on_history).filter_map(Manifest::anchor).max())
+        Ok(manifests.iter().filter(is_on_history).filter_map(Manifest::archive_needed_from).max())
     }
 
     /// Whether the archive holds any WAL before `position`, on the server's timeline or on one of its ancestors.

@@ -16,10 +16,10 @@ use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::history::History;
 use crate::postgres::on_disk::wal::Scanner;
 use crate::reporting::error::{Failure, Result};
-use crate::repository::archive::Archive;
-use crate::repository::archive::piece::{BLOCK_BYTES, Link, NewPiece, Notes};
-use crate::repository::archive::writer::{Mergeable, PieceWriter, Purpose};
-use crate::repository::format::codec::Codec;
+use crate::repository::archive::piece::{BLOCK_BYTES, NewPiece, PieceLink, PieceNotes};
+use crate::repository::archive::writer::{PiecePurpose, PieceWriter};
+use crate::repository::archive::{Archive, MergeableBlock};
+use crate::repository::format::encoding::codec::Codec;
 
 /// An uploader that is behind stores this many blocks at once.
 const UPLOADS_AT_ONCE: usize = 4;
@@ -36,7 +36,7 @@ pub struct WalUploader<'a> {
     /// The start of the block that `cursor` is in, or of the timeline if that is later.
     block_start: WalCursor,
     /// How the next piece relates to the WAL that is stored before it.
-    link: Link,
+    link: PieceLink,
     /// Whether the archive holds earlier WAL, but not that just before where this uploader began.
     pub follows_gap: bool,
 }
@@ -69,8 +69,8 @@ struct PendingPiece {
     history: History,
     start: Lsn,
     wal: CheckedWal,
-    link: Link,
-    purpose: Purpose,
+    link: PieceLink,
+    purpose: PiecePurpose,
     /// Whether nothing more of this timeline belongs in its block.
     finishes_block: bool,
 }
@@ -78,7 +78,7 @@ struct PendingPiece {
 struct CheckedWal {
     raw: AlignedBuf,
     /// What the piece's header says of the commits and other records in it.
-    notes: Notes,
+    notes: PieceNotes,
     end: WalCursor,
 }
 
@@ -174,15 +174,15 @@ impl<'a> WalUploader<'a> {
         let finishes_block = block_end <= end;
         let has_stored_parts = previous.is_none() && self.block_start.position < next.position;
         let purpose = if merging == BlockMerging::Off || !finishes_block {
-            Purpose::Extend
+            PiecePurpose::Extend
         } else if has_stored_parts {
-            Purpose::ReplaceParts
+            PiecePurpose::ReplaceParts
         } else {
-            Purpose::WholeBlock
+            PiecePurpose::WholeBlock
         };
-        let from = if purpose == Purpose::ReplaceParts { &self.block_start } else { next };
+        let from = if purpose == PiecePurpose::ReplaceParts { &self.block_start } else { next };
         // Pieces are stored at once, so one that follows a pending piece may reach the archive first.
-        let link = if previous.is_some() { Link::Ahead } else { self.link };
+        let link = if previous.is_some() { PieceLink::Ahead } else { self.link };
         let piece_end = block_end.min(end);
         let wal = self.read_and_check(from, piece_end, complete_until(piece_end))?;
         Ok(Some(PendingPiece { history, start: from.position, wal, link, purpose, finishes_block }))
@@ -192,7 +192,7 @@ impl<'a> WalUploader<'a> {
     fn read_and_check(&self, from: &WalCursor, end: Lsn, complete_until: Option<Timestamp>) -> Result<CheckedWal> {
         let len = end.since(from.position) as usize;
         let mut raw = self.files.read(&self.history, from.position, len)?;
-        let mut notes = Notes { last_commit: from.last_commit, complete_until, ..Notes::default() };
+        let mut notes = PieceNotes { last_commit: from.last_commit, complete_until, ..PieceNotes::default() };
         let mut scanner = from.scanner.clone();
         scanner.feed(&raw[..len], |record| notes.add(record)).map_err(wal_unavailable)?;
         scanner.clear_padding(&mut raw[..len]);
@@ -204,7 +204,7 @@ impl<'a> WalUploader<'a> {
 
     /// Stores the pieces, and returns the blocks whose parts can then be deleted. It may be called again after a
     /// failure.
-    pub fn store(&self, pending: &PendingPieces) -> Result<Vec<Mergeable>> {
+    pub fn store(&self, pending: &PendingPieces) -> Result<Vec<MergeableBlock>> {
         let mut mergeable_blocks = Vec::new();
         for outcome in pipeline::map(&pending.pieces, UPLOADS_AT_ONCE, |piece| self.store_piece(piece)) {
             mergeable_blocks.extend(outcome?);
@@ -212,7 +212,7 @@ impl<'a> WalUploader<'a> {
         Ok(mergeable_blocks)
     }
 
-    fn store_piece(&self, piece: &PendingPiece) -> Result<Option<Mergeable>> {
+    fn store_piece(&self, piece: &PendingPiece) -> Result<Option<MergeableBlock>> {
         let len = piece.wal.end.position.since(piece.start) as usize;
         let new_piece = NewPiece {
             segment: piece.start.segment_start(self.files.geometry().segment_bytes),
@@ -231,26 +231,11 @@ impl<'a> WalUploader<'a> {
                 self.block_start = piece.wal.end.clone();
             }
             self.cursor = piece.wal.end;
-            self.link = Link::Next;
+            self.link = PieceLink::Next;
         }
         match stored.read_failure {
             Some(failure) => Err(failure),
             None => Ok(()),
         }
-    }
-}
-
-// FORWARDERS
-
-#[cfg(test)]
-impl WalUploader<'_> {
-    #[deprecated(note = "use read_pieces(end, BlockMerging::On, complete_until)")]
-    pub fn read_batch(
-        &self,
-        end: Lsn,
-        merges: bool,
-        complete_until: impl Fn(Lsn) -> Option<Timestamp>,
-    ) -> PendingPieces {
-        self.read_pieces(end, if merges { BlockMerging::On } else { BlockMerging::Off }, complete_until)
     }
 }

@@ -12,20 +12,20 @@ use crate::postgres::on_disk::history::{self, History};
 use crate::postgres::on_disk::summaries::{self, Changes};
 use crate::postgres::on_disk::wal::{Geometry, Scanner};
 use crate::repository::archive::Archive;
-use crate::repository::archive::piece::Notes;
+use crate::repository::archive::piece::PieceNotes;
 use crate::restore::export::export;
 
 /// The fixture's first segment.
 pub static SEGMENT: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let repository = Sample::fixture("encrypted").open().unwrap();
-    let cluster = &repository.select(None, None).unwrap().cluster;
+    let cluster = &repository.select_backup(None, None).unwrap().cluster;
     let first = Archive { repository: &repository, cluster }.first_piece(&History::without_forks(Timeline(1)).id());
     repository.read_piece(&first.unwrap().unwrap()).unwrap()
 });
 
 fn scan(wal: &[u8], feed_bytes: usize) -> bool {
     let Some((geometry, start)) = Geometry::of_segment(wal) else { return false };
-    let (mut scanner, mut notes) = (Scanner::at_segment(geometry, start), Notes::default());
+    let (mut scanner, mut notes) = (Scanner::at_segment(geometry, start), PieceNotes::default());
     let fed = wal[..wal.len() / 8 * 8].chunks(feed_bytes).try_for_each(|bytes| scanner.feed(bytes, |it| notes.add(it)));
     let _ = (scanner.ends_in_notable_record(), scanner.whole_up_to(), scanner.finish());
     fed.is_ok()
@@ -34,7 +34,7 @@ fn scan(wal: &[u8], feed_bytes: usize) -> bool {
 #[test]
 fn pg_control() {
     let (repository, mut tar) = (Sample::fixture("encrypted").open().unwrap(), Vec::new());
-    export(&repository, &repository.select(None, None).unwrap(), &mut tar).unwrap();
+    export(&repository, &repository.select_backup(None, None).unwrap(), &mut tar).unwrap();
     let mut archive = tar::Archive::new(&tar[..]);
     let entry = archive.entries().unwrap().flatten().find(|it| it.path().unwrap().ends_with(control::PATH)).unwrap();
     let sample = &tar[entry.raw_file_position() as usize..][..520];

@@ -10,8 +10,10 @@ use super::{Sample, fuzz};
 use crate::environment::env_file;
 use crate::postgres::on_disk::wal::{Geometry, Scanner};
 use crate::testing::simulation::world::Silent;
-use crate::walg::catalog::Catalog;
-use crate::walg::verify;
+use crate::verify::findings::VerifyDepth;
+use crate::walg::operations::verify;
+use crate::walg::operations::verify::WalgVerifier;
+use crate::walg::repository::catalog::{LoadedWalgBackups, WalgCatalog};
 
 /// Mutates one of the things that pass through it, or none.
 struct OneOf<'a> {
@@ -90,14 +92,16 @@ fn write(sample: &Sample, mutator: &mut Mutator, which: usize) -> usize {
 
 fn accepts(sample: &Sample) -> bool {
     let repository = sample.open().unwrap();
-    let catalog = Catalog::open(repository.store()).unwrap();
-    let (backups, failures) = catalog.backups(None);
+    let catalog = WalgCatalog::open(repository.store()).unwrap();
+    let LoadedWalgBackups { backups, unreadable: failures } = catalog.load_backups(None);
     for backup in &backups {
-        drop((backup.summary(), catalog.chain(&backup.name)));
+        drop((backup.summary(), catalog.load_chain(&backup.name)));
         backup.tablespaces().iter().for_each(|tablespace| drop(backup.inner_path(tablespace)));
     }
-    let findings = verify::verify(&repository, &catalog, &backups, true, &Silent);
-    failures.is_empty() && findings.is_ok_and(|findings| findings.iter().all(|(_, problems)| problems.is_empty()))
+    let findings =
+        WalgVerifier { repository: &repository, catalog: &catalog, depth: VerifyDepth::Deep, observer: &Silent }
+            .verify(&backups);
+    failures.is_empty() && findings.is_ok_and(|findings| findings.iter().all(|finding| finding.is_sound()))
 }
 
 #[test]

@@ -14,11 +14,11 @@ use proptest::test_runner::RngSeed;
 
 use self::store::Sudden;
 use self::world::World;
-use crate::backup::basis::parent::Wanted;
+use crate::backup::RequestedBackupType;
 use crate::reporting::error::{Reason, Result};
-use crate::repository::format::codec::Codec;
+use crate::repository::format::encoding::codec::Codec;
 use crate::repository::format::manifest::{MAX_ENTRIES, Manifest};
-use crate::repository::leases::lease::Claims;
+use crate::repository::leases::claims::LeaseClaims;
 use crate::verify::Verifier;
 
 const NAMES: [&str; 5] = ["a", "b", "d/a", "d/e/a", "d.x"];
@@ -33,7 +33,7 @@ enum Change {
 
 #[derive(Clone, Copy, Debug)]
 enum Operation {
-    Backup(Wanted, Codec),
+    Backup(RequestedBackupType, Codec),
     Prune(u32),
     RestoreOldest,
 }
@@ -64,7 +64,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         1 => Just(Change::Delete),
     ];
     let backup = || {
-        let wanted = prop_oneof![4 => Just(Wanted::Auto), 1 => Just(Wanted::Full)];
+        let wanted = prop_oneof![4 => Just(RequestedBackupType::Auto), 1 => Just(RequestedBackupType::Full)];
         (wanted, prop::sample::select(&[Codec::Lz4, Codec::Zstd, Codec::None][..]))
             .prop_map(|(w, c)| Operation::Backup(w, c))
     };
@@ -96,7 +96,7 @@ fn change(world: &World, name: &str, change: &Change, seed: u64) -> std::io::Res
 
 fn listed(world: &World) -> Vec<Manifest> {
     let repository = world.open(None).unwrap();
-    repository.all_manifests(&repository.find(None, None).unwrap()).unwrap()
+    repository.all_manifests(&repository.find_backups(None, None).unwrap()).unwrap()
 }
 
 fn operate(world: &World, operation: Operation, sudden: Option<(usize, Sudden)>) -> Result<()> {
@@ -138,7 +138,7 @@ fn run(world: &Arc<World>, operation: Operation, mishap: Option<(usize, Mishap)>
 fn too_many_files_are_refused_before_anything_is_stored() {
     let world = World::new(false);
     (0..MAX_ENTRIES).for_each(|n| fs::write(world.source().join(n.to_string()), "").unwrap());
-    let failure = operate(&world, Operation::Backup(Wanted::Auto, Codec::Lz4), None).unwrap_err();
+    let failure = operate(&world, Operation::Backup(RequestedBackupType::Auto, Codec::Lz4), None).unwrap_err();
     assert!(failure.message.contains("over 2000 files") && world.bucket.lock().unwrap().objects.is_empty());
 }
 
@@ -174,7 +174,7 @@ proptest! {
 
         world.let_leases_expire();
         world.prune(&repository, 1).unwrap();
-        let needed = Claims::of(&listed(&world)).runs;
+        let needed = LeaseClaims::for_backups(&listed(&world)).runs;
         prop_assert!(repository.inventory(None).unwrap().runs.keys().eq(&needed), "debris is left");
     }
 }

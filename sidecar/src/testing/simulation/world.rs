@@ -11,9 +11,9 @@ use tiptoe_api::event::{Stage, Warning};
 use tiptoe_api::plan::{self, IoMode, Machine, Plan, Settings};
 
 use super::store::{Bucket, Connection, Sudden};
-use crate::backup::basis::parent::Wanted;
-use crate::backup::governor::Budget;
-use crate::backup::governor::pace::Pace;
+use crate::backup::RequestedBackupType;
+use crate::backup::governor::GovernorBudget;
+use crate::backup::governor::pace::ReaderPace;
 use crate::host::cpu::hold::CpuHold;
 use crate::host::cpu::share::CpuShare;
 use crate::postgres::client::session::Checkpoint;
@@ -21,13 +21,15 @@ use crate::recovery::plan::Recovery;
 use crate::reporting::error::Result;
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::repository::format::codec::Codec;
+use crate::repository::format::encoding::codec::Codec;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::BackupId;
 use crate::repository::keys::user_key::{UserKey, UserKeys};
-use crate::retention::rules::Rules;
-use crate::retention::{self, Selection};
-use crate::source::{Address, Mode, Source};
+use crate::restore::RestoreJob;
+use crate::restore::failure::RestoreFailure;
+use crate::restore::request::{RestoreMode, RestoreRequest};
+use crate::retention::{self, PruneMode, PruneRequest, PruneSelection, RetentionRules};
+use crate::source::{OpenedSource, Source, SourceAddress, SourceMode};
 use crate::{backup, restore};
 
 pub struct Silent;
@@ -58,26 +60,31 @@ pub fn files_under(dir: &Path, name: &Path) -> Files {
     fs::read_dir(path).unwrap().flat_map(|entry| files_under(dir, &name.join(entry.unwrap().file_name()))).collect()
 }
 
-pub fn backup_request(id: BackupId, cpu: &CpuShare) -> backup::Request<'_> {
+pub fn backup_request(id: BackupId, cpu: &CpuShare) -> backup::BackupRequest<'_> {
     let machine = Machine { vcpus: 2, memory_bytes: 64 << 30, ..Machine::default() };
     // Packs are far smaller than real ones, so that a crash finds some stored and some not.
     let plan = Plan { part_size_bytes: 256 << 10, ..plan::plan(&machine, &Settings::default()).unwrap() };
-    backup::Request {
+    backup::BackupRequest {
         id,
-        wanted: Wanted::Auto,
+        wanted: RequestedBackupType::Auto,
         acknowledgement: Default::default(),
         full_every: Duration::from_secs(86_400),
         max_incrementals: None,
         checkpoint: Checkpoint::Fast,
         codec: Codec::Lz4,
         io_mode: IoMode::Buffered,
-        pace: Pace::new(CpuHold::default(), None),
+        pace: ReaderPace::new(CpuHold::default(), None),
         max_upload_bytes_per_second: None,
         cpu,
-        budget: Budget { latency_percent: 20, floor_percent: 100 },
+        budget: GovernorBudget { latency_percent: 20, floor_percent: 100 },
         plan,
         warnings: Vec::new(),
     }
+}
+
+pub fn restore_without_lease(repository: &Repository, recovery: &Recovery, request: &RestoreRequest) -> Result<()> {
+    let job = RestoreJob { repository, recovery, histories: &[], request, observer: &Silent };
+    job.run_without_lease().map(drop).map_err(RestoreFailure::into_failure)
 }
 
 impl World {
@@ -101,18 +108,22 @@ impl World {
         self.bucket.lock().unwrap().ahead += Duration::from_secs(3600);
     }
 
-    pub fn back_up(&self, repository: &Repository, wanted: Wanted, codec: Codec) -> Result<Manifest> {
+    pub fn back_up(&self, repository: &Repository, wanted: RequestedBackupType, codec: Codec) -> Result<Manifest> {
         let id: BackupId = self.backups.fetch_add(1, Relaxed).to_string().parse().unwrap();
         self.expected.lock().unwrap().insert(id.clone(), files_under(&self.source(), "".as_ref()));
-        let (source, _) = Source::open(&Address { path: Some(self.source()), root: "/".into(), mode: Mode::Offline })?;
+        let OpenedSource { source, .. } = OpenedSource::open(&SourceAddress {
+            path: Some(self.source()),
+            root: "/".into(),
+            mode: SourceMode::Offline,
+        })?;
         let cpu = CpuShare::default();
-        let request = backup::Request { wanted, codec, ..backup_request(id, &cpu) };
+        let request = backup::BackupRequest { wanted, codec, ..backup_request(id, &cpu) };
         backup::take(&source, None, repository, &request, &Silent)
     }
 
     pub fn prune(&self, repository: &Repository, last: u32) -> Result<()> {
-        retention::prune(repository, None, &Selection::Rules(Rules { last: Some(last), ..Rules::default() }), false)
-            .map(drop)
+        let selection = &PruneSelection::Rules(RetentionRules { last: Some(last), ..RetentionRules::default() });
+        retention::run_prune(repository, &PruneRequest { cluster: None, selection, mode: PruneMode::Delete }).map(drop)
     }
 
     /// A delta restore starts from whatever the last one left.
@@ -121,9 +132,10 @@ impl World {
         if !delta {
             fs::remove_dir_all(&target).ok();
         }
-        let request = restore::Request { target, downloads: 2, delta, ..restore::Request::default() };
-        restore::restore(repository, &Recovery { manifest, replay: None }, &[], &request, &Silent)?;
-        let is_right = files_under(&request.target, "".as_ref()) == self.expected.lock().unwrap()[&manifest.id];
+        let mode = if delta { RestoreMode::Delta } else { RestoreMode::Fresh };
+        let request = RestoreRequest { destination: target, downloads: 2, mode, ..RestoreRequest::default() };
+        restore_without_lease(repository, &Recovery { manifest, replay: None }, &request)?;
+        let is_right = files_under(&request.destination, "".as_ref()) == self.expected.lock().unwrap()[&manifest.id];
         assert!(is_right, "backup {} restored to other bytes", manifest.id);
         Ok(())
     }

@@ -192,8 +192,3 @@ fn access_of_command(words: &[OsString]) -> CommandAccess {
 fn cannot_restart(error: io::Error) -> Failure {
     invalid_settings(format!("cannot apply the settings: {error}"), "mount /proc")
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use walg::command_line::launch::LaunchError")]
-pub type Refusal = LaunchError;

@@ -188,10 +188,3 @@ WALG_DIRECT_IO_BLOCK_COUNT={blocks}",
         blocks = plan.read_size_bytes / BLOCK_BYTES,
     )
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use walg::command_line::settings::env_file_for_plan")]
-pub fn of_plan(plan: &Plan) -> String {
-    env_file_for_plan(plan)
-}

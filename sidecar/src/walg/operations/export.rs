@@ -11,8 +11,8 @@ use super::restore::{link_tablespace, restore};
 use crate::reporting::error::{Result, unwritable};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
-use crate::restore::Request;
-use crate::restore::export::{TABLESPACES, link_target, unwritten};
+use crate::restore::export::{TABLESPACES_DIR, tablespace_link_target, tar_write_failure};
+use crate::restore::request::{RestoreRequest, StartupMode};
 use crate::walg::repository::backup::WalgBackup;
 use crate::walg::repository::catalog::WalgCatalog;
 use crate::walg::repository::wal_archive::WalgWalArchive;
@@ -31,21 +31,21 @@ pub fn export(
     let dir = scratch.path();
     let wal_archive = WalgWalArchive::open(repository, std::slice::from_ref(backup))?;
     let recovery = plan_to_end_of_backup(&wal_archive, backup)?;
-    let request = Request {
-        target: dir.into(),
-        tablespaces_under: Some(dir.join(TABLESPACES)),
+    let request = RestoreRequest {
+        destination: dir.into(),
+        tablespaces_under: Some(dir.join(TABLESPACES_DIR)),
         downloads: DOWNLOADS,
         check_space: true,
-        bare: true,
-        ..Request::default()
+        startup_mode: StartupMode::Bare,
+        ..RestoreRequest::default()
     };
     restore(catalog, backup, Some(&recovery), &request, observer)?;
 
     // The restore's links lead into the temporary directory. These are relative, and so hold wherever the tar goes.
     for tablespace in backup.outer_tablespaces() {
-        link_tablespace(dir, tablespace.oid, Path::new(&link_target(tablespace.oid)))?;
+        link_tablespace(dir, tablespace.oid, Path::new(&tablespace_link_target(tablespace.oid)))?;
     }
-    write_tar(dir, out).map_err(unwritten)
+    write_tar(dir, out).map_err(tar_write_failure)
 }
 
 fn write_tar(dir: &Path, out: impl Write) -> io::Result<()> {

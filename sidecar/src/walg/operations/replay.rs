@@ -18,13 +18,13 @@ use crate::postgres::on_disk::recovery_settings::{self, AUTO_CONF_PATH, CONF_PAT
 use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
 use crate::reporting::error::{Result, invalid_settings, unwritable};
 use crate::reporting::observer::Observer;
-use crate::restore::Request;
 use crate::restore::destination::claim::STAGED_CONTROL_PATH;
-use crate::restore::startup::staging::prepare_tablespace;
+use crate::restore::destination::tablespaces::prepare_original_location;
+use crate::restore::request::{RestoreRequest, StartupMode};
 
 /// Writes the recovery's WAL into the data directory `dir`. Where that WAL creates tablespaces, their directories are
 /// prepared and returned. A bare request may touch no other directory, so it is refused then.
-pub fn stage_wal(recovery: &WalgRecovery, dir: &Path, request: &Request) -> Result<Vec<PathBuf>> {
+pub fn stage_wal(recovery: &WalgRecovery, dir: &Path, request: &RestoreRequest) -> Result<Vec<PathBuf>> {
     let WalgRecovery { archive, backup, history, stop } = recovery;
     let mut created_tablespaces = Vec::new();
     let note_tablespace = |record: WalRecord| {
@@ -37,14 +37,14 @@ pub fn stage_wal(recovery: &WalgRecovery, dir: &Path, request: &Request) -> Resu
     };
     archive.scan_and_keep(history, backup.start()..stop.end, note_tablespace, write_segment)?;
 
-    if request.bare
+    if request.startup_mode == StartupMode::Bare
         && let Some(location) = created_tablespaces.first()
     {
         let message = format!("a tablespace was created in {} during {}", location.display(), backup.name);
         return Err(invalid_settings(message, "restore it, or export another backup"));
     }
     for location in &created_tablespaces {
-        prepare_tablespace(location)?;
+        prepare_original_location(location)?;
     }
     Ok(created_tablespaces)
 }
@@ -60,7 +60,12 @@ fn tablespace_created_by(record: WalRecord, replay_start: Lsn) -> Option<PathBuf
 }
 
 /// Writes the settings and the history files that make PostgreSQL replay the staged WAL, and stop where planned.
-pub fn write_settings(recovery: &WalgRecovery, dir: &Path, request: &Request, observer: &dyn Observer) -> Result<()> {
+pub fn write_settings(
+    recovery: &WalgRecovery,
+    dir: &Path,
+    request: &RestoreRequest,
+    observer: &dyn Observer,
+) -> Result<()> {
     let WalgRecovery { archive, backup, history, stop } = recovery;
     if let Some(changed) = recovery_settings::without_data_directory(&read_or_empty(dir, CONF_PATH)) {
         observer.warn(Warning::new("SettingRemoved", recovery_settings::DATA_DIRECTORY_REMOVED));
@@ -70,7 +75,7 @@ pub fn write_settings(recovery: &WalgRecovery, dir: &Path, request: &Request, ob
         first: Some(archive.history_of(backup).timeline),
         history,
         last_record: Some(stop.last_record),
-        standby: request.standby,
+        standby: request.startup_mode == StartupMode::Standby,
         primary_conninfo: request.primary_conninfo.as_deref(),
         capacity: Capacity::default(),
         fetching: None,

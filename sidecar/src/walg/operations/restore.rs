@@ -17,9 +17,11 @@ use super::replay;
 use crate::postgres::on_disk::control;
 use crate::reporting::error::{Result, invalid_settings, unwritable};
 use crate::reporting::observer::Observer;
-use crate::restore::Request;
-use crate::restore::destination::claim::{self, Claim, STAGED_CONTROL_PATH};
+use crate::restore::destination::claim::{self, DirectoryClaim, STAGED_CONTROL_PATH};
+use crate::restore::destination::real_path::resolve_real_path;
+use crate::restore::destination::space::SpaceNeeded;
 use crate::restore::destination::{attributes, space, tablespaces};
+use crate::restore::request::{RestoreMode, RestoreRequest, TablespaceLinks};
 use crate::walg::repository::backup::WalgBackup;
 use crate::walg::repository::catalog::WalgCatalog;
 use crate::walg::unpack::layer::WalgLayer;
@@ -34,13 +36,13 @@ pub fn restore(
     catalog: &WalgCatalog,
     backup: &WalgBackup,
     recovery: Option<&WalgRecovery>,
-    request: &Request,
+    request: &RestoreRequest,
     observer: &dyn Observer,
 ) -> Result<RestoreSummary> {
     refuse_unsupported_options(request)?;
     let started = Instant::now();
     let chain = catalog.load_chain(&backup.name)?;
-    let dir = tablespaces::real(&request.target)?;
+    let dir = resolve_real_path(&request.destination)?;
     let layers = WalgLayer::open_chain(catalog, &chain)?;
     let tablespace_dirs = choose_tablespace_dirs(backup, &dir, request)?;
     let restore = WalgRestore { backup, layers, recovery, dir, tablespace_dirs, request, observer };
@@ -60,8 +62,8 @@ pub fn restore(
     })
 }
 
-fn refuse_unsupported_options(request: &Request) -> Result<()> {
-    if request.delta {
+fn refuse_unsupported_options(request: &RestoreRequest) -> Result<()> {
+    if request.mode == RestoreMode::Delta {
         return Err(invalid_settings("--delta cannot compare with a backup of wal-g's", "choose an empty directory"));
     }
     if request.fetch_command.is_some() {
@@ -77,11 +79,15 @@ struct TablespaceDir {
     dir: PathBuf,
 }
 
-fn choose_tablespace_dirs(backup: &WalgBackup, data_dir: &Path, request: &Request) -> Result<Vec<TablespaceDir>> {
+fn choose_tablespace_dirs(
+    backup: &WalgBackup,
+    data_dir: &Path,
+    request: &RestoreRequest,
+) -> Result<Vec<TablespaceDir>> {
     let originals = backup.outer_tablespaces();
     tablespaces::refuse_unused_mappings(&originals, &request.tablespaces)?;
-    let placed = tablespaces::place(&originals, &request.tablespaces, request.tablespaces_under.as_deref(), data_dir)?;
-    Ok(placed.into_iter().map(|(oid, dir)| TablespaceDir { oid, dir }).collect())
+    let placed = tablespaces::place_all(&originals, request, data_dir)?;
+    Ok(placed.into_iter().map(|placed| TablespaceDir { oid: placed.original.oid, dir: placed.dir }).collect())
 }
 
 /// A restore whose backup and directories have been chosen.
@@ -93,20 +99,23 @@ struct WalgRestore<'a> {
     /// The data directory.
     dir: PathBuf,
     tablespace_dirs: Vec<TablespaceDir>,
-    request: &'a Request,
+    request: &'a RestoreRequest,
     observer: &'a dyn Observer,
 }
 
 impl WalgRestore<'_> {
     /// Fails unless every directory is free to be restored into, and there is room.
     fn check_directories(&self, needed_bytes: u64) -> Result<()> {
-        claim::check(&self.dir, "choose an empty directory")?;
+        claim::check_vacant(&self.dir, "choose an empty directory")?;
         for TablespaceDir { oid, dir } in &self.tablespace_dirs {
-            claim::check(dir, &format!("send this tablespace to an empty directory with --tablespace {oid}=NEW"))?;
+            claim::check_vacant(
+                dir,
+                &format!("send this tablespace to an empty directory with --tablespace {oid}=NEW"),
+            )?;
         }
         // wal-g does not record how much each tablespace takes, so the room can only be checked if there is none.
         if self.request.check_space && self.tablespace_dirs.is_empty() {
-            space::check(&[(&self.dir, needed_bytes)])?;
+            space::check_room(&[SpaceNeeded { dir: &self.dir, bytes: needed_bytes }])?;
         }
         Ok(())
     }
@@ -133,9 +142,12 @@ impl WalgRestore<'_> {
     fn write(&self) -> Result<UnpackedFiles> {
         // This is looked up first, since taking the claim may create the directory.
         let directory_owner = owner_of_nearest_existing(&self.dir);
-        let data_claim = Claim::take(&self.dir)?;
-        let tablespace_claims: Vec<Claim> =
-            self.tablespace_dirs.iter().map(|tablespace| Claim::take(&tablespace.dir)).collect::<Result<_>>()?;
+        let data_claim = DirectoryClaim::take(&self.dir)?;
+        let tablespace_claims: Vec<DirectoryClaim> = self
+            .tablespace_dirs
+            .iter()
+            .map(|tablespace| DirectoryClaim::take(&tablespace.dir))
+            .collect::<Result<_>>()?;
         self.make_directories_and_links()?;
         let unpacked = self.unpack_layers()?;
 
@@ -148,7 +160,7 @@ impl WalgRestore<'_> {
         }
 
         self.observer.stage(Stage::Finishing);
-        if self.request.keep_tablespace_links {
+        if self.request.tablespace_links == TablespaceLinks::ToOriginalLocations {
             self.link_to_original_tablespaces()?;
         }
         let owner = self.choose_owner(unpacked.owner, directory_owner);
@@ -245,7 +257,7 @@ fn finish_directory(top_dir: &Path, owner: Option<ClusterOwner>) -> io::Result<(
 /// This follows no link.
 fn change_owner_recursively(path: &Path, owner: ClusterOwner) -> io::Result<()> {
     if path.symlink_metadata()?.is_dir() {
-        for child in claim::names(path)? {
+        for child in claim::list_entries(path)? {
             change_owner_recursively(&child, owner)?;
         }
     }

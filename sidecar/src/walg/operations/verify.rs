@@ -12,6 +12,7 @@ use crate::reporting::error::{Result, damaged, unless_damage};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
 use crate::repository::format::path::RelPath;
+use crate::verify::findings::{BackupFinding, VerifyDepth};
 use crate::walg::repository::backup::WalgBackup;
 use crate::walg::repository::catalog::WalgCatalog;
 use crate::walg::repository::wal_archive::WalgWalArchive;
@@ -19,35 +20,19 @@ use crate::walg::unpack::layer::WalgLayer;
 
 const THREADS: u32 = 4;
 
-/// How much of each backup is read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum WalgVerifyDepth {
-    /// Its tar archives must be listed, and only the two ends of its WAL are read.
-    Quick,
-    /// All its tar archives and all its WAL are read.
-    Deep,
-}
-
-/// What verifying one backup has found.
-pub struct WalgFinding {
-    pub backup_name: String,
-    /// The first thing that is wrong with it, or `None` if it would restore.
-    pub problem: Option<String>,
-}
-
 /// The files of each backup whose tar archives are sound, by its name. A quick verification notes no files.
 type SoundFiles<'b> = BTreeMap<&'b str, BTreeSet<RelPath>>;
 
 pub struct WalgVerifier<'a> {
     pub repository: &'a Repository,
     pub catalog: &'a WalgCatalog<'a>,
-    pub depth: WalgVerifyDepth,
+    pub depth: VerifyDepth,
     pub observer: &'a dyn Observer,
 }
 
 impl WalgVerifier<'_> {
     /// `backups` are grouped by cluster, oldest first within each, and include each one's parent.
-    pub fn verify(&self, backups: &[WalgBackup]) -> Result<Vec<WalgFinding>> {
+    pub fn verify(&self, backups: &[WalgBackup]) -> Result<Vec<BackupFinding>> {
         let mut findings = Vec::new();
         for of_cluster in backups.chunk_by(|earlier, later| earlier.cluster() == later.cluster()) {
             findings.extend(self.verify_cluster(of_cluster)?);
@@ -55,7 +40,7 @@ impl WalgVerifier<'_> {
         Ok(findings)
     }
 
-    fn verify_cluster(&self, backups: &[WalgBackup]) -> Result<Vec<WalgFinding>> {
+    fn verify_cluster(&self, backups: &[WalgBackup]) -> Result<Vec<BackupFinding>> {
         // If the WAL archive is too damaged to open, that is a problem of every backup.
         let wal_archive = unless_damage(WalgWalArchive::open(self.repository, backups))?;
         let mut sound_files = SoundFiles::new();
@@ -63,7 +48,7 @@ impl WalgVerifier<'_> {
         for (index, backup) in backups.iter().enumerate() {
             let outcome = unless_damage(self.check_backup(backup, &wal_archive, &mut sound_files))?;
             let problem = outcome.err().map(|failure| failure.message);
-            findings.push(WalgFinding { backup_name: backup.name.clone(), problem });
+            findings.push(BackupFinding { id: backup.name.clone(), problems: Vec::from_iter(problem) });
             // Lists of files are large, so only those of the parents of this backup and later ones are kept.
             sound_files.retain(|name, _| is_parent_of_any(name, &backups[index..]));
         }
@@ -95,16 +80,16 @@ impl WalgVerifier<'_> {
         };
         let layer = WalgLayer::open(self.catalog, backup)?;
         match self.depth {
-            WalgVerifyDepth::Quick => Ok(BTreeSet::new()),
-            WalgVerifyDepth::Deep => Ok(layer.unpack(None, parent_files, THREADS, self.observer)?.files),
+            VerifyDepth::Quick => Ok(BTreeSet::new()),
+            VerifyDepth::Deep => Ok(layer.unpack(None, parent_files, THREADS, self.observer)?.files),
         }
     }
 
     fn check_wal(&self, backup: &WalgBackup, wal_archive: &WalgWalArchive) -> Result<()> {
         let recovery = plan_to_end_of_backup(wal_archive, backup)?;
         let end = match self.depth {
-            WalgVerifyDepth::Quick => backup.start(),
-            WalgVerifyDepth::Deep => recovery.stop.end,
+            VerifyDepth::Quick => backup.start(),
+            VerifyDepth::Deep => recovery.stop.end,
         };
         wal_archive.scan(&recovery.history, backup.start()..end, |_| ControlFlow::Continue(()))
     }
@@ -112,20 +97,4 @@ impl WalgVerifier<'_> {
 
 fn is_parent_of_any(name: &str, backups: &[WalgBackup]) -> bool {
     backups.iter().any(|backup| backup.sentinel.delta_from.as_deref() == Some(name))
-}
-
-// FORWARDERS
-
-#[cfg(test)]
-#[deprecated(note = "use WalgVerifier { repository, catalog, depth, observer }.verify(backups)")]
-pub fn verify(
-    repository: &Repository,
-    catalog: &WalgCatalog,
-    backups: &[WalgBackup],
-    is_deep: bool,
-    observer: &dyn Observer,
-) -> Result<Vec<(String, Vec<String>)>> {
-    let depth = if is_deep { WalgVerifyDepth::Deep } else { WalgVerifyDepth::Quick };
-    let findings = WalgVerifier { repository, catalog, depth, observer }.verify(backups)?;
-    Ok(findings.into_iter().map(|finding| (finding.backup_name, Vec::from_iter(finding.problem))).collect())
 }

@@ -159,23 +159,3 @@ impl<'a> ListedSentinel<'a> {
 fn sentinel_key(backup_name: &str) -> String {
     format!("{PREFIX}{backup_name}{SENTINEL_SUFFIX}")
 }
-
-// FORWARDERS
-
-#[cfg(test)]
-#[deprecated(note = "use WalgCatalog")]
-pub type Catalog<'a> = WalgCatalog<'a>;
-
-#[cfg(test)]
-impl WalgCatalog<'_> {
-    #[deprecated(note = "use load_backups, which returns LoadedWalgBackups { backups, unreadable }")]
-    pub fn backups(&self, cluster: Option<&str>) -> (Vec<WalgBackup>, Vec<UnreadableWalgBackup>) {
-        let LoadedWalgBackups { backups, unreadable } = self.load_backups(cluster);
-        (backups, unreadable)
-    }
-
-    #[deprecated(note = "use load_chain")]
-    pub fn chain(&self, name: &str) -> Result<Vec<WalgBackup>> {
-        self.load_chain(name)
-    }
-}

@@ -18,7 +18,7 @@ use crate::postgres::on_disk::wal_record::WalRecord;
 use crate::reporting::error::{Result, damaged};
 use crate::repository::Repository;
 use crate::repository::archive::reader::WalReader;
-use crate::repository::archive::{Archive, Listing};
+use crate::repository::archive::{Archive, ArchiveListing};
 use crate::repository::format::names::ClusterId;
 use crate::store::{Scan, Store};
 
@@ -62,7 +62,7 @@ pub struct WalgWalArchive<'a> {
     /// The key of each file that wal-g has archived, by the file's name.
     keys: BTreeMap<String, String>,
     /// What tiptoe's own archive holds, with the timelines of both archives.
-    listing: Listing,
+    listing: ArchiveListing,
     geometry: Geometry,
 }
 
@@ -87,13 +87,13 @@ impl<'a> WalgWalArchive<'a> {
             keys.insert(name.to_owned(), object.key);
         }
         let geometry = fetch_geometry(store, &keys, backups)?;
-        let cluster = ClusterId::of(Some(geometry.system_id));
+        let cluster = ClusterId::from_system_id(Some(geometry.system_id));
         let listing = Archive { repository, cluster: &cluster }.list(&histories)?;
 
         let mut archive = Self { repository, keys, listing, geometry };
         for backup in backups {
             let history = archive.history_of(backup);
-            archive.listing.learn(&history);
+            archive.listing.learn_history(&history);
         }
         Ok(archive)
     }
@@ -246,11 +246,4 @@ fn fetch_geometry(store: &dyn Store, keys: &BTreeMap<String, String>, backups: &
     }
     let name = backups[0].first_segment();
     Err(damaged(format_args!("{PREFIX} lacks {name}, without which the backup cannot start")))
-}
-
-// FORWARDERS
-
-#[deprecated(note = "use walg::repository::wal_archive::fetch_file")]
-pub fn fetch(store: &dyn Store, name: &str) -> Result<Option<Vec<u8>>> {
-    fetch_file(store, name)
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::postgres::on_disk::history;
 use crate::postgres::on_disk::wal_record::WalRecord;
 use crate::recovery::tests::fixture::{TestCluster, time};
-use crate::repository::archive::piece::blocks;
+use crate::repository::archive::piece::split_into_blocks;
 use crate::store::Class;
 use crate::testing::simulation::year::database::SEGMENT_BYTES;
 
@@ -35,7 +35,7 @@ pub fn archive_with_walg(cluster: &mut TestCluster) -> WalRecord {
         put(cluster, &format!("wal_005/{}", history::file_name(history.timeline)), history.text());
     }
     let start = cluster.shipped_until.segment_start(SEGMENT_BYTES);
-    for segment in blocks(start..cluster.database.position, SEGMENT_BYTES) {
+    for segment in split_into_blocks(start..cluster.database.position, SEGMENT_BYTES) {
         let name = segment.start.segment_name(history.timeline, SEGMENT_BYTES);
         put(cluster, &format!("wal_005/{name}"), cluster.database.wal(segment.start, SEGMENT_BYTES as usize));
     }

@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 use super::fixture::{archive_with_walg, back_up_with_walg, put};
 use crate::recovery::request::RecoveryRequest;
 use crate::recovery::tests::fixture::{CollectedWarnings, TestCluster};
-use crate::restore::Request;
+use crate::restore::request::RestoreRequest;
 use crate::testing::simulation::year::database::SEGMENT_BYTES;
+use crate::verify::findings::VerifyDepth;
+use crate::verify::findings::VerifyDepth::{Deep, Quick};
 use crate::walg::coexistence::SharedPrefix;
-use crate::walg::operations::verify::WalgVerifyDepth::{self, Deep, Quick};
 use crate::walg::restore_order::restore_from_either;
 
 const FULL: &str = "base_000000010000000000000002";
@@ -59,7 +60,8 @@ fn cluster_with_delta() -> TestCluster {
 fn a_delta_is_restored_on_its_full_backup_with_its_wal() {
     let cluster = cluster_with_delta();
     let scratch = tempfile::tempdir().unwrap();
-    let request = Request { target: scratch.path().join("data"), downloads: 2, ..Request::default() };
+    let request =
+        RestoreRequest { destination: scratch.path().join("data"), downloads: 2, ..RestoreRequest::default() };
     let prefix = SharedPrefix::open(&cluster.repository, None).unwrap();
     let observer = CollectedWarnings::default();
     let restore_own = || panic!("tiptoe has no backup here");
@@ -67,21 +69,21 @@ fn a_delta_is_restored_on_its_full_backup_with_its_wal() {
 
     assert_eq!(summary.id, DELTA);
     assert_eq!(summary.files, 4);
-    let read = |path: &str| fs::read(request.target.join(path)).unwrap();
+    let read = |path: &str| fs::read(request.destination.join(path)).unwrap();
     assert!(read("table") == [[1; PAGE_BYTES], [2; PAGE_BYTES]].concat());
     assert_eq!(read("same"), b"same");
     assert_eq!(read("backup_label"), b"delta");
     assert_eq!(read("global/pg_control"), DELTA.as_bytes());
     assert_eq!(read(&format!("pg_wal/{DELTA_SEGMENT}")).len() as u64, SEGMENT_BYTES);
-    assert!(request.target.join("recovery.signal").exists());
-    assert!(!request.target.join("dropped").exists());
+    assert!(request.destination.join("recovery.signal").exists());
+    assert!(!request.destination.join("dropped").exists());
 }
 
 /// Returns the problem of the full backup and that of the delta, or an empty text for one that is sound.
-fn problems(cluster: &TestCluster, depth: WalgVerifyDepth) -> Vec<String> {
+fn problems(cluster: &TestCluster, depth: VerifyDepth) -> Vec<String> {
     let prefix = SharedPrefix::open(&cluster.repository, None).unwrap();
     let findings = prefix.verify_walg_backups(None, depth, &CollectedWarnings::default()).unwrap();
-    findings.into_iter().map(|finding| finding.problem.unwrap_or_default()).collect()
+    findings.into_iter().map(|finding| finding.problems.concat()).collect()
 }
 
 #[test]

@@ -5,9 +5,9 @@ use tiptoe_api::event::RestoreSummary;
 use super::fixture::{archive_with_walg, back_up_with_walg, put};
 use crate::recovery::request::{RecoveryRequest, RecoveryTarget};
 use crate::recovery::tests::fixture::{CollectedWarnings, TestCluster, time};
-use crate::reporting::error::Reason::{self, RepositoryDamaged, TargetUnreachable, WalGap};
-use crate::reporting::error::{Failure, Result};
-use crate::restore::Request;
+use crate::reporting::error::Reason::{RepositoryDamaged, TargetUnreachable, WalGap};
+use crate::reporting::error::{Failure, Reason, Result};
+use crate::restore::request::RestoreRequest;
 use crate::walg::coexistence::SharedPrefix;
 use crate::walg::repository::backup::WalgBackup;
 use crate::walg::restore_order::{
@@ -173,7 +173,8 @@ fn later_wal_of_walgs_is_warned_of_where_wal_is_replayed() {
         let prefix = SharedPrefix::open(&cluster.repository, None).unwrap();
         let warnings = CollectedWarnings::default();
         let restore_own = || Err::<RestoreSummary, _>(Failure::new(RepositoryDamaged, "own was tried", ""));
-        let failure = restore_from_either(&prefix, &wanted, &Request::default(), &warnings, restore_own).unwrap_err();
+        let failure =
+            restore_from_either(&prefix, &wanted, &RestoreRequest::default(), &warnings, restore_own).unwrap_err();
         assert_eq!(failure.message, "own was tried");
         warnings.reasons()
     };

@@ -20,11 +20,11 @@ use crate::host::heap;
 use crate::postgres::client::wal_guard::Limits;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
-use crate::repository::format::codec::Codec;
+use crate::repository::format::encoding::codec::Codec;
 use crate::repository::keys::user_key::UserKeys;
 use crate::shipping;
 use crate::shipping::settings::{RepositoryAccess, ShipperSettings};
-use crate::source::{Address, Mode};
+use crate::source::{SourceAddress, SourceMode};
 
 /// A request to the store is tried only this often. The shipper itself tries again for ever, and says why in its status.
 const STORE_ATTEMPTS: u32 = 3;
@@ -86,7 +86,7 @@ pub fn run(args: ShipArgs, repository: RepositoryArgs, report: &Report) -> Resul
     let signals = supervisor::catch_stop_signals();
     let listener = args.listen.map(metrics::bind).transpose()?;
     let settings = ShipperSettings {
-        address: Address { path: args.data_dir, root: args.root, mode: Mode::Online },
+        address: SourceAddress { path: args.data_dir, root: args.root, mode: SourceMode::Online },
         codec: args.compression,
         max_delay: args.max_delay,
         limits: Limits { max_backlog_bytes: args.max_backlog, min_free_bytes: args.min_free },
@@ -108,8 +108,3 @@ pub fn run(args: ShipArgs, repository: RepositoryArgs, report: &Report) -> Resul
     report.result(&Event::Shipping(status), &text);
     Ok(0)
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use ShipArgs")]
-pub type Args = ShipArgs;

@@ -14,19 +14,3 @@ pub use self::name::{PieceLink, WalPiece};
 pub use self::notes::PieceNotes;
 pub use self::stored::NewPiece;
 pub(super) use self::stored::is_unreadable_piece;
-
-// FORWARDERS
-#[deprecated(note = "use WalPiece")]
-pub type Piece = WalPiece;
-#[deprecated(note = "use PieceLink")]
-pub type Link = PieceLink;
-#[deprecated(note = "use PieceNotes")]
-pub type Notes = PieceNotes;
-
-#[deprecated(note = "use split_into_blocks")]
-pub fn blocks(
-    range: std::ops::Range<crate::postgres::lsn::Lsn>,
-    segment_bytes: u64,
-) -> impl DoubleEndedIterator<Item = std::ops::Range<crate::postgres::lsn::Lsn>> {
-    split_into_blocks(range, segment_bytes)
-}

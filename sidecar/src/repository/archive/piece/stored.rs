@@ -17,9 +17,9 @@ use crate::host::io::buffer::AlignedBuf;
 use crate::postgres::lsn::Lsn;
 use crate::reporting::error::{Failure, Reason, Result, damaged};
 use crate::repository::Repository;
-use crate::repository::format::cipher::Slot;
-use crate::repository::format::codec::Codec;
-use crate::repository::format::coder::Coder;
+use crate::repository::format::encoding::cipher::ObjectPosition;
+use crate::repository::format::encoding::codec::{Codec, EncodedFrame};
+use crate::repository::format::encoding::coder::Coder;
 use crate::repository::format::names::KeyId;
 use crate::store::{Object, RANGE_SLACK_BYTES};
 
@@ -155,8 +155,8 @@ fn hash_wal(wal: &[u8]) -> String {
 }
 
 /// Each piece has a cipher of its own, so a frame's number is enough to give it a nonce that is used once.
-fn frame_slot(frame_number: u32) -> Slot {
-    Slot { object: frame_number, offset: 0 }
+fn frame_slot(frame_number: u32) -> ObjectPosition {
+    ObjectPosition { object: frame_number, offset: 0 }
 }
 
 fn encode_piece(header_document: &[u8], wal: &[u8], coder: &Coder, codec: Codec) -> Bytes {
@@ -172,7 +172,8 @@ fn encode_piece(header_document: &[u8], wal: &[u8], coder: &Coder, codec: Codec)
     let mut filled_bytes = frames_offset;
     for (frame_wal, frame_number) in wal.chunks(WAL_BYTES_PER_FRAME).zip(0..) {
         let (mut prefix_out, frame_out) = body[filled_bytes..].split_at_mut(FRAME_PREFIX_BYTES);
-        let (used_codec, stored_bytes) = coder.encode(codec, frame_slot(frame_number), frame_wal, frame_out);
+        let EncodedFrame { codec: used_codec, stored_bytes } =
+            coder.encode_frame(codec, frame_slot(frame_number), frame_wal, frame_out);
         prefix_out.put_u8(used_codec as u8);
         prefix_out.put_u32_le(stored_bytes as u32);
         filled_bytes += FRAME_PREFIX_BYTES + stored_bytes;
@@ -187,17 +188,7 @@ fn decode_frames(mut stored: &[u8], wal_bytes: usize, coder: &Coder) -> Option<V
         let codec = Codec::from_byte(stored.try_get_u8().ok()?)?;
         let stored_bytes = stored.try_get_u32_le().ok()?;
         let frame = stored.split_off(..stored_bytes as usize)?;
-        if !coder.decode(codec, frame_slot(frame_number), frame, frame_wal) {
-            return None;
-        }
+        coder.decode_frame(codec, frame_slot(frame_number), frame, frame_wal).ok()?;
     }
     Some(wal)
-}
-
-// FORWARDERS
-impl Repository {
-    #[deprecated(note = "use read_piece_notes")]
-    pub fn notes(&self, piece: &WalPiece) -> Result<PieceNotes> {
-        self.read_piece_notes(piece)
-    }
 }

@@ -5,9 +5,3 @@ mod pending;
 mod piece_writer;
 
 pub use self::piece_writer::{PiecePurpose, PieceWriter};
-
-// FORWARDERS
-#[deprecated(note = "use PiecePurpose")]
-pub type Purpose = PiecePurpose;
-#[deprecated(note = "use archive::MergeableBlock")]
-pub type Mergeable = super::MergeableBlock;

@@ -19,7 +19,7 @@ use crate::reporting::error::{Reason, Result};
 use crate::repository::archive::layout::Archive;
 use crate::repository::archive::merge::MergeableBlock;
 use crate::repository::archive::piece::{BLOCK_BYTES, NewPiece, PieceLink, WalPiece};
-use crate::repository::format::codec::Codec;
+use crate::repository::format::encoding::codec::Codec;
 use crate::store::Scan;
 
 /// A listing starts this many pieces before the new one, to see those of others that began earlier.

@@ -203,16 +203,3 @@ impl<'a> LayerCursor<'a> {
         Ok(std::mem::replace(&mut self.next_record, following))
     }
 }
-
-// FORWARDERS
-impl Resolver<'_> {
-    #[deprecated(note = "use seek_entry(path)?.map_or(0, Entry::bytes)")]
-    pub fn seek(&mut self, path: &RelPath) -> Result<u64> {
-        Ok(self.seek_entry(path)?.map_or(0, Entry::bytes))
-    }
-
-    #[deprecated(note = "use resolve_range")]
-    pub fn parts(&mut self, range: Range<u64>) -> Result<Vec<WantedFrame>> {
-        self.resolve_range(range)
-    }
-}

@@ -125,11 +125,3 @@ impl StoredFiles<'_> {
         run.ok_or_else(|| damaged(format_args!("backup {} has no run {position}", self.manifest.id)))
     }
 }
-
-// FORWARDERS
-impl Repository {
-    #[deprecated(note = "use open_file_set, or open_file_sets for all of a manifest's")]
-    pub fn read<'a>(&'a self, manifest: &'a Manifest, set: &'a FileSet) -> Result<StoredFiles<'a>> {
-        self.open_file_set(manifest, set)
-    }
-}

@@ -15,7 +15,7 @@ use proptest::test_runner::RngSeed;
 
 use super::resolver::Resolver;
 use super::stored_files::StoredFiles;
-use crate::backup::basis::parent::Wanted;
+use crate::backup::RequestedBackupType;
 use crate::repository::Repository;
 use crate::repository::format::encoding::codec::Codec;
 use crate::repository::format::encoding::fingerprint::PAGE_BYTES;
@@ -124,7 +124,7 @@ proptest! {
             for (name, edit) in &backup.edits {
                 apply_edit(&world.source().join(name), edit);
             }
-            let manifest = world.back_up(&repository, Wanted::Auto, backup.codec).unwrap();
+            let manifest = world.back_up(&repository, RequestedBackupType::Auto, backup.codec).unwrap();
             let files = repository.open_file_set(&manifest, &manifest.data).unwrap();
             for name in FILE_NAMES {
                 let path = RelPath::known(name);

@@ -55,16 +55,3 @@ impl Repository {
         Ok(announcements)
     }
 }
-
-// FORWARDERS
-impl Repository {
-    #[deprecated(note = "use find_announced_runs, which returns RunName { cluster, id }")]
-    pub fn announced(&self, cluster: Option<&ClusterId>) -> Result<Vec<(ClusterId, RunId)>> {
-        Ok(self.find_announced_runs(cluster)?.into_iter().map(|run| (run.cluster, run.id)).collect())
-    }
-
-    #[deprecated(note = "use load_announcements")]
-    pub fn unfinished(&self, cluster: &ClusterId) -> Result<Vec<RunAnnouncement>> {
-        self.load_announcements(cluster)
-    }
-}

@@ -157,11 +157,3 @@ impl TrailerReader<'_> {
         Some(frames)
     }
 }
-
-// FORWARDERS
-impl DeadRunReader<'_> {
-    #[deprecated(note = "use take_frames")]
-    pub fn frames(&mut self, path: &RelPath, range: &Range<u64>) -> Result<Vec<Frame>> {
-        self.take_frames(path, range)
-    }
-}

@@ -80,18 +80,3 @@ impl Run {
         }
     }
 }
-
-// FORWARDERS
-impl Repository {
-    #[deprecated(note = "use start_run(RunSettings { cluster, id, position, codec, fingerprint_key })")]
-    pub fn new_run(
-        &self,
-        cluster: &ClusterId,
-        id: RunId,
-        position: u16,
-        codec: Codec,
-        fingerprint_key: &FingerprintKey,
-    ) -> Result<Run> {
-        self.start_run(RunSettings { cluster, id, position, codec, fingerprint_key })
-    }
-}

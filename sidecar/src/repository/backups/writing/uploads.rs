@@ -115,19 +115,3 @@ impl ObjectUploader<'_> {
         }
     }
 }
-
-// FORWARDERS
-#[deprecated(note = "use UploadQueue")]
-pub type Uploads<'a> = UploadQueue<'a>;
-
-impl Repository {
-    #[deprecated(note = "use with_uploads")]
-    pub fn upload<T>(
-        &self,
-        threads: u32,
-        rate: Option<u64>,
-        write: impl FnOnce(&UploadQueue) -> Result<T>,
-    ) -> Result<T> {
-        self.with_uploads(threads, rate, write)
-    }
-}

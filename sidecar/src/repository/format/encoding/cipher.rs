@@ -110,7 +110,3 @@ mod tests {
         }
     }
 }
-
-// FORWARDERS
-#[deprecated(note = "use ObjectPosition")]
-pub type Slot = ObjectPosition;

@@ -78,18 +78,3 @@ impl Codec {
         if decompressed_bytes == Some(raw.len()) { Ok(()) } else { Err(Undecodable) }
     }
 }
-
-// FORWARDERS
-#[cfg(test)]
-impl Codec {
-    #[deprecated(note = "use compress, which returns an EncodedFrame")]
-    pub fn encode(self, raw: &[u8], out: &mut [u8]) -> (Self, usize) {
-        let encoded = self.compress(raw, out);
-        (encoded.codec, encoded.stored_bytes)
-    }
-
-    #[deprecated(note = "use decompress(..).is_ok()")]
-    pub fn decode(self, stored: &[u8], raw: &mut [u8]) -> bool {
-        self.decompress(stored, raw).is_ok()
-    }
-}

@@ -57,18 +57,3 @@ impl Coder {
         })
     }
 }
-
-// FORWARDERS
-impl Coder {
-    #[deprecated(note = "use encode_frame, which returns an EncodedFrame")]
-    pub fn encode(&self, codec: Codec, position: ObjectPosition, raw: &[u8], out: &mut [u8]) -> (Codec, usize) {
-        let encoded = self.encode_frame(codec, position, raw, out);
-        (encoded.codec, encoded.stored_bytes)
-    }
-
-    #[deprecated(note = "use decode_frame, which returns a Result")]
-    #[must_use]
-    pub fn decode(&self, codec: Codec, position: ObjectPosition, stored: &[u8], raw: &mut [u8]) -> bool {
-        self.decode_frame(codec, position, stored, raw).is_ok()
-    }
-}

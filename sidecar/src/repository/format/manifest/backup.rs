@@ -159,11 +159,3 @@ impl Manifest {
         }
     }
 }
-
-// FORWARDERS
-impl Manifest {
-    #[deprecated(note = "use archive_needed_from")]
-    pub fn anchor(&self) -> Option<Lsn> {
-        self.archive_needed_from()
-    }
-}

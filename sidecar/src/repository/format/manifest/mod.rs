@@ -10,11 +10,3 @@ mod run_report;
 pub use self::backup::{Manifest, ParentRef, ReplacedCluster};
 pub use self::cluster::{ClusterDetails, CopiedConfiguration, CorruptPage, Corruption, OnlineDetails, Tablespace};
 pub use self::file_set::{FileSet, MAX_ENTRIES};
-
-// FORWARDERS
-#[deprecated(note = "use ParentRef")]
-pub type Parent = ParentRef;
-#[deprecated(note = "use ClusterDetails")]
-pub type Postgres = ClusterDetails;
-#[deprecated(note = "use OnlineDetails")]
-pub type Online = OnlineDetails;

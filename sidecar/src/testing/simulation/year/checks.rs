@@ -9,17 +9,18 @@ use tiptoe_api::wal::Survey;
 use super::database::{Database, SEGMENT_BYTES};
 use super::site::{DATA_FILE, Site, data_file};
 use crate::postgres::lsn::Lsn;
-use crate::recovery::plan::{Planner, RecoveryTarget};
+use crate::recovery::planning::own_archive::OwnArchive;
+use crate::recovery::request::RecoveryTarget;
 use crate::recovery::window;
 use crate::reporting::error::Failure;
 use crate::repository::Repository;
-use crate::repository::archive::piece::blocks;
-use crate::repository::archive::{Archive, Listing};
+use crate::repository::archive::piece::split_into_blocks;
+use crate::repository::archive::{Archive, ArchiveListing};
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::ClusterId;
 use crate::repository::format::path::RelPath;
-use crate::repository::leases::lease::Claims;
-use crate::shipping::window_reporter::{restorable_backups, survey};
+use crate::repository::leases::claims::LeaseClaims;
+use crate::shipping::survey::{restorable_backups, survey_archive};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
@@ -94,29 +95,29 @@ struct View<'a> {
     repository: &'a Repository,
     database: &'a Database,
     manifests: Vec<Manifest>,
-    listing: Listing,
+    listing: ArchiveListing,
     survey: Survey,
 }
 
 impl<'a> View<'a> {
     fn of(repository: &'a Repository, database: &'a Database) -> Verdict<Self> {
         let cluster = &database.cluster();
-        let manifests = restorable_backups(repository, &repository.find(Some(cluster), None)?)?;
-        let listing = window::list(Archive { repository, cluster }, &manifests)?;
-        let survey = survey(repository, &listing, &manifests, &database.history, database.position)?;
+        let manifests = restorable_backups(repository, &repository.find_backups(Some(cluster), None)?)?;
+        let listing = window::list_archive(Archive { repository, cluster }, &manifests)?;
+        let survey = survey_archive(repository, &listing, &manifests, &database.history, database.position)?;
         Ok(Self { repository, database, manifests, listing, survey })
     }
 
     fn restore_to(&self, time: Timestamp) -> Verdict {
         let (repository, check) = (self.repository, Check::Recoverable);
         let (route, manifests) = (self.listing.route(&self.database.history), self.manifests.iter().collect());
-        let planner = Planner { repository, route, manifests, target: RecoveryTarget::Time(time), exclusive: false };
-        let recovery = planner.plan().map_err(check.blame())?;
+        let planner = OwnArchive { repository, route, manifests };
+        let recovery = planner.plan(&RecoveryTarget::Time(time), false).map_err(check.blame())?;
         read_backup(repository, recovery.manifest, check)?;
         let mut end = recovery.manifest.online().unwrap().end();
         if let Some((route, stop)) = &recovery.replay {
             end = stop.end;
-            for block in blocks(recovery.manifest.anchor().unwrap()..end, SEGMENT_BYTES) {
+            for block in split_into_blocks(recovery.manifest.archive_needed_from().unwrap()..end, SEGMENT_BYTES) {
                 let mut wal = vec![0; block.end.since(block.start) as usize];
                 route.reader(repository, SEGMENT_BYTES).read(block.start, &mut wal).map_err(check.blame())?;
                 check.require(wal == self.database.wal(block.start, wal.len()), || {
@@ -135,7 +136,7 @@ impl<'a> View<'a> {
 
 fn read_backup(repository: &Repository, manifest: &Manifest, check: Check) -> Verdict {
     let expected = data_file(manifest.online().unwrap().end());
-    let files = repository.read(manifest, &manifest.data).map_err(check.blame())?;
+    let files = repository.open_file_set(manifest, &manifest.data).map_err(check.blame())?;
     let stored = files.read_file(&RelPath::known(DATA_FILE), 0..expected.len() as u64).map_err(check.blame())?;
     check.require(stored == Some(expected), || format!("backup {} holds other bytes", manifest.id))
 }
@@ -154,7 +155,7 @@ pub fn safety(site: &Site, promises: &mut Promises, reach: Reach, share: f64) ->
     promises.moments.retain(|moment| moment.time > now - reach.wal);
     let has_changed = promises.has_changed(site, "backups/");
     for backup in promises.backups.iter().chain(&promises.pinned).filter(|_| has_changed) {
-        let stored = repository.manifest(&backup.cluster, &backup.id).map_err(Check::BackupsKept.blame())?;
+        let stored = repository.load_manifest(&backup.cluster, &backup.id).map_err(Check::BackupsKept.blame())?;
         Check::BackupsKept.require(stored.is_some(), || format!("backup {} is gone", backup.id))?;
         read_backup(repository, backup, Check::BackupsKept)?;
     }
@@ -203,13 +204,14 @@ pub fn progress(site: &Site, promises: &Promises, calm_from: Lsn, max_backups: u
     let unmerged = pieces.range(finished).find(|(_, count)| **count > 1);
     Check::Merged.require(unmerged.is_none(), || format!("{unmerged:?}"))?;
 
-    let all = repository.all_manifests(&repository.find(None, None)?)?;
+    let all = repository.all_manifests(&repository.find_backups(None, None)?)?;
     let is_unpinned = |manifest: &&Manifest| promises.pinned.iter().all(|pinned| pinned.id != manifest.id);
     let unpinned: Vec<_> = all.iter().filter(is_unpinned).collect();
     Check::Freed.require(unpinned.len() <= max_backups, || format!("{} backups are left", unpinned.len()))?;
-    let needed = Claims::of(&all).runs;
+    let needed = LeaseClaims::for_backups(&all).runs;
     Check::Freed.require(repository.inventory(None)?.runs.keys().eq(&needed), || "a run is left".into())?;
-    let first_needed = unpinned.iter().filter(|it| it.cluster == database.cluster()).filter_map(|it| it.anchor()).min();
+    let first_needed =
+        unpinned.iter().filter(|it| it.cluster == database.cluster()).filter_map(|it| it.archive_needed_from()).min();
     // A prune keeps the last piece before those that were stored ahead of it.
     let first_left = pieces.keys().next().map(|segment| segment.plus(3 * SEGMENT_BYTES));
     Check::Freed.require(first_left >= first_needed, || format!("WAL before {first_needed:?} is left"))?;

@@ -12,7 +12,7 @@ use crate::postgres::on_disk::history::{Fork, History};
 use crate::postgres::on_disk::wal::{Geometry, MIN_SEGMENT_BYTES};
 use crate::reporting::error::Result;
 use crate::repository::format::names::ClusterId;
-use crate::shipping::uploader::{WalFiles, unavailable};
+use crate::shipping::upload::wal_files::{WalFiles, wal_unavailable};
 
 pub const SEGMENT_BYTES: u64 = MIN_SEGMENT_BYTES;
 const PAGE_BYTES: u64 = 1024;
@@ -62,7 +62,7 @@ impl Database {
     }
 
     pub fn cluster(&self) -> ClusterId {
-        ClusterId::of(Some(self.system_id))
+        ClusterId::from_system_id(Some(self.system_id))
     }
 
     fn push(&mut self, bytes: &[u8]) {
@@ -165,7 +165,7 @@ impl WalFiles for Mutex<Database> {
     fn read(&self, _: &History, start: Lsn, len: usize) -> Result<AlignedBuf> {
         let database = self.lock().unwrap();
         if start < database.oldest_segment {
-            return Err(unavailable("the server has removed it"));
+            return Err(wal_unavailable("the server has removed it"));
         }
         let mut buffer = AlignedBuf::new(len);
         buffer[..len].copy_from_slice(&database.wal(start, len));

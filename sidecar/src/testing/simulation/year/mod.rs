@@ -23,11 +23,10 @@ use self::site::{DAY, FULL_EVERY, Site};
 use crate::postgres::lsn::{Lsn, Timeline};
 use crate::reporting::error::{Reason, Result};
 use crate::repository::archive::Archive;
-use crate::repository::backups::run::RunRef;
 use crate::repository::format::manifest::Manifest;
+use crate::repository::format::run::RunRef;
 use crate::repository::keys::user_key::{UserKey, UserKeys};
-use crate::retention::rules::Rules;
-use crate::retention::{self, Selection};
+use crate::retention::{self, PruneMode, PruneRequest, PruneSelection, RetentionRules};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const CALM_BACKUP_INTERVAL: Duration = Duration::from_secs(4 * 86_400);
@@ -78,7 +77,7 @@ enum Bug {
 struct Year {
     site: Site,
     dice: TestRng,
-    rules: Rules,
+    rules: RetentionRules,
     reach: Reach,
     promises: Promises,
     bug: Option<Bug>,
@@ -108,7 +107,7 @@ impl Year {
             faults_end: site.now() + 365 * DAY,
             site,
             dice,
-            rules: Rules { within: Some(backups), wal_within, weekly, ..Rules::default() },
+            rules: RetentionRules { within: Some(backups), wal_within, weekly, ..RetentionRules::default() },
             reach: Reach { backups, wal: wal_within.unwrap_or(backups) },
             promises: Promises::default(),
             bug,
@@ -248,8 +247,13 @@ impl Year {
         let steps_to_live = self.steps_to_live(6, 120);
         let Some(manifest) = unless_injected(self.site.back_up(steps_to_live))? else { return Ok(()) };
         self.site.keys.previous = None;
-        let (steps_to_live, selection) = (self.steps_to_live(5, 250), Selection::Rules(self.rules.clone()));
-        let prune = |repository| retention::prune(&repository, Some(&manifest.cluster), &selection, false);
+        let (steps_to_live, selection) = (self.steps_to_live(5, 250), PruneSelection::Rules(self.rules.clone()));
+        let prune = |repository| {
+            retention::run_prune(
+                &repository,
+                &PruneRequest { cluster: Some(&manifest.cluster), selection: &selection, mode: PruneMode::Delete },
+            )
+        };
         unless_injected(self.site.open(steps_to_live).and_then(prune))?;
         let long_ago = self.site.now() - DAY;
         self.site.bucket().objects.retain(|key, (_, written)| match self.bug {
@@ -325,8 +329,7 @@ impl Year {
 
     fn pin(&mut self) -> Verdict {
         let Some(latest) = self.promises.backups.last().cloned() else { return Ok(()) };
-        let pinned =
-            self.site.open(None).and_then(|repository| repository.set_pinned(&latest.cluster, &latest.id, true));
+        let pinned = self.site.open(None).and_then(|repository| repository.pin(&latest.cluster, &latest.id));
         self.promises.pinned.extend(unless_injected(pinned)?.map(|()| latest));
         Ok(())
     }

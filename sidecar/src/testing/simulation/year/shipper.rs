@@ -7,24 +7,24 @@ use jiff::Timestamp;
 use super::database::{Database, SEGMENT_BYTES};
 use crate::postgres::lsn::Lsn;
 use crate::reporting::error::Result;
-use crate::repository::archive::writer::Mergeable;
-use crate::repository::archive::{Archive, Heartbeat, HeartbeatWriter};
-use crate::repository::format::codec::Codec;
-use crate::shipping::uploader::{Resumption, Uploader};
+use crate::repository::archive::{Archive, Heartbeat, HeartbeatWriter, MergeableBlock};
+use crate::repository::format::encoding::codec::Codec;
+use crate::shipping::upload::resume::ResumeOptions;
+use crate::shipping::upload::uploader::{BlockMerging, WalUploader};
 
 pub struct Shipper<'a> {
     archive: Archive<'a>,
     database: &'a Mutex<Database>,
-    uploader: Uploader<'a>,
+    uploader: WalUploader<'a>,
     heartbeats: HeartbeatWriter,
-    mergeable: Vec<Mergeable>,
+    mergeable: Vec<MergeableBlock>,
 }
 
 impl<'a> Shipper<'a> {
     pub fn start(archive: Archive<'a>, database: &'a Mutex<Database>) -> Result<Self> {
         let Database { history, position, .. } = database.lock().unwrap().clone();
-        let from = Resumption { history: &history, position, first_segment_to_try: Lsn(0), hole_to_fill: None };
-        let uploader = Uploader::resume(archive, database, Codec::Lz4, &from)?;
+        let from = ResumeOptions { history: &history, position, first_segment_to_try: Lsn(0), hole_to_fill: None };
+        let uploader = WalUploader::resume(archive, database, Codec::Lz4, &from)?;
         // A new shipper's first survey finds the parts that a dead one has left.
         let mergeable = archive.list([&history])?.mergeable(SEGMENT_BYTES);
         Ok(Self { archive, database, uploader, heartbeats: HeartbeatWriter::default(), mergeable })
@@ -41,7 +41,7 @@ impl<'a> Shipper<'a> {
         drop(database);
         self.uploader.follow(&history)?;
         while self.uploader.position() < end {
-            let batch = self.uploader.read_batch(end, true, |position| (position == end).then_some(now));
+            let batch = self.uploader.read_pieces(end, BlockMerging::On, |position| (position == end).then_some(now));
             self.mergeable.extend(self.uploader.store(&batch)?);
             self.uploader.advance(batch)?;
         }
@@ -54,7 +54,7 @@ impl<'a> Shipper<'a> {
     }
 
     pub fn merge(&mut self) -> Result<()> {
-        while let Some(Mergeable { history, range, verified_key }) = self.mergeable.last() {
+        while let Some(MergeableBlock { history, range, verified_key }) = self.mergeable.last() {
             self.archive.delete_covered_pieces(history, SEGMENT_BYTES, range.clone(), verified_key.as_slice())?;
             self.mergeable.pop();
         }

@@ -12,10 +12,10 @@ use crate::host::cpu::share::CpuShare;
 use crate::postgres::lsn::{Lsn, WalRange};
 use crate::reporting::error::Result;
 use crate::repository::Repository;
-use crate::repository::backups::succession::Acknowledgement;
-use crate::repository::format::manifest::{Manifest, Online};
+use crate::repository::backups::succession::ClusterAcknowledgement;
+use crate::repository::format::manifest::{Manifest, OnlineDetails};
 use crate::repository::keys::user_key::UserKeys;
-use crate::source::{Address, Mode, Source};
+use crate::source::{OpenedSource, Source, SourceAddress, SourceMode};
 use crate::testing::simulation::store::{Bucket, Connection, Sudden};
 use crate::testing::simulation::world::{Silent, backup_request};
 
@@ -96,19 +96,22 @@ impl Site {
         drop(database);
 
         self.backups += 1;
-        let (source, _) =
-            Source::open(&Address { path: Some(self.dir.path().into()), root: "/".into(), mode: Mode::Offline })?;
+        let OpenedSource { source, .. } = OpenedSource::open(&SourceAddress {
+            path: Some(self.dir.path().into()),
+            root: "/".into(),
+            mode: SourceMode::Offline,
+        })?;
         let cpu = CpuShare::default();
-        let request = backup::Request {
+        let request = backup::BackupRequest {
             full_every: FULL_EVERY,
-            acknowledgement: Acknowledgement { expected, beside: Vec::new() },
+            acknowledgement: ClusterAcknowledgement { expected, beside: Vec::new() },
             ..backup_request(self.backups.to_string().parse().unwrap(), &cpu)
         };
         let as_online = |manifest: &mut Manifest| {
             (manifest.started_at, manifest.finished_at) = (started_at, finished_at);
             let postgres = manifest.postgres.as_mut().unwrap();
             assert_eq!(postgres.wal_segment_bytes, SEGMENT_BYTES);
-            postgres.online = Some(Online {
+            postgres.online = Some(OnlineDetails {
                 standby: false,
                 postmaster_started_at: started_at,
                 wal_ranges: vec![WalRange { timeline: history.timeline, start, end }],
@@ -119,6 +122,12 @@ impl Site {
                 configuration: Vec::new(),
             });
         };
-        backup::take_and_amend(&source, None, &self.open(steps_to_live)?, &request, &Silent, as_online)
+        let repository = self.open(steps_to_live)?;
+        let attempt = backup::BackupAttempt::start(&source, None, &repository, &request, &Silent)?;
+        let committed = attempt.store(None).and_then(|mut manifest| {
+            as_online(&mut manifest);
+            attempt.commit(manifest)
+        });
+        attempt.end(committed)
     }
 }

@@ -12,7 +12,7 @@ impl Repository {
         let lease = self.take_lease(LeaseIntent::Use, LeaseClaims::for_backups([manifest]))?;
         lease.wait_for_prunes()?;
         // A prune may have deleted the backup before it saw the lease, and another may have taken its ID since.
-        let stored = self.manifest(&manifest.cluster, &manifest.id)?;
+        let stored = self.load_manifest(&manifest.cluster, &manifest.id)?;
         let is_still_stored = stored.is_some_and(|stored| stored.data == manifest.data);
         if !is_still_stored {
             let failure = self.no_backup(Some(&manifest.cluster), Some(&manifest.id));
