@@ -111,6 +111,6 @@ mod tests {
         }
         assert_eq!([Line::parse(b"#include 'x'"), Line::parse(b" \r")], [None, None]);
         assert_eq!(name_lists(b"host all @admins,+ops all md5 # @old"), ["admins"]);
-        assert_eq!(resolve("/etc/pg/main".as_ref(), "../common/./x.conf"), Path::new("/etc/pg/shared/x.conf"));
+        assert_eq!(resolve("/etc/pg/main".as_ref(), "../common/./x.conf"), Path::new("/etc/pg/common/x.conf"));
     }
 }
