@@ -1,17 +1,26 @@
 //! Positions in WAL, and the names of the files that hold them.
+//!
+//! WAL is one long stream of bytes, and an LSN is an offset into it. The stream is cut into files of equal size, the
+//! segments. A recovery that ends starts a new timeline, whose WAL differs from the old one's from that position on.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+/// A segment's name is three fields of 8 hexadecimal digits.
+pub const SEGMENT_NAME_BYTES: usize = 24;
+
+/// A position in WAL. Its text and its JSON are as PostgreSQL writes it, such as `16/B374D848`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
 pub struct Lsn(pub u64);
 
+/// A timeline's number. A new cluster starts on timeline 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timeline(pub u32);
 
+/// The WAL of one timeline from `start` up to, but not including, `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WalRange {
     pub timeline: Timeline,
@@ -21,38 +30,47 @@ pub struct WalRange {
 
 impl Lsn {
     pub const MAX: Self = Self(u64::MAX);
-    /// 8 EiB. Stored bytes that claim such a position are refused, so sums of positions never overflow.
+    /// This is 8 EiB. Stored bytes that claim such a position are refused, so sums of positions never overflow.
     pub const BEYOND_REACH: Self = Self(1 << 63);
 
+    /// PostgreSQL writes a position as two halves of 32 bits in text, in file names and in the headers of data pages.
+    pub fn from_halves(high: u32, low: u32) -> Self {
+        Self((u64::from(high) << 32) | u64::from(low))
+    }
+
+    fn high_half(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    fn low_half(self) -> u32 {
+        self.0 as u32
+    }
+
+    /// Returns the position that many bytes later, or [`Self::MAX`] if there is none.
     pub fn plus(self, bytes: u64) -> Self {
         Self(self.0.saturating_add(bytes))
     }
 
-    /// The bytes from `earlier` to here, or 0.
+    /// Returns the bytes from `earlier` to here, or 0 if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
     }
 
-    /// The timeline and the first position of a file in `pg_wal`.
-    pub fn of_segment(name: &str, segment_bytes: u64) -> Option<(Timeline, Self)> {
-        let field = |n: usize| u32::from_str_radix(name.get(8 * n..8 * n + 8)?, 16).ok();
-        let low = u32::try_from(u64::from(field(2)?) * segment_bytes).ok().filter(|_| name.len() == 24)?;
-        Some((Timeline(field(0)?), Self(u64::from(field(1)?) << 32 | u64::from(low))))
-    }
-
+    /// Returns the first position of the segment that holds this one.
     pub fn segment_start(self, segment_bytes: u64) -> Self {
         Self(self.0 - self.0 % segment_bytes)
     }
 
-    /// The file in `pg_wal` that holds this position.
+    /// Returns the name of the file in `pg_wal` that holds this position.
     pub fn segment_name(self, timeline: Timeline, segment_bytes: u64) -> String {
-        format!("{:08X}{:08X}{:08X}", timeline.0, self.0 >> 32, (self.0 & 0xFFFF_FFFF) / segment_bytes)
+        let segment_number = u64::from(self.low_half()) / segment_bytes;
+        format!("{:08X}{:08X}{segment_number:08X}", timeline.0, self.high_half())
     }
 }
 
 impl fmt::Display for Lsn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:X}/{:X}", self.0 >> 32, self.0 as u32)
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:X}/{:X}", self.high_half(), self.low_half())
     }
 }
 
@@ -60,23 +78,38 @@ impl FromStr for Lsn {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let half = |half| u32::from_str_radix(half, 16).ok().map(u64::from);
-        let lsn = text.trim().split_once('/').and_then(|(high, low)| Some(Self(half(high)? << 32 | half(low)?)));
-        lsn.ok_or_else(|| format!("{text:?} is not an LSN such as 16/B374D848"))
+        parse_lsn(text).ok_or_else(|| format!("{text:?} is not an LSN such as 16/B374D848"))
     }
 }
 
-impl TryFrom<String> for Lsn {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
+fn parse_lsn(text: &str) -> Option<Lsn> {
+    let (high, low) = text.trim().split_once('/')?;
+    Some(Lsn::from_halves(parse_hex(high)?, parse_hex(low)?))
 }
 
-impl From<Lsn> for String {
-    fn from(lsn: Lsn) -> Self {
-        lsn.to_string()
+fn parse_hex(digits: &str) -> Option<u32> {
+    u32::from_str_radix(digits, 16).ok()
+}
+
+/// What the name of a segment's file says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SegmentName {
+    pub timeline: Timeline,
+    /// The first position that the file holds.
+    pub start: Lsn,
+}
+
+impl SegmentName {
+    /// Reads a name such as `0000000A00000016000000B3`. Returns `None` if no segment of that size can have the name.
+    pub fn parse(name: &str, segment_bytes: u64) -> Option<Self> {
+        if name.len() != SEGMENT_NAME_BYTES {
+            return None;
+        }
+        let timeline = Timeline(parse_hex(name.get(..8)?)?);
+        let high_half = parse_hex(name.get(8..16)?)?;
+        let segment_number = parse_hex(name.get(16..)?)?;
+        let low_half = u32::try_from(u64::from(segment_number) * segment_bytes).ok()?;
+        Some(Self { timeline, start: Lsn::from_halves(high_half, low_half) })
     }
 }
 
@@ -90,5 +123,32 @@ mod tests {
         assert_eq!(lsn.to_string(), "16/B374D848");
         assert_eq!(lsn.segment_name(Timeline(10), 16 << 20), "0000000A00000016000000B3");
         assert_eq!(lsn.segment_name(Timeline(1), 1 << 30), "000000010000001600000002");
+    }
+
+    #[test]
+    fn a_segments_name_gives_its_timeline_and_start() {
+        let name = "0000000A00000016000000B3";
+        let expected = SegmentName { timeline: Timeline(10), start: Lsn(0x16_B300_0000) };
+        assert_eq!(SegmentName::parse(name, 16 << 20), Some(expected));
+        assert_eq!(SegmentName::parse(name, 1 << 30), None, "only four such segments share a high half");
+        assert_eq!(SegmentName::parse(&format!("{name}.partial"), 16 << 20), None);
+    }
+
+    #[test]
+    fn json_holds_a_position_as_text() {
+        let lsn = Lsn(0x16_B374_D848);
+        assert_eq!(serde_json::to_string(&lsn).unwrap(), r#""16/B374D848""#);
+        assert_eq!(serde_json::from_str::<Lsn>(r#""16/B374D848""#).unwrap(), lsn);
+        let error = serde_json::from_str::<Lsn>(r#""16""#).unwrap_err();
+        assert!(error.to_string().contains("is not an LSN"), "{error}");
+    }
+}
+
+// FORWARDERS
+
+impl Lsn {
+    #[deprecated(note = "use SegmentName::parse")]
+    pub fn of_segment(name: &str, segment_bytes: u64) -> Option<(Timeline, Self)> {
+        SegmentName::parse(name, segment_bytes).map(|segment| (segment.timeline, segment.start))
     }
 }

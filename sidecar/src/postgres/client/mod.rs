@@ -1,11 +1,15 @@
-//! Talking to a running server.
+//! Talking to a running server: logging in, the session that holds a backup and its WAL, and watching the server.
 
-pub mod backup_start;
 pub mod login;
-pub mod passfile;
 pub mod probe;
 pub mod session;
 pub mod shutdown;
-pub mod slot;
-pub mod tls;
 pub mod wal_guard;
+
+// FORWARDERS
+
+#[allow(dead_code)]
+pub mod slot {
+    #[deprecated(note = "use session::WalProgress")]
+    pub type Progress = super::session::WalProgress;
+}

@@ -1,64 +1,104 @@
-//! A second connection that feels what the database's clients feel. Its failure never fails a backup.
+//! A second connection, which measures the delay that the database's clients meet and whether they are at work.
+//!
+//! A backup paces itself by these measurements. A failure here never fails the backup, so each gives only `None`.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::runtime::{Builder, Runtime};
-use tokio_postgres::{Client, Row, Statement};
+use tokio_postgres::types::FromSqlOwned;
+use tokio_postgres::{Client, Statement};
 
 use super::login::Login;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Neither counter moves for the probe's own queries, which read only shared catalogs.
-const COUNTERS: &str = "
+const CLOCK_SQL: &str = "SELECT pg_catalog.clock_timestamp()";
+/// The sum does not move for the probe's own queries, which read only shared catalogs.
+const ROWS_TOUCHED_SQL: &str = "
     SELECT coalesce(sum(tup_returned + tup_fetched + tup_inserted + tup_updated + tup_deleted), 0)::float8
     FROM pg_catalog.pg_stat_database WHERE datid <> 0";
 /// Without `pg_read_all_stats` a role sees no other session's state, but it does see its snapshot.
-const RUNNING: &str = "
+const ACTIVE_CLIENT_SQL: &str = "
     SELECT EXISTS (SELECT FROM pg_catalog.pg_stat_get_activity(NULL)
                    WHERE datid IS NOT NULL AND application_name <> 'tiptoe'
                      AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL))";
 
-pub struct Probe {
-    /// Its own, so that a query leaves from the calling thread with no wait for another.
+/// The connection, with its statements prepared so that a measurement takes one round trip.
+pub struct DatabaseProbe {
+    /// The probe has a runtime of its own, so that a query leaves from the calling thread with no wait for another.
     runtime: Runtime,
     client: Client,
-    clock: Statement,
-    counters: Statement,
-    running: Statement,
+    clock_statement: Statement,
+    rows_touched_statement: Statement,
+    active_client_statement: Statement,
 }
 
-impl Probe {
+impl DatabaseProbe {
+    /// Logs in with the `PG*` variables.
     pub fn connect() -> Option<Self> {
         let runtime = Builder::new_current_thread().enable_all().build().ok()?;
-        let client = Login::from_environment().ok()?.connect(&runtime).ok()?.client;
-        let prepare =
-            |sql| runtime.block_on(async { tokio::time::timeout(TIMEOUT, client.prepare(sql)).await.ok()?.ok() });
-        let (clock, counters, running) =
-            (prepare("SELECT pg_catalog.clock_timestamp()")?, prepare(COUNTERS)?, prepare(RUNNING)?);
-        Some(Self { runtime, client, clock, counters, running })
+        let login = Login::from_environment().ok()?;
+        let client = login.connect(&runtime).ok()?.client;
+        let clock_statement = run_with_timeout(&runtime, client.prepare(CLOCK_SQL))?;
+        let rows_touched_statement = run_with_timeout(&runtime, client.prepare(ROWS_TOUCHED_SQL))?;
+        let active_client_statement = run_with_timeout(&runtime, client.prepare(ACTIVE_CLIENT_SQL))?;
+        Some(Self { runtime, client, clock_statement, rows_touched_statement, active_client_statement })
     }
 
-    fn ask(&self, statement: &Statement) -> Option<Row> {
-        self.runtime
-            .block_on(async { tokio::time::timeout(TIMEOUT, self.client.query_one(statement, &[])).await.ok()?.ok() })
-    }
-
-    /// From sending a query until the server runs it. The way back is left out: it would count this
-    /// process's own wait for CPU. The server shares our clock; if not, the round trip stands in.
+    /// Measures the time from sending a query until the server runs it.
+    ///
+    /// The way back is left out, since it would count this process's own wait for CPU. That relies on the server
+    /// sharing our clock. If it plainly does not, the round trip stands in.
     pub fn latency(&self) -> Option<Duration> {
-        let (sent, started) = (SystemTime::now(), Instant::now());
-        let ran: SystemTime = self.ask(&self.clock)?.try_get(0).ok()?;
-        Some(ran.duration_since(sent).unwrap_or(Duration::MAX).min(started.elapsed()))
+        let sent_at = SystemTime::now();
+        let round_trip_start = Instant::now();
+        let ran_at: SystemTime = self.fetch_value(&self.clock_statement)?;
+        let round_trip = round_trip_start.elapsed();
+        match ran_at.duration_since(sent_at) {
+            Ok(way_there) => Some(way_there.min(round_trip)),
+            Err(_) => Some(round_trip),
+        }
     }
 
-    /// Rows read and written so far. Sessions report theirs about once a second.
+    /// Returns how many rows all clients have read and written so far. Sessions report theirs about once a second.
+    pub fn rows_touched(&self) -> Option<f64> {
+        self.fetch_value(&self.rows_touched_statement)
+    }
+
+    /// Whether a client is in the middle of a query or a writing transaction at this instant.
+    pub fn is_any_client_active(&self) -> Option<bool> {
+        self.fetch_value(&self.active_client_statement)
+    }
+
+    /// Runs a statement that gives one row with one column.
+    fn fetch_value<T: FromSqlOwned>(&self, statement: &Statement) -> Option<T> {
+        let row = run_with_timeout(&self.runtime, self.client.query_one(statement, &[]))?;
+        row.try_get(0).ok()
+    }
+}
+
+/// Returns `None` if the request fails or takes too long.
+fn run_with_timeout<T>(
+    runtime: &Runtime,
+    request: impl Future<Output = Result<T, tokio_postgres::Error>>,
+) -> Option<T> {
+    let answer = runtime.block_on(async { tokio::time::timeout(TIMEOUT, request).await }).ok()?;
+    answer.ok()
+}
+
+// FORWARDERS
+
+#[deprecated(note = "use DatabaseProbe")]
+pub type Probe = DatabaseProbe;
+
+impl DatabaseProbe {
+    #[deprecated(note = "use rows_touched")]
     pub fn rows(&self) -> Option<f64> {
-        self.ask(&self.counters)?.try_get(0).ok()
+        self.rows_touched()
     }
 
-    /// Whether a client is in the middle of something at this instant.
+    #[deprecated(note = "use is_any_client_active")]
     pub fn sees_a_query(&self) -> Option<bool> {
-        self.ask(&self.running)?.try_get(0).ok()
+        self.is_any_client_active()
     }
 }

@@ -1,58 +1,87 @@
-//! Noticing that the server has been asked to shut down. A smart shutdown waits for every client to leave.
+//! Noticing that the server has been asked to shut down.
+//!
+//! A smart shutdown waits for every client to leave, and tells none of them. So a backup would hold it up to its end,
+//! unless it watches `postmaster.pid` and leaves by itself.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::session::Session;
+use tokio::task::AbortHandle;
+
 use crate::host::io::dir::Dir;
 use crate::reporting::error::{Failure, Reason};
 
-const POLL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// `LOCK_FILE_LINE_PM_STATUS` in `utils/pidfile.h`, counted from 0.
-const STATUS_LINE: usize = 7;
+const STATUS_LINE_INDEX: usize = 7;
 
+/// What `postmaster.pid` says of the server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Postmaster {
-    /// It is starting or running, or has crashed.
+pub enum PostmasterStatus {
+    /// The server is starting or running, or has crashed.
     Present,
     Stopping,
+    /// The file is missing or cannot be read.
     Gone,
 }
 
-pub fn postmaster(data_dir: &Dir) -> Postmaster {
-    let Ok(file) = data_dir.read_small("postmaster.pid") else { return Postmaster::Gone };
-    let is_stopping = String::from_utf8_lossy(&file).lines().nth(STATUS_LINE).is_some_and(|it| it.trim() == "stopping");
-    if is_stopping { Postmaster::Stopping } else { Postmaster::Present }
-}
-
-/// Says whether a session was closed for a shutdown.
-#[derive(Clone, Default)]
-pub struct Departure(Arc<AtomicBool>);
-
-impl Departure {
-    /// Gives the real cause of a failure that followed from the closed session.
-    pub fn explain(&self, failure: Failure) -> Failure {
-        if !self.0.load(Relaxed) || failure.reason != Reason::BackupInterrupted {
-            return failure;
+impl PostmasterStatus {
+    pub fn read(data_dir: &Dir) -> Self {
+        let Ok(pid_file) = data_dir.read_small("postmaster.pid") else {
+            return Self::Gone;
+        };
+        let text = String::from_utf8_lossy(&pid_file);
+        match text.lines().nth(STATUS_LINE_INDEX).map(str::trim) {
+            Some("stopping") => Self::Stopping,
+            _ => Self::Present,
         }
-        let message = "gave up the backup, since the server is shutting down";
-        Failure::new(Reason::BackupInterrupted, message, "back up again once it is running")
     }
 }
 
-impl Session {
-    /// Closes this session as soon as the server begins to shut down, whatever its owner is waiting for.
-    pub fn leave_on_shutdown(&self, data_dir: Dir) {
-        let (closer, departure) = (self.closer.clone(), self.departure.clone());
-        std::thread::spawn(move || {
-            while !closer.is_finished() {
-                if postmaster(&data_dir) == Postmaster::Stopping {
-                    departure.0.store(true, Relaxed);
-                    closer.abort();
-                }
-                std::thread::sleep(POLL);
-            }
-        });
+/// Closes a session when the server begins to shut down, and remembers that it did. Its clones share that memory.
+#[derive(Clone, Default)]
+pub struct ShutdownWatch {
+    has_closed_session: Arc<AtomicBool>,
+}
+
+impl ShutdownWatch {
+    /// Starts a thread that watches until the connection ends. `socket_task` is the task that drives the connection.
+    pub(super) fn start(&self, data_dir: Dir, socket_task: AbortHandle) {
+        let watch = self.clone();
+        std::thread::spawn(move || watch.watch_until_closed(&data_dir, &socket_task));
     }
+
+    fn watch_until_closed(&self, data_dir: &Dir, socket_task: &AbortHandle) {
+        while !socket_task.is_finished() {
+            if PostmasterStatus::read(data_dir) == PostmasterStatus::Stopping {
+                self.has_closed_session.store(true, Ordering::Relaxed);
+                socket_task.abort();
+            }
+            std::thread::sleep(POLL_INTERVAL);
+        }
+    }
+
+    /// Gives the real cause of a failure that followed from closing the session. Any other is returned as it is.
+    pub fn explain(&self, failure: Failure) -> Failure {
+        let has_closed_session = self.has_closed_session.load(Ordering::Relaxed);
+        if has_closed_session && failure.reason == Reason::BackupInterrupted {
+            let message = "gave up the backup, since the server is shutting down";
+            return Failure::new(Reason::BackupInterrupted, message, "back up again once it is running");
+        }
+        failure
+    }
+}
+
+// FORWARDERS
+
+#[deprecated(note = "use PostmasterStatus")]
+pub type Postmaster = PostmasterStatus;
+#[allow(dead_code)]
+#[deprecated(note = "use ShutdownWatch")]
+pub type Departure = ShutdownWatch;
+
+#[deprecated(note = "use PostmasterStatus::read")]
+pub fn postmaster(data_dir: &Dir) -> PostmasterStatus {
+    PostmasterStatus::read(data_dir)
 }

@@ -1,94 +1,131 @@
-//! The lines of PostgreSQL's configuration files that name other files.
+//! The syntax of PostgreSQL's configuration files, as far as is needed to find settings and the files that they name.
 
 use std::path::{Component, Path, PathBuf};
 
 pub const SETTINGS_NAME: &str = "postgresql.conf";
 pub const HBA_NAME: &str = "pg_hba.conf";
 pub const IDENT_NAME: &str = "pg_ident.conf";
-/// Unlike an include, a relative path in one of these starts at the data directory.
+/// The settings that name TLS files. Unlike in an include, a relative path in them starts at the data directory.
 pub const TLS_FILE_SETTINGS: [&str; 5] =
     ["ssl_cert_file", "ssl_key_file", "ssl_ca_file", "ssl_crl_file", "ssl_dh_params_file"];
-/// The defaults of the first two.
+/// The defaults of `ssl_cert_file` and `ssl_key_file`.
 pub const DEFAULT_TLS_FILES: [&str; 2] = ["server.crt", "server.key"];
+
+/// Any number of these may stand between a setting's name and its value.
+const SEPARATORS: [char; 3] = ['=', ' ', '\t'];
 
 /// Where a running server reads its three configuration files from.
 #[derive(Clone)]
-pub struct MainFiles {
+pub struct ConfigFilePaths {
+    /// `config_file`, usually named `postgresql.conf`.
     pub settings: PathBuf,
+    /// `hba_file`, usually named `pg_hba.conf`.
     pub hba: PathBuf,
+    /// `ident_file`, usually named `pg_ident.conf`.
     pub ident: PathBuf,
 }
 
+/// What the path in an include directive stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Include {
+pub enum IncludeKind {
     File,
     FileIfExists,
-    /// Every file in it whose name ends in `.conf`.
+    /// Every file in the directory whose name ends in `.conf`.
     Directory,
 }
 
-/// A setting, or an include in any of the three kinds of file.
+/// A setting, or an include directive in any of the three kinds of file.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Line {
-    /// In lower case.
+pub struct ConfigLine {
+    /// The name in lower case, since PostgreSQL ignores its case.
     pub name: String,
+    /// The value without its quotes and escapes.
     pub value: String,
 }
 
-impl Line {
-    /// `None` for a comment or a blank line.
+impl ConfigLine {
+    /// Returns `None` for a comment or a blank line.
     pub fn parse(line: &[u8]) -> Option<Self> {
         let line = String::from_utf8_lossy(line);
-        let (name, rest) = line.trim().split_once(['=', ' ', '\t']).filter(|(name, _)| !name.starts_with('#'))?;
-        let mut rest = rest.trim_start_matches(['=', ' ', '\t']).chars().peekable();
-        let Some(quote) = rest.next_if(|first| matches!(first, '\'' | '"')) else {
-            let value = rest.take_while(|c| !c.is_whitespace() && *c != '#').collect();
-            return Some(Self { name: name.to_ascii_lowercase(), value });
-        };
-        let mut value = String::new();
-        while let Some(c) = rest.next() {
-            match c {
-                '\\' if quote == '\'' => value.extend(rest.next()),
-                _ if c == quote && rest.next_if_eq(&quote).is_none() => break,
-                _ => value.push(c),
-            }
+        let (name, rest) = line.trim().split_once(SEPARATORS)?;
+        if name.starts_with('#') {
+            return None;
         }
+        let rest = rest.trim_start_matches(SEPARATORS);
+        let value = match rest.chars().next() {
+            Some(quote_mark @ ('\'' | '"')) => read_quoted_value(&rest[1..], quote_mark),
+            _ => read_bare_value(rest),
+        };
         Some(Self { name: name.to_ascii_lowercase(), value })
     }
 
-    pub fn include(&self) -> Option<Include> {
+    /// Returns which include directive this is, or `None` for a setting.
+    pub fn include(&self) -> Option<IncludeKind> {
         match self.name.as_str() {
-            "include" => Some(Include::File),
-            "include_if_exists" => Some(Include::FileIfExists),
-            "include_dir" => Some(Include::Directory),
+            "include" => Some(IncludeKind::File),
+            "include_if_exists" => Some(IncludeKind::FileIfExists),
+            "include_dir" => Some(IncludeKind::Directory),
             _ => None,
         }
     }
 }
 
+/// A value with no quotes ends at a blank or a comment.
+fn read_bare_value(text: &str) -> String {
+    text.chars().take_while(|character| !character.is_whitespace() && *character != '#').collect()
+}
+
+/// Reads `text`, which follows an opening `quote_mark`, up to the closing one.
+///
+/// A doubled mark stands for itself. A backslash escapes the next character only between single quotes.
+fn read_quoted_value(text: &str, quote_mark: char) -> String {
+    let mut value = String::new();
+    let mut characters = text.chars().peekable();
+    while let Some(character) = characters.next() {
+        if character == '\\' && quote_mark == '\'' {
+            value.extend(characters.next());
+            continue;
+        }
+        if character == quote_mark {
+            let is_doubled = characters.next_if_eq(&quote_mark).is_some();
+            if !is_doubled {
+                break;
+            }
+        }
+        value.push(character);
+    }
+    value
+}
+
+/// Splits a file at each newline. It need not be UTF-8, and joining the lines with newlines gives it back unchanged.
 pub fn lines(contents: &[u8]) -> impl Iterator<Item = &[u8]> {
     contents.split(|byte| *byte == b'\n')
 }
 
-/// The files of names that `@FILE` stands for in a line of `pg_hba.conf`.
-pub fn name_lists(line: &[u8]) -> Vec<String> {
+/// Returns the files that a line of `pg_hba.conf` names as `@FILE`. Each holds a list of roles or databases.
+pub fn name_list_files(line: &[u8]) -> Vec<String> {
     let line = String::from_utf8_lossy(line);
-    let words = line.split('#').next().unwrap_or_default().split([' ', '\t', ',']);
+    let before_comment = line.split('#').next().unwrap_or_default();
+    let words = before_comment.split([' ', '\t', ',']);
     words.filter_map(|word| word.trim().strip_prefix('@')).map(String::from).collect()
 }
 
-/// A value as `postgresql.conf` takes it.
+/// Quotes and escapes a value as `postgresql.conf` takes it.
 pub fn quote(value: &str) -> String {
-    format!("'{}'", value.replace('\\', r"\\").replace('\'', "''").replace('\n', r"\n"))
+    let escaped = value.replace('\\', r"\\").replace('\'', "''").replace('\n', r"\n");
+    format!("'{escaped}'")
 }
 
-/// What `reference` means in a file that lies in `dir`. Like PostgreSQL, this takes `..` by the text alone.
+/// Returns the path that `reference` means in a file that lies in `dir`.
+///
+/// Like PostgreSQL, this takes `..` by the text alone, and follows no links.
 pub fn resolve(dir: &Path, reference: &str) -> PathBuf {
     let mut resolved = PathBuf::new();
-    for part in dir.join(reference).components() {
-        match part {
-            Component::ParentDir => _ = resolved.pop(),
-            _ => resolved.push(part),
+    for component in dir.join(reference).components() {
+        if component == Component::ParentDir {
+            resolved.pop();
+        } else {
+            resolved.push(component);
         }
     }
     resolved
@@ -106,11 +143,38 @@ mod tests {
             ("include_if_exists \"a b.conf\"", "include_if_exists", "a b.conf"),
             ("ssl=on#now", "ssl", "on"),
         ] {
-            assert_eq!(Line::parse(text.as_bytes()), Some(Line { name: name.into(), value: value.into() }));
-            assert_eq!(Line::parse(format!("{name} = {}", quote(value)).as_bytes()).unwrap().value, value);
+            let expected = ConfigLine { name: name.into(), value: value.into() };
+            assert_eq!(ConfigLine::parse(text.as_bytes()), Some(expected));
+
+            let rewritten = format!("{name} = {}", quote(value));
+            assert_eq!(ConfigLine::parse(rewritten.as_bytes()).unwrap().value, value);
         }
-        assert_eq!([Line::parse(b"#include 'x'"), Line::parse(b" \r")], [None, None]);
-        assert_eq!(name_lists(b"host all @admins,+ops all md5 # @old"), ["admins"]);
+    }
+
+    #[test]
+    fn comments_and_blank_lines_say_nothing() {
+        assert_eq!(ConfigLine::parse(b"#include 'x'"), None);
+        assert_eq!(ConfigLine::parse(b" \r"), None);
+        assert_eq!(name_list_files(b"host all @admins,+ops all md5 # @old"), ["admins"]);
+    }
+
+    #[test]
+    fn a_reference_is_resolved_by_its_text() {
         assert_eq!(resolve("/etc/pg/main".as_ref(), "../common/./x.conf"), Path::new("/etc/pg/common/x.conf"));
     }
+}
+
+// FORWARDERS
+
+#[deprecated(note = "use ConfigLine")]
+pub type Line = ConfigLine;
+#[deprecated(note = "use IncludeKind")]
+pub type Include = IncludeKind;
+#[allow(dead_code)]
+#[deprecated(note = "use ConfigFilePaths")]
+pub type MainFiles = ConfigFilePaths;
+
+#[deprecated(note = "use name_list_files")]
+pub fn name_lists(line: &[u8]) -> Vec<String> {
+    name_list_files(line)
 }

@@ -1,12 +1,14 @@
-//! Which files of a data directory belong in a backup. The rules are those of PostgreSQL's
-//! `backup/basebackup.c`.
+//! Which files of a data directory belong in a backup. The rules are those of PostgreSQL's `backup/basebackup.c`.
+//!
+//! Every path here is relative to the data directory, whose own path is empty.
 
+use super::relation;
 use crate::host::io::dir::Names;
 
-/// Kept as empty directories, even where they are links: the server rebuilds their contents.
-const EMPTIED: &[&str] =
+/// These are kept as empty directories, even where they are links, since the server rebuilds their contents.
+const EMPTIED_DIRS: &[&str] =
     &["pg_dynshmem", "pg_notify", "pg_replslot", "pg_serial", "pg_snapshots", "pg_stat_tmp", "pg_subtrans", "pg_wal"];
-const OMITTED: &[&str] = &[
+const OMITTED_NAMES: &[&str] = &[
     ".DS_Store",
     "backup_label",
     "backup_manifest",
@@ -18,7 +20,7 @@ const OMITTED: &[&str] = &[
 ];
 const OMITTED_PREFIXES: &[&str] = &["pg_internal.init", "pgsql_tmp"];
 /// A restored cluster cannot do without what lies under these.
-const ESSENTIAL: &[&str] = &[
+const ESSENTIAL_NAMES: &[&str] = &[
     "PG_VERSION",
     "base",
     "global",
@@ -30,135 +32,81 @@ const ESSENTIAL: &[&str] = &[
     "pg_xact",
 ];
 
+/// How much of a file or a directory goes into a backup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Treatment {
+pub enum BackupInclusion {
     Copy,
     Omit,
+    /// The directory is recorded, and its contents are not.
     EmptyDirectory,
 }
 
-/// What a backup of a running cluster does with `name` in the directory at the relative path `parent`.
-pub fn treatment(parent: &[u8], name: &[u8], siblings: &Names) -> Treatment {
-    let Ok(name) = std::str::from_utf8(name) else { return Treatment::Copy };
-    let omitted = OMITTED.contains(&name)
-        || OMITTED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        // Stored separately, after everything else.
-        || (parent == b"global" && name == "pg_control")
-        || (is_database_dir(parent) && (is_temporary(name) || is_unlogged_data(name, siblings)));
-    match () {
-        () if omitted => Treatment::Omit,
-        () if parent.is_empty() && EMPTIED.contains(&name) => Treatment::EmptyDirectory,
-        () => Treatment::Copy,
-    }
-}
-
-pub fn is_essential(path: &[u8]) -> bool {
-    let top = path.split(|byte| *byte == b'/').next().unwrap_or_default();
-    ESSENTIAL.iter().any(|name| name.as_bytes() == top)
-}
-
-/// The subdirectories that an emptied `pg_wal` needs.
-pub fn wal_subdirectories(major_version: u32) -> &'static [&'static str] {
-    if major_version >= 17 { &["archive_status", "summaries"] } else { &["archive_status"] }
-}
-
-/// This cluster's directory inside a tablespace, which other major versions may share.
-pub fn tablespace_version_dir(major_version: u32, catalog_version: u32) -> String {
-    format!("PG_{major_version}_{catalog_version}")
-}
-
-/// The OID of the tablespace that a path lies in.
-pub fn tablespace_of(path: &[u8]) -> Option<u32> {
-    std::str::from_utf8(path.strip_prefix(b"pg_tblspc/")?.split(|byte| *byte == b'/').next()?).ok()?.parse().ok()
-}
-
-/// The segment number of a relation file whose pages carry checksums.
+/// Decides what a backup of a running cluster does with `name` in the directory `parent`.
 ///
-/// The free space map is left out: it is not fully logged, and the server zeroes its bad pages.
-pub fn checksummed_segment(parent: &[u8], name: &[u8]) -> Option<u32> {
-    let file = RelationFile::parse(std::str::from_utf8(name).ok()?)?;
-    ((parent == b"global" || is_database_dir(parent)) && file.fork != "fsm").then_some(file.segment)
-}
-
-/// `RelFileLocator` in `storage/relfilelocator.h`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Relation {
-    pub tablespace: u32,
-    pub database: u32,
-    pub number: u32,
-}
-
-/// The relation and the segment number of a file in a main fork.
-pub fn main_fork(parent: &[u8], name: &[u8]) -> Option<(Relation, u32)> {
-    // `DEFAULTTABLESPACE_OID` and `GLOBALTABLESPACE_OID`.
-    let (tablespace, database) = match std::str::from_utf8(parent).ok()?.split('/').collect::<Vec<_>>()[..] {
-        ["base", database] => ("1663", database),
-        ["global"] => ("1664", "0"),
-        ["pg_tblspc", tablespace, _, database] => (tablespace, database),
-        _ => return None,
+/// `siblings` are the names of all that is in `parent`.
+pub fn inclusion_in_online_backup(parent: &[u8], name: &[u8], siblings: &Names) -> BackupInclusion {
+    // PostgreSQL's own names are ASCII, so no rule applies to one that is not even UTF-8.
+    let Ok(name) = std::str::from_utf8(name) else {
+        return BackupInclusion::Copy;
     };
-    let file = RelationFile::parse(std::str::from_utf8(name).ok()?).filter(|file| file.fork == "main")?;
-    let (tablespace, database) = (tablespace.parse().ok()?, database.parse().ok()?);
-    Some((Relation { tablespace, database, number: file.number.parse().ok()? }, file.segment))
-}
-
-fn is_number(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
-}
-
-fn is_database_dir(path: &[u8]) -> bool {
-    let path = std::str::from_utf8(path).unwrap_or_default();
-    match path.split('/').collect::<Vec<_>>()[..] {
-        ["base", oid] | ["pg_tblspc", _, _, oid] => is_number(oid),
-        _ => false,
+    // The control file is stored separately, after everything else.
+    let is_control_file = parent == b"global" && name == "pg_control";
+    if is_omitted_everywhere(name) || is_control_file || relation::is_discarded_by_recovery(parent, name, siblings) {
+        return BackupInclusion::Omit;
     }
-}
-
-fn is_temporary(name: &str) -> bool {
-    let parts = name.strip_prefix('t').and_then(|rest| rest.split_once('_'));
-    parts.is_some_and(|(backend, file)| is_number(backend) && RelationFile::parse(file).is_some())
-}
-
-/// Recovery resets an unlogged relation from its init fork, so only that fork is worth keeping.
-fn is_unlogged_data(name: &str, siblings: &Names) -> bool {
-    RelationFile::parse(name)
-        .is_some_and(|file| file.fork != "init" && siblings.contains(format!("{}_init", file.number).as_bytes()))
-}
-
-/// A name like `16384`, `16384.2` or `16384_vm`.
-struct RelationFile<'a> {
-    number: &'a str,
-    fork: &'a str,
-    segment: u32,
-}
-
-impl<'a> RelationFile<'a> {
-    fn parse(name: &'a str) -> Option<Self> {
-        let (stem, segment) = name.split_once('.').unwrap_or((name, "0"));
-        let (number, fork) = match stem.split_once('_') {
-            None => (stem, "main"),
-            Some(parts @ (_, "fsm" | "vm" | "init")) => parts,
-            Some(_) => return None,
-        };
-        (is_number(number) && is_number(segment)).then_some(Self { number, fork, segment: segment.parse().ok()? })
+    if parent.is_empty() && EMPTIED_DIRS.contains(&name) {
+        return BackupInclusion::EmptyDirectory;
     }
+    BackupInclusion::Copy
 }
 
-/// Whether the server renames files of another length over those in `parent`, and WAL does not say so. Such are
-/// `postgresql.auto.conf` and `replorigin_checkpoint`.
+fn is_omitted_everywhere(name: &str) -> bool {
+    OMITTED_NAMES.contains(&name) || OMITTED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Whether the path lies in a part of the data directory that a restored cluster cannot do without.
+pub fn is_essential(path: &[u8]) -> bool {
+    let top_name = first_component(path);
+    ESSENTIAL_NAMES.iter().any(|name| name.as_bytes() == top_name)
+}
+
+/// Whether the server renames files of another length over those in `parent`, while WAL does not say so.
+///
+/// It does that to `postgresql.auto.conf` and to `pg_logical/replorigin_checkpoint`.
 pub fn may_be_replaced(parent: &[u8]) -> bool {
     matches!(parent, b"" | b"pg_logical")
 }
 
+/// Returns the subdirectories that an emptied `pg_wal` needs.
+pub fn wal_subdirectories(major_version: u32) -> &'static [&'static str] {
+    if major_version >= 17 { &["archive_status", "summaries"] } else { &["archive_status"] }
+}
+
+/// Returns the name of this cluster's directory inside a tablespace, which other major versions may share.
+pub fn tablespace_version_dir(major_version: u32, catalog_version: u32) -> String {
+    format!("PG_{major_version}_{catalog_version}")
+}
+
+/// Returns the OID of the tablespace that a path under `pg_tblspc` lies in.
+pub fn tablespace_of(path: &[u8]) -> Option<u32> {
+    let oid = first_component(path.strip_prefix(b"pg_tblspc/")?);
+    std::str::from_utf8(oid).ok()?.parse().ok()
+}
+
+fn first_component(path: &[u8]) -> &[u8] {
+    path.split(|byte| *byte == b'/').next().unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
-    use super::Treatment::*;
+    use super::BackupInclusion::*;
     use super::*;
     use crate::host::io::dir::Root;
 
     #[test]
     fn files_are_treated_by_name_and_place() {
         let dir = tempfile::tempdir().unwrap();
+        // Its init fork makes relation 77 an unlogged one.
         std::fs::write(dir.path().join("77_init"), "").unwrap();
         let siblings = Root::open(dir.path()).unwrap().resolve("/".as_ref()).unwrap().list().unwrap();
         for (parent, name, expected) in [
@@ -175,16 +123,25 @@ mod tests {
             ("extra", "pg_replslot", Copy),
             ("", "backup_label.old", Copy),
         ] {
-            assert_eq!(treatment(parent.as_bytes(), name.as_bytes(), &siblings), expected, "{parent}/{name}");
+            let inclusion = inclusion_in_online_backup(parent.as_bytes(), name.as_bytes(), &siblings);
+            assert_eq!(inclusion, expected, "{parent}/{name}");
         }
     }
+}
 
-    #[test]
-    fn only_relation_files_carry_checksums() {
-        assert_eq!(checksummed_segment(b"base/5", b"16384.3"), Some(3));
-        assert_eq!(checksummed_segment(b"global", b"1262_vm"), Some(0));
-        for (parent, name) in [("base/5", "16384_fsm"), ("base/5", "pg_filenode.map"), ("pg_xact", "0000")] {
-            assert_eq!(checksummed_segment(parent.as_bytes(), name.as_bytes()), None, "{name}");
-        }
-    }
+// FORWARDERS
+
+pub use super::relation::{Relation, checksummed_segment};
+
+#[deprecated(note = "use BackupInclusion")]
+pub type Treatment = BackupInclusion;
+
+#[deprecated(note = "use inclusion_in_online_backup")]
+pub fn treatment(parent: &[u8], name: &[u8], siblings: &Names) -> BackupInclusion {
+    inclusion_in_online_backup(parent, name, siblings)
+}
+
+#[deprecated(note = "use relation::MainForkFile::identify")]
+pub fn main_fork(parent: &[u8], name: &[u8]) -> Option<(Relation, u32)> {
+    relation::MainForkFile::identify(parent, name).map(|file| (file.relation, file.segment))
 }

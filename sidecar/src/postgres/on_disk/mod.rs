@@ -1,13 +1,16 @@
-//! PostgreSQL's own files.
+//! Reading and writing PostgreSQL's own files, with no connection to a server.
 
 pub mod backup_manifest;
+pub mod capacity;
 pub mod configuration;
 pub mod control;
+mod fields;
 pub mod files;
-pub mod history;
 pub mod page;
 pub mod recovery_settings;
-pub mod summaries;
+pub mod relation;
 pub mod wal;
-pub mod wal_patch;
-pub mod wal_record;
+
+// FORWARDERS
+
+pub use self::wal::{history, patch as wal_patch, record as wal_record, summaries};
