@@ -1,44 +1,57 @@
-//! A repository's address as the user writes it.
+//! A repository's address as the user writes it: `s3://bucket/prefix`, or the path of a directory.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+/// Where a repository is. Repeated and trailing slashes are removed when it is parsed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
-    /// An absolute path.
+    /// The path is absolute.
     Directory(PathBuf),
     /// The prefix has no slash at either end, and may be empty.
     S3 { bucket: String, prefix: String },
 }
 
 impl FromStr for Location {
+    /// The error tells the user what to write instead.
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let directory = |path: &str| match std::path::absolute(path) {
-            Ok(path) => Ok(Self::Directory(path.components().collect())),
-            Err(_) => Err("write s3://bucket/prefix or a directory".to_owned()),
-        };
         match text.split_once("://") {
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("s3") => s3(rest),
-            Some(("file", path)) if path.starts_with('/') => directory(path),
+            Some((scheme, bucket_and_prefix)) if scheme.eq_ignore_ascii_case("s3") => parse_s3(bucket_and_prefix),
+            Some(("file", path)) if path.starts_with('/') => parse_directory(path),
             Some(_) => Err("write s3://bucket/prefix or a directory; an endpoint goes in --s3-endpoint".into()),
-            // Taking this typo for a relative path would leave the backups on the local disk.
-            None if text.to_ascii_lowercase().starts_with("s3:") => Err("write two slashes: s3://bucket/prefix".into()),
-            // So would a bucket's name with no scheme.
-            None if !matches!(text.split('/').next(), Some("" | "." | "..")) => {
-                Err("write s3://bucket/prefix, or a directory that starts with / or ./".into())
-            }
-            None => directory(text),
+            None => parse_without_scheme(text),
         }
     }
 }
 
-fn s3(text: &str) -> Result<Location, String> {
-    let (bucket, prefix) = text.split_once('/').unwrap_or((text, ""));
-    if bucket.is_empty() || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
+/// A relative path must start with a dot. Taking a mistyped scheme, or a bucket's name with none, for a relative path
+/// would leave the backups on the local disk.
+fn parse_without_scheme(text: &str) -> Result<Location, String> {
+    if text.to_ascii_lowercase().starts_with("s3:") {
+        return Err("write two slashes: s3://bucket/prefix".into());
+    }
+    let is_plainly_a_path = matches!(text.split('/').next(), Some("" | "." | ".."));
+    if !is_plainly_a_path {
+        return Err("write s3://bucket/prefix, or a directory that starts with / or ./".into());
+    }
+    parse_directory(text)
+}
+
+fn parse_directory(path: &str) -> Result<Location, String> {
+    let Ok(absolute_path) = std::path::absolute(path) else {
+        return Err("write s3://bucket/prefix or a directory".into());
+    };
+    // Collecting the components drops a trailing slash.
+    Ok(Location::Directory(absolute_path.components().collect()))
+}
+
+fn parse_s3(bucket_and_prefix: &str) -> Result<Location, String> {
+    let (bucket, prefix) = bucket_and_prefix.split_once('/').unwrap_or((bucket_and_prefix, ""));
+    if !is_bucket_name(bucket) {
         return Err("a bucket's name holds only letters, digits, dots and dashes: s3://bucket/prefix".into());
     }
     let parts: Vec<&str> = prefix.split('/').filter(|part| !part.is_empty()).collect();
@@ -48,12 +61,16 @@ fn s3(text: &str) -> Result<Location, String> {
     Ok(Location::S3 { bucket: bucket.to_owned(), prefix: parts.join("/") })
 }
 
+fn is_bucket_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|character| character.is_ascii_alphanumeric() || "-._".contains(character))
+}
+
 impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Directory(path) => write!(f, "{}", path.display()),
-            Self::S3 { bucket, prefix } if prefix.is_empty() => write!(f, "s3://{bucket}"),
-            Self::S3 { bucket, prefix } => write!(f, "s3://{bucket}/{prefix}"),
+            Self::Directory(path) => write!(formatter, "{}", path.display()),
+            Self::S3 { bucket, prefix } if prefix.is_empty() => write!(formatter, "s3://{bucket}"),
+            Self::S3 { bucket, prefix } => write!(formatter, "s3://{bucket}/{prefix}"),
         }
     }
 }

@@ -1,153 +1,135 @@
-//! A directory as a store. Objects are files, written under a temporary name and then renamed.
+//! The calls of a store, done on the files under one directory.
+//!
+//! Reads leave nothing in the page cache, which the database on the same machine needs.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{MetadataExt, lchown};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use rustix::fs::{Advice, Mode, OFlags};
 
-use super::directory_scan::DirectoryScan;
-use super::{Class, Location, Objects, PARTIAL_PREFIX, Scan, Store, missing, too_long, too_short};
+use super::not_found::if_present;
+use super::scan::DirectoryScan;
+use super::write::{IfKeyTaken, WriteOutcome, folder_of, write_object};
 use crate::host::io::ALIGN_BYTES;
 use crate::host::io::buffer::AlignedBuf;
 use crate::host::io::reader::{FileReader, ReadMethod};
-use crate::host::io::writer::{FileWriter, create_dirs_durably, sync_dir};
-use crate::host::random;
+use crate::host::io::writer::sync_dir;
 use crate::reporting::error::{Result, unreadable, unwritable};
+use crate::store::failures::{missing, too_long, too_short};
+use crate::store::interface::Store;
+use crate::store::location::Location;
+use crate::store::object::{ObjectClass, Objects, ScanRequest};
 
-/// A backup is the whole database, so others get no access.
-const DIR_MODE: u32 = 0o750;
-const FILE_MODE: u32 = 0o640;
+/// Folders down to this depth stay when they are empty. A deeper one holds the objects of one run of a backup or of
+/// one WAL segment, and goes with the last of them.
+const LASTING_FOLDER_DEPTH: usize = 2;
 
-pub struct Directory {
+/// A store in a directory, which the first write creates.
+pub struct DirectoryStore {
     root: PathBuf,
     location: Location,
 }
 
-impl Directory {
+impl DirectoryStore {
     pub fn new(root: &Path) -> Self {
         Self { root: root.to_owned(), location: Location::Directory(root.to_owned()) }
     }
 
-    /// A restore run as root writes a lease, which must not shut the repository's owner out.
-    fn hand_over(&self, path: &Path) {
-        if rustix::process::geteuid().is_root()
-            && let Some(owner) = fs::metadata(&self.root).ok().filter(|owner| owner.uid() != 0)
-        {
-            for path in path.ancestors().take_while(|path| *path != self.root) {
-                lchown(path, Some(owner.uid()), Some(owner.gid())).ok();
-            }
+    fn folder_of_key(&self, key: &str) -> PathBuf {
+        folder_of(&self.root.join(key)).to_owned()
+    }
+
+    /// Deletes one or more objects that lie in the same folder, and syncs that folder once.
+    fn delete_in_one_folder(&self, keys: &[String]) -> Result<()> {
+        for key in keys {
+            let path = self.root.join(key);
+            if_present(fs::remove_file(&path)).map_err(|error| unwritable(&path, error))?;
         }
-    }
-
-    /// Writes under a temporary name, which `publish` turns into the real one.
-    fn write<T>(&self, key: &str, body: &[u8], publish: impl Fn(&Path, &Path) -> io::Result<T>) -> Result<T> {
-        let (path, partial) = (self.root.join(key), self.root.join(format!("{PARTIAL_PREFIX}{}", random::hex::<8>())));
-        let write = || {
-            create_dirs_durably(parent_of(&partial), DIR_MODE)?;
-            let writer = FileWriter::create(&partial, FILE_MODE)?;
-            self.hand_over(&partial);
-            writer.write_at(body, 0)?;
-            writer.finish()?;
-            let publish = || create_dirs_durably(parent_of(&path), DIR_MODE).and_then(|()| publish(&partial, &path));
-            // A deletion elsewhere may remove the directory just after it was found.
-            let published = if_present(publish())?.map_or_else(publish, Ok)?;
-            self.hand_over(parent_of(&path));
-            sync_dir(parent_of(&path)).map(|()| published)
-        };
-        write().map_err(|error| {
-            fs::remove_file(&partial).ok();
-            unwritable(&path, error)
-        })
+        let folder = self.folder_of_key(&keys[0]);
+        if_present(sync_dir(&folder)).map_err(|error| unwritable(&folder, error))?;
+        let folder_depth = keys[0].matches('/').count();
+        if folder_depth > LASTING_FOLDER_DEPTH {
+            // This fails, as it should, while the folder holds other objects.
+            fs::remove_dir(&folder).ok();
+        }
+        Ok(())
     }
 }
 
-/// By way of a link, since NFS has no `RENAME_NOREPLACE`. A file system with no links gets a plain rename.
-fn rename_if_absent(from: &Path, to: &Path) -> io::Result<bool> {
-    let is_linked = match fs::hard_link(from, to) {
-        Ok(()) => true,
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
-        Err(_) => return fs::rename(from, to).map(|()| true),
-    };
-    // If it stays, a prune removes it.
-    fs::remove_file(from).ok();
-    Ok(is_linked)
-}
-
-fn parent_of(path: &Path) -> &Path {
-    path.parent().expect("a key lies under the root")
-}
-
-pub(super) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-impl Store for Directory {
+impl Store for DirectoryStore {
     fn location(&self) -> &Location {
         &self.location
     }
 
-    fn put(&self, key: &str, body: Bytes, _: Class) -> Result<()> {
-        self.write(key, &body, |from, to| fs::rename(from, to))
+    fn put(&self, key: &str, body: Bytes, _class: ObjectClass) -> Result<()> {
+        write_object(&self.root, key, &body, IfKeyTaken::Replace)?;
+        Ok(())
     }
 
     fn put_if_absent(&self, key: &str, body: Bytes) -> Result<bool> {
-        self.write(key, &body, rename_if_absent)
+        let outcome = write_object(&self.root, key, &body, IfKeyTaken::KeepExisting)?;
+        Ok(outcome == WriteOutcome::Written)
     }
 
     fn get(&self, key: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
         let path = self.root.join(key);
-        let mut body = Vec::new();
-        let read = File::open(&path).and_then(|file| {
-            let count = (&file).take(max_bytes + 1).read_to_end(&mut body);
-            rustix::fs::fadvise(&file, 0, None, Advice::DontNeed).ok();
-            count
-        });
-        match if_present(read).map_err(|error| unreadable(&path, error))? {
-            Some(count) if count as u64 > max_bytes => Err(too_long(&self.location, key, max_bytes)),
-            found => Ok(found.map(|_| body)),
+        // One byte past the limit is enough to show that the object is too long.
+        let read = read_up_to(&path, max_bytes + 1);
+        let Some(body) = if_present(read).map_err(|error| unreadable(&path, error))? else {
+            return Ok(None);
+        };
+        if body.len() as u64 > max_bytes {
+            return Err(too_long(&self.location, key, max_bytes));
         }
+        Ok(Some(body))
     }
 
     fn get_range<'b>(&self, key: &str, offset: u64, len: usize, buffer: &'b mut AlignedBuf) -> Result<&'b [u8]> {
         let path = self.root.join(key);
-        let skip = (offset % ALIGN_BYTES as u64) as usize;
-        let open = |flags| Ok(rustix::fs::open(&path, flags | OFlags::CLOEXEC, Mode::empty())?.into());
-        let read = FileReader::open_with(ReadMethod::Direct, open)
-            .and_then(|reader| reader.read_at(buffer, offset - skip as u64, skip + len));
-        match if_present(read).map_err(|error| unreadable(&path, error))? {
-            None => Err(missing(&self.location, key)),
-            Some(count) if count < skip + len => Err(too_short(&self.location, key)),
-            Some(count) => Ok(&buffer[skip..count]),
+        // A direct read must start on a boundary, so it takes in some bytes before the range.
+        let lead_bytes = (offset % ALIGN_BYTES as u64) as usize;
+        let wanted_bytes = lead_bytes + len;
+        let read = read_direct(&path, offset - lead_bytes as u64, wanted_bytes, buffer);
+        let Some(read_bytes) = if_present(read).map_err(|error| unreadable(&path, error))? else {
+            return Err(missing(&self.location, key));
+        };
+        if read_bytes < wanted_bytes {
+            return Err(too_short(&self.location, key));
         }
+        Ok(&buffer[lead_bytes..read_bytes])
     }
 
-    fn scan(&self, scan: Scan) -> Objects<'_> {
-        Box::new(DirectoryScan::new(&self.root, scan))
+    fn scan(&self, request: ScanRequest) -> Objects<'_> {
+        Box::new(DirectoryScan::new(&self.root, request))
     }
 
     fn delete(&self, key: &str) -> Result<()> {
-        self.delete_all(&[key.to_owned()])
+        self.delete_in_one_folder(&[key.to_owned()])
     }
 
     fn delete_all(&self, keys: &[String]) -> Result<()> {
-        let folder_of = |key: &str| parent_of(&self.root.join(key)).to_owned();
-        for siblings in keys.chunk_by(|a, b| folder_of(a) == folder_of(b)) {
-            for path in siblings.iter().map(|key| self.root.join(key)) {
-                if_present(fs::remove_file(&path)).map_err(|error| unwritable(&path, error))?;
-            }
-            let folder = folder_of(&siblings[0]);
-            if_present(sync_dir(&folder)).map_err(|error| unwritable(&folder, error))?;
-            // The directory of a run or of a segment goes with its last object.
-            if siblings[0].matches('/').count() > 2 {
-                fs::remove_dir(&folder).ok();
-            }
+        for keys_in_folder in keys.chunk_by(|key, next_key| self.folder_of_key(key) == self.folder_of_key(next_key)) {
+            self.delete_in_one_folder(keys_in_folder)?;
         }
         Ok(())
     }
+}
+
+/// Reads a file up to `limit_bytes`, and then drops it from the page cache, even if the read has failed.
+fn read_up_to(path: &Path, limit_bytes: u64) -> io::Result<Vec<u8>> {
+    let file = File::open(path)?;
+    let mut contents = Vec::new();
+    let outcome = (&file).take(limit_bytes).read_to_end(&mut contents);
+    rustix::fs::fadvise(&file, 0, None, Advice::DontNeed).ok();
+    outcome?;
+    Ok(contents)
+}
+
+/// Reads past the page cache into the start of `buffer`, and returns how many bytes there were.
+fn read_direct(path: &Path, aligned_offset: u64, len: usize, buffer: &mut AlignedBuf) -> io::Result<usize> {
+    let open = |flags| Ok(rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty())?.into());
+    let reader = FileReader::open_with(ReadMethod::Direct, open)?;
+    reader.read_at(buffer, aligned_offset, len)
 }

@@ -1,83 +1,107 @@
-//! Listing a bucket, one page at a time.
+//! Listing a bucket with `ListObjectsV2`. Only one page of the listing is in memory at a time.
 
+use aws_sdk_s3::Client;
 use aws_sdk_s3::operation::list_objects_v2::ListObjectsV2Output;
 use jiff::Timestamp;
 
-use super::fault::Fault;
-use super::{S3, region};
+use super::bucket::S3Store;
+use super::error::{S3Error, S3Result};
 use crate::reporting::error::Result;
-use crate::store::{Object, Scan};
+use crate::store::object::{Object, ScanRequest};
 
-pub struct Pages<'a> {
-    store: &'a S3,
-    scan: Scan,
+/// An iterator over the objects under a prefix, which fetches a page when it has used up the one before.
+pub struct BucketScan<'a> {
+    store: &'a S3Store,
+    request: ScanRequest,
+    /// What is left of the last page.
     unread: std::vec::IntoIter<Object>,
-    next_page: NextPage,
+    /// This is `None` after the last page, and after an error.
+    next_page: Option<PageStart>,
 }
 
-enum NextPage {
-    First,
+/// Where a page of a listing starts.
+enum PageStart {
+    Beginning,
+    /// The page before has ended with this continuation token.
     Token(String),
-    None,
 }
 
-impl<'a> Pages<'a> {
-    pub fn new(store: &'a S3, scan: Scan) -> Self {
-        Self { store, scan, unread: Vec::new().into_iter(), next_page: NextPage::First }
+impl<'a> BucketScan<'a> {
+    pub fn new(store: &'a S3Store, request: ScanRequest) -> Self {
+        Self { store, request, unread: Vec::new().into_iter(), next_page: Some(PageStart::Beginning) }
     }
 
-    fn fetch(&self, token: Option<&str>) -> Result<ListObjectsV2Output> {
-        let Self { store, scan, .. } = self;
-        let start_after = scan.after.as_deref().filter(|_| token.is_none()).map(|key| store.full_key(key));
-        let page = store.retry(0, async |client| {
-            let request = client
-                .list_objects_v2()
-                .bucket(&store.bucket)
-                .prefix(store.full_key(&scan.prefix))
-                .max_keys(scan.page_objects.into())
-                .set_start_after(start_after.clone())
-                .set_continuation_token(token.map(String::from));
-            let page = request.send().await.map_err(|error| Fault::from_sdk(error, region(client)))?;
-            // A part taken for the whole would hide backups from a restore, and their needs from a prune.
-            let goes_on = page.next_continuation_token().is_some_and(|token| !token.is_empty());
-            match page.is_truncated() {
-                Some(is_truncated) if goes_on || !is_truncated => Ok(page),
-                _ => Err(Fault::transient("the listing is cut short, or is not one of ListObjectsV2")),
-            }
-        });
-        page.map_err(|fault| store.failure("list", &scan.prefix, fault))
+    /// Fetches a page, and notes its objects and where the next one starts.
+    fn load_page(&mut self, start: &PageStart) -> Result<()> {
+        let outcome = self.store.retry(0, async |client| self.request_page(client, start).await);
+        let page = outcome.map_err(|error| self.store.failure("list", &self.request.prefix, error))?;
+        let listed = page.contents().iter().filter_map(|entry| self.to_object(entry));
+        let wanted: Vec<Object> = listed.filter(|object| self.is_past_start(object)).collect();
+        self.unread = wanted.into_iter();
+        self.next_page = continuation_token(&page).map(|token| PageStart::Token(token.to_owned()));
+        Ok(())
     }
 
-    fn convert(&self, object: &aws_sdk_s3::types::Object) -> Option<Object> {
-        let key = object.key()?.strip_prefix(&self.store.prefix)?.to_owned();
-        let modified = object.last_modified().and_then(|time| Timestamp::from_nanosecond(time.as_nanos()).ok());
-        // With no time, a lease would look expired.
-        let modified = modified.unwrap_or_else(Timestamp::now);
-        Some(Object { key, bytes: object.size().unwrap_or(0) as u64, modified })
+    async fn request_page(&self, client: &Client, start: &PageStart) -> S3Result<ListObjectsV2Output> {
+        let store = self.store;
+        let request = client
+            .list_objects_v2()
+            .bucket(&store.bucket)
+            .prefix(store.full_key(&self.request.prefix))
+            .max_keys(self.request.page_objects.into());
+        let request = match start {
+            PageStart::Beginning => request.set_start_after(self.request.after.as_ref().map(|key| store.full_key(key))),
+            PageStart::Token(token) => request.continuation_token(token),
+        };
+        let page = request.send().await.map_err(|error| S3Error::from_sdk(error, client))?;
+        // A part taken for the whole would hide backups from a restore, and their needs from a prune.
+        if !is_last_or_continued(&page) {
+            return Err(S3Error::transient("the listing is cut short, or is not one of ListObjectsV2"));
+        }
+        Ok(page)
+    }
+
+    /// Returns `None` for an entry that has no key within the repository.
+    fn to_object(&self, entry: &aws_sdk_s3::types::Object) -> Option<Object> {
+        let key = entry.key()?.strip_prefix(&self.store.prefix)?.to_owned();
+        let stated_time = entry.last_modified().and_then(|time| Timestamp::from_nanosecond(time.as_nanos()).ok());
+        // An object with no time counts as new, since a lease would otherwise look expired.
+        let modified = stated_time.unwrap_or_else(Timestamp::now);
+        Some(Object { key, bytes: entry.size().unwrap_or(0) as u64, modified })
+    }
+
+    /// This is checked here too, in case the store ignores `start-after`.
+    fn is_past_start(&self, object: &Object) -> bool {
+        self.request.after.as_ref().is_none_or(|after_key| object.key > *after_key)
     }
 }
 
-impl Iterator for Pages<'_> {
+impl Iterator for BucketScan<'_> {
     type Item = Result<Object>;
 
     fn next(&mut self) -> Option<Self::Item> {
         // A page may be empty although more follow.
-        while self.unread.len() == 0 {
-            let token = match std::mem::replace(&mut self.next_page, NextPage::None) {
-                NextPage::First => None,
-                NextPage::Token(token) => Some(token),
-                NextPage::None => return None,
-            };
-            let page = match self.fetch(token.as_deref()) {
-                Ok(page) => page,
-                Err(failure) => return Some(Err(failure)),
-            };
-            let objects = page.contents().iter().filter_map(|object| self.convert(object));
-            let is_wanted = |object: &Object| self.scan.after.as_ref().is_none_or(|after| object.key > *after);
-            self.unread = objects.filter(is_wanted).collect::<Vec<_>>().into_iter();
-            let token = page.next_continuation_token.filter(|token| !token.is_empty());
-            self.next_page = token.map_or(NextPage::None, NextPage::Token);
+        loop {
+            if let Some(object) = self.unread.next() {
+                return Some(Ok(object));
+            }
+            let start = self.next_page.take()?;
+            if let Err(failure) = self.load_page(&start) {
+                return Some(Err(failure));
+            }
         }
-        self.unread.next().map(Ok)
+    }
+}
+
+fn continuation_token(page: &ListObjectsV2Output) -> Option<&str> {
+    page.next_continuation_token().filter(|token| !token.is_empty())
+}
+
+/// Whether the page says that it is the last, or else says both that it is not and where the next one starts.
+fn is_last_or_continued(page: &ListObjectsV2Output) -> bool {
+    match page.is_truncated() {
+        Some(false) => true,
+        Some(true) => continuation_token(page).is_some(),
+        None => false,
     }
 }
