@@ -1,75 +1,100 @@
-//! A hop in front of a real S3 server, whose behaviour a scenario changes while it runs.
+//! A hop is an HTTP proxy in front of a real S3 server. It counts the requests that pass, and a scenario can make it
+//! answer some of them itself while it runs.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
 
 use crate::http::{self, Reply, Request};
 
-/// Gives the reply to a request that is not to reach the server.
+/// Gives the reply to a request that is not to reach the server, and `None` for one that is.
 type Interference = Arc<dyn Fn(&Request) -> Option<Reply> + Send + Sync>;
 
+/// A proxy that serves until the test program ends, even if this handle is dropped.
+pub struct Hop {
+    /// The endpoint to give to tiptoe in place of the server's.
+    pub url: String,
+    state: Arc<HopState>,
+}
+
+/// What has reached a hop, whether or not it went on to the server.
+#[derive(Clone, Copy, Debug)]
+pub struct Traffic {
+    pub requests: u64,
+    /// The requests that put a piece, which is an object of the WAL archive.
+    pub pieces: u64,
+    pub uploaded_bytes: u64,
+}
+
+/// Returns the reply with which S3 refuses a request that its policy forbids.
+pub fn access_denied() -> Reply {
+    Reply::s3_error(403, "AccessDenied", "Access Denied")
+}
+
+/// Says whether the request deletes anything, be it one object or many.
+pub fn is_deletion(request: &Request) -> bool {
+    request.is("DELETE", "/") || request.is("POST", "?delete")
+}
+
+impl Hop {
+    /// Starts a hop in front of the server at `port` on loopback.
+    pub fn to(port: u16) -> Self {
+        Self::on("127.0.0.1", port)
+    }
+
+    /// Starts a hop in front of the server at `host` and `port`. The hop listens on the server's own address.
+    pub fn on(host: &'static str, port: u16) -> Self {
+        let state = Arc::<HopState>::default();
+        let handler_state = Arc::clone(&state);
+        let url = http::serve_on(host, move |request| {
+            handler_state.count(request);
+            handler_state.intercept(request).unwrap_or_else(|| Reply::Bytes(request.forward_to(host, port)))
+        });
+        Self { url, state }
+    }
+
+    /// Shows each later request to `interference`, in place of any earlier one. Where that gives a reply, the client
+    /// gets it and the hop does not forward the request.
+    pub fn interfere(&self, interference: impl Fn(&Request) -> Option<Reply> + Send + Sync + 'static) {
+        *self.state.interference.write().expect("no panic holds this lock") = Some(Arc::new(interference));
+    }
+
+    /// Lets every request through again.
+    pub fn mend(&self) {
+        self.interfere(|_| None);
+    }
+
+    /// Returns what has reached the hop since the last call, and starts counting from zero.
+    pub fn take_traffic(&self) -> Traffic {
+        Traffic {
+            requests: self.state.requests.swap(0, Relaxed),
+            pieces: self.state.pieces.swap(0, Relaxed),
+            uploaded_bytes: self.state.uploaded_bytes.swap(0, Relaxed),
+        }
+    }
+}
+
+/// What the scenario shares with the threads that serve requests.
 #[derive(Default)]
-struct Shared {
+struct HopState {
     interference: RwLock<Option<Interference>>,
     requests: AtomicU64,
     pieces: AtomicU64,
     uploaded_bytes: AtomicU64,
 }
 
-pub struct Hop {
-    pub url: String,
-    shared: Arc<Shared>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Traffic {
-    pub requests: u64,
-    /// The requests that put a piece of WAL.
-    pub pieces: u64,
-    pub uploaded_bytes: u64,
-}
-
-pub fn access_denied() -> Reply {
-    Reply::s3_error(403, "AccessDenied", "Access Denied")
-}
-
-/// Whether it deletes one object or many.
-pub fn is_deletion(request: &Request) -> bool {
-    request.is("DELETE", "/") || request.is("POST", "?delete")
-}
-
-impl Hop {
-    pub fn to(port: u16) -> Self {
-        Self::on("127.0.0.1", port)
+impl HopState {
+    fn count(&self, request: &Request) {
+        self.requests.fetch_add(1, Relaxed);
+        if request.is("PUT", ".wal") {
+            self.pieces.fetch_add(1, Relaxed);
+        }
+        self.uploaded_bytes.fetch_add(request.body.len() as u64, Relaxed);
     }
 
-    /// It listens on the server's own address.
-    pub fn on(host: &'static str, port: u16) -> Self {
-        let shared = Arc::<Shared>::default();
-        let serving = shared.clone();
-        let url = http::serve_on(host, move |request| {
-            serving.requests.fetch_add(1, Relaxed);
-            serving.pieces.fetch_add(request.is("PUT", ".wal").into(), Relaxed);
-            serving.uploaded_bytes.fetch_add(request.body.len() as u64, Relaxed);
-            let interference = serving.interference.read().expect("no panic holds this lock").clone();
-            let reply = interference.and_then(|interfere| interfere(request));
-            reply.unwrap_or_else(|| Reply::Bytes(request.forward_to(host, port)))
-        });
-        Self { url, shared }
-    }
-
-    pub fn interfere(&self, interference: impl Fn(&Request) -> Option<Reply> + Send + Sync + 'static) {
-        *self.shared.interference.write().expect("no panic holds this lock") = Some(Arc::new(interference));
-    }
-
-    pub fn mend(&self) {
-        self.interfere(|_| None);
-    }
-
-    /// What has passed since the last call.
-    pub fn take_traffic(&self) -> Traffic {
-        let Shared { requests, pieces, uploaded_bytes, .. } = &*self.shared;
-        let [requests, pieces, uploaded_bytes] = [requests, pieces, uploaded_bytes].map(|count| count.swap(0, Relaxed));
-        Traffic { requests, pieces, uploaded_bytes }
+    /// Returns the scenario's own reply to the request, if it has one.
+    fn intercept(&self, request: &Request) -> Option<Reply> {
+        // The lock is released before the call, since an interference may block for long.
+        let interference = self.interference.read().expect("no panic holds this lock").clone()?;
+        interference(request)
     }
 }

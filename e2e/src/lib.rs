@@ -1,5 +1,15 @@
-//! What the scenarios in `tests/` are built from. `e2e/test` installs and starts all that they need;
-//! where something is missing a scenario fails, and none is ever skipped.
+//! The library from which the scenarios in `tests/`, the benchmark and the fault campaign are built.
+//!
+//! It drives real programs, and whatever goes wrong panics. `e2e/test` installs and starts all that the scenarios
+//! need. Where something is missing a scenario fails, and none is ever skipped.
+//!
+//! | Job | Modules |
+//! |---|---|
+//! | The product | [`tiptoe`], [`shipper`], [`manual`] |
+//! | PostgreSQL | [`postgres`], [`wal_rus`] |
+//! | S3 servers, and faults on the way to them | [`minio`], [`other_stores`], [`hop`], [`http`] |
+//! | The lab, which is a Kubernetes cluster on this machine | [`kube`], [`node_database`] |
+//! | This machine | [`command`], [`files`], [`cgroup`], [`certificates`], [`wait`] |
 
 pub mod certificates;
 pub mod cgroup;
@@ -20,12 +30,17 @@ pub mod wal_rus;
 
 use std::path::PathBuf;
 
-/// A directory that `e2e/test` names in the environment.
+/// Returns the directory that `e2e/test` has put in the environment variable `name`.
+///
+/// `TIPTOE_BIN` holds our own binaries, `TIPTOE_TOOLS` the other programs, and `TIPTOE_SCRATCH` temporary files.
 pub fn setting(name: &str) -> PathBuf {
-    std::env::var_os(name).unwrap_or_else(|| panic!("{name} is not set: run the tests through e2e/test")).into()
+    let Some(dir) = std::env::var_os(name) else {
+        panic!("{name} is not set: run the tests through e2e/test");
+    };
+    dir.into()
 }
 
-/// A path from the top of the repository.
+/// Resolves a path that is relative to the top of this project's source tree.
 pub fn project(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
