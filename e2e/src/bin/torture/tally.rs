@@ -1,53 +1,76 @@
-//! What a campaign counts, and its table.
+//! Adds up what happened in a campaign's rounds, for each kind of fault, and prints it as a Markdown table.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::AddAssign;
 
-use crate::fault::Fault;
+use crate::faults::Fault;
 
+/// What happened in one round, or in many.
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
     pub rounds: u64,
-    /// Rounds in which the fault met a running process or a request.
+    /// The rounds in which the fault met a running process or a request.
     pub landed: u64,
-    /// Backups, prunes and restores that it made fail.
+    /// The backups, prunes and restores that the fault made fail.
     pub failed: u64,
+    /// The rounds that left a gap in the WAL archive, under a fault that excuses one.
     pub gaps: u64,
-    /// Restores that PostgreSQL accepted.
+    /// The restores that PostgreSQL accepted.
     pub judged: u64,
+    /// The rounds in which a check failed.
     pub broken: u64,
 }
 
-#[derive(Default)]
-pub struct Tally(BTreeMap<Fault, [u64; 6]>);
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.rounds += other.rounds;
+        self.landed += other.landed;
+        self.failed += other.failed;
+        self.gaps += other.gaps;
+        self.judged += other.judged;
+        self.broken += other.broken;
+    }
+}
 
-fn add(sums: &mut [u64; 6], row: [u64; 6]) {
-    sums.iter_mut().zip(row).for_each(|(sum, count)| *sum += count);
+/// The counts of a whole campaign.
+#[derive(Default)]
+pub struct Tally {
+    by_fault: BTreeMap<Fault, Counts>,
 }
 
 impl Tally {
-    pub fn add(&mut self, fault: Fault, Counts { rounds, landed, failed, gaps, judged, broken }: Counts) {
-        add(self.0.entry(fault).or_default(), [rounds, landed, failed, gaps, judged, broken]);
+    pub fn add(&mut self, fault: Fault, counts: Counts) {
+        *self.by_fault.entry(fault).or_default() += counts;
     }
 
-    fn total(&self) -> [u64; 6] {
-        let mut total = [0; 6];
-        self.0.values().for_each(|row| add(&mut total, *row));
+    /// A campaign in which no fault landed has shown nothing, so it does not pass.
+    pub fn has_passed(&self) -> bool {
+        let total = self.total();
+        total.landed > 0 && total.broken == 0
+    }
+
+    fn total(&self) -> Counts {
+        let mut total = Counts::default();
+        for counts in self.by_fault.values() {
+            total += *counts;
+        }
         total
-    }
-
-    pub fn is_sound(&self) -> bool {
-        let [_, landed, .., broken] = self.total();
-        landed > 0 && broken == 0
     }
 }
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "| Fault | Rounds | Landed | Commands failed | Gaps | Restores judged | Promise broken |")?;
-        writeln!(f, "{}|", "|---".repeat(7))?;
-        let rows = self.0.iter().map(|(fault, row)| (fault.name(), *row)).chain([("all", self.total())]);
-        rows.into_iter()
-            .try_for_each(|(name, row)| writeln!(f, "| {name} | {} |", row.map(|it| it.to_string()).join(" | ")))
+        writeln!(f, "|---|---|---|---|---|---|---|")?;
+        for (fault, counts) in &self.by_fault {
+            write_row(f, fault.name(), *counts)?;
+        }
+        write_row(f, "all", self.total())
     }
+}
+
+fn write_row(f: &mut fmt::Formatter<'_>, name: &str, counts: Counts) -> fmt::Result {
+    let Counts { rounds, landed, failed, gaps, judged, broken } = counts;
+    writeln!(f, "| {name} | {rounds} | {landed} | {failed} | {gaps} | {judged} | {broken} |")
 }
