@@ -1,0 +1,172 @@
+//! Builds the commands with which tiptoe and the tools that it is compared with back up and restore.
+//!
+//! To keep the comparison fair, each uses lz4, all CPUs and page checksums where it has them.
+
+use std::path::Path;
+use std::process::Command;
+
+use tiptoe_e2e::command::Run;
+use tiptoe_e2e::minio::{ACCESS_KEY, SECRET_KEY};
+use tiptoe_e2e::postgres::{self, Server, as_owner};
+use tiptoe_e2e::tiptoe::Tiptoe;
+
+use super::store::Store;
+use crate::measure::cpu_count;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Contender {
+    Tiptoe,
+    Basebackup,
+    WalRus,
+    BackRest,
+}
+
+/// A contender, and the name of its row in a table.
+pub struct NamedContender {
+    pub contender: Contender,
+    pub name: String,
+}
+
+/// Lists the contenders that can run on this machine, and prints a note if pgBackRest cannot.
+pub fn available_contenders() -> Vec<NamedContender> {
+    let mut contenders = vec![
+        NamedContender { contender: Contender::Tiptoe, name: "tiptoe".into() },
+        NamedContender { contender: Contender::Basebackup, name: "pg_basebackup".into() },
+        NamedContender { contender: Contender::WalRus, name: "wal-rus".into() },
+    ];
+    match find_backrest_version() {
+        Some(version) if version.as_str() >= "pgBackRest 2.57" => {
+            contenders.push(NamedContender { contender: Contender::BackRest, name: version });
+        }
+        _ => println!("pgBackRest is left out: PostgreSQL 18 and plain HTTP need 2.57 or later on PATH."),
+    }
+    contenders
+}
+
+/// Returns words such as `pgBackRest 2.57.0`, or `None` if the program is not installed.
+fn find_backrest_version() -> Option<String> {
+    let output = Command::new("pgbackrest").arg("version").output().ok()?;
+    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+impl Contender {
+    /// Sets the store up, and returns the command that takes a full backup, or `None` if the tool cannot use the store.
+    pub fn prepare_backup(self, server: &Server, store: &Store) -> Option<Command> {
+        let command = match (self, store) {
+            (Self::Tiptoe, _) => tiptoe_on(store).login(server).backup(&server.dir),
+            (Self::Basebackup, Store::Minio(_)) => return None,
+            (Self::Basebackup, Store::Directory(dir)) => basebackup_command(server, dir),
+            (Self::WalRus, _) => {
+                let mut command = wal_rus_command(server, store, "backup-push", &server.dir);
+                command.arg("--full");
+                command
+            }
+            (Self::BackRest, _) => {
+                create_backrest_stanza(server, store);
+                let mut command = backrest_command(server, store, &server.dir);
+                command.arg(format!("--process-max={}", cpu_count()));
+                command.args(["backup", "--type=full", "--start-fast", "--archive-check=n"]);
+                command.args(["--compress-type=lz4", "--repo1-bundle"]);
+                command
+            }
+        };
+        Some(command)
+    }
+
+    /// Returns the command that restores this tool's latest backup in `store` into `target`.
+    pub fn restore_command(self, server: &Server, store: &Store, target: &Path) -> Command {
+        match (self, store) {
+            (Self::Tiptoe, _) => tiptoe_on(store).restore(target),
+            (Self::Basebackup, Store::Minio(_)) => unreachable!("it made no such backup"),
+            (Self::Basebackup, Store::Directory(dir)) => unpack_basebackup_command(dir, target),
+            (Self::WalRus, _) => {
+                let mut command = wal_rus_command(server, store, "backup-fetch", target);
+                command.arg("LATEST");
+                command
+            }
+            (Self::BackRest, _) => {
+                let mut command = backrest_command(server, store, target);
+                command.arg(format!("--process-max={}", cpu_count())).arg("restore");
+                command
+            }
+        }
+    }
+}
+
+/// Returns tiptoe with its repository in `store`, and with no login to a database.
+pub fn tiptoe_on(store: &Store) -> Tiptoe {
+    match store {
+        Store::Directory(dir) => Tiptoe::new(dir),
+        Store::Minio(minio) => Tiptoe::on_s3(&minio.endpoint, "backups"),
+    }
+}
+
+/// Returns a `pg_basebackup` command that writes a compressed tar file, without WAL, into `dir`.
+pub fn basebackup_command(server: &Server, dir: &Path) -> Command {
+    let mut command = server.tool("pg_basebackup");
+    command.arg("--pgdata").arg(dir);
+    command.args(["--format=tar", "--wal-method=none", "--compress=server-lz4", "--checkpoint=fast"]);
+    command
+}
+
+/// `pg_basebackup` has no restore of its own, so this pipes its tar file through `lz4` and `tar`.
+fn unpack_basebackup_command(backup_dir: &Path, target: &Path) -> Command {
+    let mut command = as_owner("sh");
+    command.args(["-c", r#"mkdir "$3" && "$1" -dc "$2" | tar -x -C "$3""#, "sh"]);
+    command.arg(postgres::bin(18).join("lz4")).arg(backup_dir.join("base.tar.lz4")).arg(target);
+    command
+}
+
+/// Returns a command that runs one action of wal-rus, such as `wal-push`, on `path`.
+pub fn wal_rus_command(server: &Server, store: &Store, action: &str, path: &Path) -> Command {
+    let concurrency = cpu_count().max(4).to_string();
+    let mut command = as_owner(tiptoe_e2e::wal_rus::program());
+    command.arg(action).arg(path).env_clear();
+    command.env("PGHOST", "127.0.0.1").env("PGPORT", server.port.to_string());
+    command.envs([("PGUSER", "postgres"), ("PGDATABASE", "postgres"), ("PGSSLMODE", "disable")]);
+    command.envs([("WALG_COMPRESSION_METHOD", "lz4"), ("AWS_EC2_METADATA_DISABLED", "true")]);
+    command.env("WALG_UPLOAD_CONCURRENCY", &concurrency).env("WALG_DOWNLOAD_CONCURRENCY", &concurrency);
+    match store {
+        Store::Directory(dir) => command.env("WALG_FILE_PREFIX", dir),
+        Store::Minio(minio) => command.envs([
+            ("WALG_S3_PREFIX", "s3://backups/wal-rus"),
+            ("AWS_ENDPOINT_URL", minio.endpoint.as_str()),
+            ("AWS_S3_FORCE_PATH_STYLE", "true"),
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_ACCESS_KEY_ID", ACCESS_KEY),
+            ("AWS_SECRET_ACCESS_KEY", SECRET_KEY),
+        ]),
+    };
+    command
+}
+
+/// Prepares `store` for pgBackRest, which stores nothing of a database until it has a "stanza" for it.
+pub fn create_backrest_stanza(server: &Server, store: &Store) {
+    backrest_command(server, store, &server.dir).arg("stanza-create").text();
+}
+
+/// Returns a pgBackRest command for the data directory `data_dir`, to which the caller adds the action.
+pub fn backrest_command(server: &Server, store: &Store, data_dir: &Path) -> Command {
+    // The server has its socket here.
+    let scratch = server.dir.parent().expect("a scratch directory");
+    let mut command = as_owner("pgbackrest");
+    command.args(["--no-config", "--stanza=bench", "--log-level-file=off"]);
+    command.arg("--pg1-path").arg(data_dir);
+    command.arg("--lock-path").arg(scratch.join("locks"));
+    // These are variables and not options, since each action refuses the options that it has no use for.
+    command.env("PGBACKREST_PG1_SOCKET_PATH", scratch);
+    command.env("PGBACKREST_PG1_PORT", server.port.to_string());
+    command.env("PGBACKREST_PG1_USER", "postgres");
+    match store {
+        Store::Directory(dir) => {
+            command.arg("--repo1-path").arg(dir);
+        }
+        Store::Minio(minio) => {
+            command.args(["--repo1-type=s3", "--repo1-path=/backrest", "--repo1-s3-bucket=backups"]);
+            command.args(["--repo1-s3-uri-style=path", "--repo1-s3-region=us-east-1"]);
+            command.arg("--repo1-s3-endpoint").arg(&minio.endpoint);
+            command.envs([("PGBACKREST_REPO1_S3_KEY", ACCESS_KEY), ("PGBACKREST_REPO1_S3_KEY_SECRET", SECRET_KEY)]);
+        }
+    }
+    command
+}

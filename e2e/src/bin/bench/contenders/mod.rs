@@ -1,0 +1,10 @@
+//! The contenders are tiptoe and the tools that it is compared with, which are called its peers.
+
+mod commands;
+mod store;
+
+pub use self::commands::{
+    Contender, NamedContender, available_contenders, backrest_command, basebackup_command, create_backrest_stanza,
+    tiptoe_on, wal_rus_command,
+};
+pub use self::store::{Store, StoreKind};

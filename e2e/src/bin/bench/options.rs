@@ -1,0 +1,67 @@
+//! The command line of the benchmark. The doc comments of fields and variants are its help text.
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+/// One experiment of the benchmark. The parts always run in this order.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Part {
+    /// Full backups and restores against the peers, to a directory and to MinIO
+    Full,
+    /// Query latency and the page cache during a backup
+    Quiet,
+    /// A writer's latency in the very file that is being read
+    Stall,
+    /// The backup's CPU share beside a database that wants it all
+    Saturation,
+    /// Ten times the bytes, and ten times the files
+    Growth,
+    /// Resuming at half done, encryption and zstd
+    Repository,
+    /// Incrementals after 1% of the pages changed, and restoring a chain of 30
+    Incremental,
+    /// Shipping WAL under the heaviest load, and its CPU against the peers' archive commands
+    Wal,
+    /// Memory and starting time with 90 days of unmerged pieces in the archive, against one day
+    Ageing,
+    /// The requests and bytes that shipping costs, for an idle, a quiet and a busy database
+    Traffic,
+    /// Commits lost when S3 keys, the password, a certificate and the encryption key change under a shipper
+    Rotation,
+    /// 1,000 policies among 10,000 other pods on 200 nodes; give it alone, since it starts a cluster
+    Operator,
+}
+
+#[derive(Parser)]
+#[command(name = "e2e/bench")]
+pub struct BenchOptions {
+    /// [default: all but operator]
+    parts: Vec<Part>,
+
+    /// pgbench's scale; 200 makes 3.6 GB with the poorly compressible table
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(10..))]
+    pub scale: u32,
+
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    pub rounds: u32,
+
+    /// The larger number of files in the growth part
+    #[arg(long, default_value_t = 1_000_000)]
+    pub files: u32,
+
+    /// A directory on the drives to measure [default: beside the build]
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+
+    /// Where results.json and the charts go
+    #[arg(long, default_value = "target/bench")]
+    pub out: PathBuf,
+}
+
+impl BenchOptions {
+    /// Says whether this run includes `part`. The operator's part must be asked for, since it needs a cluster.
+    pub fn includes(&self, part: Part) -> bool {
+        if self.parts.is_empty() { part != Part::Operator } else { self.parts.contains(&part) }
+    }
+}

@@ -1,0 +1,16 @@
+//! The parts of the benchmark. Each is one experiment, whose function `run` returns its tables.
+
+pub mod ageing;
+mod database;
+pub mod full;
+pub mod growth;
+pub mod incremental;
+pub mod operator;
+pub mod quiet;
+pub mod repository;
+pub mod saturation;
+pub mod stall;
+pub mod traffic;
+pub mod wal;
+
+pub use self::database::build_database;
