@@ -1,5 +1,13 @@
-//! Working with the Kubernetes API.
+//! Working with the Kubernetes API. Nothing here knows what a policy, a Backup or a Restore should do next.
 
+pub mod cache;
+pub mod events;
 pub mod leader;
+pub mod logs;
 pub mod names;
-pub mod surroundings;
+pub mod pods;
+pub mod requests;
+pub mod selectors;
+#[cfg(test)]
+mod throwaway;
+pub mod wording;

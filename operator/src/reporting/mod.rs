@@ -1,5 +1,8 @@
-//! What the operator tells users in status and Events.
+//! What the operator tells users in status and Events. Nothing here talks to the cluster.
 
 pub mod clock;
+pub mod conditions;
+pub mod convert;
+pub mod health;
 pub mod problem;
-pub mod status;
+pub mod reason;

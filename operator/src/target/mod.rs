@@ -2,7 +2,6 @@
 
 pub mod hardware;
 pub mod layout;
-mod observe;
 mod pod;
 #[cfg(test)]
 mod tests;
@@ -14,7 +13,8 @@ use tiptoe_crds::policy::BackupPolicy;
 
 use self::hardware::Hardware;
 use self::layout::Layout;
-pub use self::observe::{find, opted_in, selects};
+#[cfg(test)]
+use crate::cluster::selectors::selects;
 use crate::reporting::problem::Problem;
 use crate::settings::config::Config;
 use crate::settings::{Settings, host_path};

@@ -1,231 +1,211 @@
-//! A policy's next status, and which Backups to create and delete. Nothing here talks to the cluster.
+//! A policy's next status, which Backups to create and delete, and when to look again. Nothing here talks to the
+//! cluster. A target is a database that the policy matches.
 
-use jiff::{SignedDuration, Timestamp};
+use std::time::Duration;
+
+use jiff::Timestamp;
 use kube::ResourceExt;
 use tiptoe_crds::NameRef;
-use tiptoe_crds::backup::{Backup, BackupSpec, BackupStatus, Phase, Warning};
-use tiptoe_crds::policy::{BackupPolicy, Figures, KnownCluster, PolicyStatus, TargetStatus};
+use tiptoe_crds::backup::{Backup, BackupSpec};
+use tiptoe_crds::policy::{BackupPolicy, PolicyStatus, TargetStatus};
 
-use super::retention;
+use super::conditions;
+use super::drill::DrillDecision;
+use super::due::{self, BackupTiming};
+use super::history::BackupHistory;
+use super::shipping::ShippingDecision;
 use crate::cluster::names;
 use crate::reporting::clock;
+use crate::reporting::conditions::{ConditionBuilder, ConditionType};
+use crate::reporting::convert::to_status_type;
+use crate::reporting::health::Health;
 use crate::reporting::problem::Problem;
-use crate::reporting::status::{self, Health};
-use crate::settings::schedule::Schedule;
+use crate::reporting::reason::StatusReason;
+use crate::settings::config::Config;
 use crate::target::{Target, Targets};
 
-/// Of the succeeded Backup objects that the policy made, and as many of the failed.
-const HISTORY: i32 = 5;
-/// Until a first backup has worked, what kept it from starting may simply not have been applied yet.
-const RETRY_FIRST_BACKUP: SignedDuration = SignedDuration::from_mins(5);
+const RECHECK: Duration = Duration::from_secs(300);
+const RECHECK_UNWATCHED_PROBLEM: Duration = Duration::from_secs(15);
+/// What shippers report cannot be watched.
+const POLL_SHIPPERS: Duration = Duration::from_secs(15);
+const POLL_TROUBLED_SHIPPERS: Duration = Duration::from_secs(5);
 
-pub struct Decision {
+/// All that the decision about one policy rests on.
+pub struct PolicyInputs<'a> {
+    pub policy: &'a BackupPolicy,
+    pub targets: &'a Result<Targets, Problem>,
+    /// The Backups that refer to the policy, members of another Backup aside.
+    pub backups: &'a [&'a Backup],
+    pub shipping: &'a ShippingDecision,
+    pub config: &'a Config,
+    pub now: Timestamp,
+}
+
+pub struct PolicyDecision {
     pub status: PolicyStatus,
     pub health: Health,
-    pub create: Option<Backup>,
-    pub delete: Vec<String>,
-    /// When the next scheduled backup starts.
-    pub wake: Option<Timestamp>,
+    pub backup_to_create: Option<Backup>,
+    pub backups_to_delete: Vec<String>,
+    /// The times at which a backup or a drill needs attention.
+    wake_times: Vec<Timestamp>,
+    /// How long to wait at most, for what no watch would show.
+    recheck_interval: Duration,
 }
 
-#[derive(Clone, Copy)]
-pub struct Moment<'a> {
-    pub now: Timestamp,
-    pub spread: SignedDuration,
-    /// The gaps in WAL that no backup follows, each with when that was last checked.
-    pub gaps: &'a [(String, Timestamp)],
-    /// What is wrong with WAL shipping, if it is on.
-    pub shipping_problem: Option<&'a Problem>,
-}
-
-/// `backups` are those that refer to the policy, members of another Backup aside.
-pub fn decide(
-    policy: &BackupPolicy,
-    targets: &Result<Targets, Problem>,
-    backups: &[&Backup],
-    Moment { now, spread, gaps, shipping_problem }: Moment,
-) -> Decision {
-    let mut status = policy.status.clone().unwrap_or_default();
-    status.observed_generation = policy.metadata.generation;
-    status.targets = targets.iter().flat_map(|targets| &targets.all).map(target_status).collect();
-
-    let mut finished: Vec<(&Backup, &BackupStatus)> = backups
-        .iter()
-        .filter_map(|backup| Some((*backup, backup.status.as_ref().filter(|s| s.phase.is_final())?)))
-        .collect();
-    finished.sort_by_key(|(backup, status)| (status.completion_time.clone(), clock::created(*backup)));
-    let mut retention_risk = status.conditions.iter().find(|condition| condition.type_ == retention::AT_RISK).cloned();
-    if let Some((_, success)) = finished.iter().rfind(|(_, status)| status.phase == Phase::Succeeded)
-        && success.completion_time >= status.last_success_time
-    {
-        (status.last_success_time, status.last_backup_id) =
-            (success.completion_time.clone(), success.backup_id.clone());
-        status.last_success = Some(figures(success));
-        retention_risk = retention::risk(success).map(|Warning { reason, message }| {
-            status::condition(
-                &status.conditions,
-                (retention::AT_RISK, true),
-                (reason, message),
-                status.observed_generation,
-                now,
-            )
-        });
-    }
-    count_failures(&mut status, &finished);
-
-    finished.iter().for_each(|(backup, outcome)| remember_clusters(&mut status, backup, outcome));
-
-    let schedule = Schedule::parse(&policy.spec.schedule, &policy.spec);
-    let next = schedule.as_ref().map_err(Clone::clone).and_then(|schedule| schedule.next_after(now));
-    status.next_schedule_time = next.as_ref().ok().filter(|_| !policy.spec.suspend).copied().map(clock::to_api);
-    let chosen = targets.as_ref().map(Targets::chosen).unwrap_or_default();
-
-    // A run that is due while it cannot start stays due, so any number of missed runs becomes one.
-    let can_start = next.is_ok()
-        && !policy.spec.suspend
-        && chosen.iter().any(|target| target.layout.is_ok())
-        && backups.iter().all(|backup| backup.phase().is_final());
-    let last = finished.last().map(|(_, status)| *status);
-    let run_after = |last: &_| schedule.as_ref().ok()?.run_after(clock::from_api(last), spread, &policy.uid()?);
-    let scheduled = status.last_schedule_time.as_ref().and_then(run_after);
-    let due = can_start
-        .then(|| due(policy, &status, scheduled, last, now).or_else(|| answer_gaps(&mut status, gaps)))
-        .flatten();
-    let create = due.map(|suffix| {
-        status.last_schedule_time = Some(clock::to_api(now));
-        let spec = BackupSpec { policy_ref: NameRef { name: policy.name_any() }, ..BackupSpec::default() };
-        Backup { metadata: names::child_meta(policy, names::child(policy, &suffix)), spec, status: None }
-    });
-
-    let of_targets =
-        chosen.iter().filter_map(|target| target.layout.clone().err()).min_by_key(|problem| problem.transient);
-    let problem = next.err().or(targets.clone().err()).or(of_targets);
-    let problem = problem.or_else(|| finished.last().and_then(|(backup, status)| trouble_with(backup, status)));
-    let health = match problem.or_else(|| shipping_problem.cloned()) {
-        Some(problem) => Health::Troubled(problem),
-        None if policy.spec.suspend => Health::Ready("Suspended", "scheduled backups are suspended".into()),
-        None => Health::Ready("Scheduled", format!("backing up on the schedule {}", policy.spec.schedule)),
-    };
-    status.conditions = health.conditions(&status.conditions, status.observed_generation, now);
-    status.conditions.extend(retention_risk);
-
-    let beyond_history = |phase| {
-        let own =
-            finished.iter().rev().filter(move |(b, status)| status.phase == phase && names::is_owned_by(*b, policy));
-        own.skip(policy.spec.history_limit.unwrap_or(HISTORY) as usize).map(|(backup, _)| backup.name_any())
-    };
-    Decision {
-        wake: status
-            .last_schedule_time
-            .as_ref()
-            .and_then(run_after)
-            .map(|(_, start)| start)
-            .filter(|start| *start > now),
-        status,
-        health,
-        create,
-        delete: beyond_history(Phase::Succeeded).chain(beyond_history(Phase::Failed)).collect(),
+impl PolicyDecision {
+    pub fn time_until_next_reconcile(&self, now: Timestamp) -> Duration {
+        let mut wait = self.recheck_interval;
+        for wake_time in &self.wake_times {
+            let until_then = Duration::try_from(wake_time.duration_since(now)).unwrap_or(Duration::ZERO);
+            wait = wait.min(until_then);
+        }
+        wait
     }
 }
 
-/// What to name the Backup that is due, if one is. The same run always gets the same name.
-fn due(
-    policy: &BackupPolicy,
-    status: &PolicyStatus,
-    scheduled: Option<(Timestamp, Timestamp)>,
-    last: Option<&BackupStatus>,
-    now: Timestamp,
-) -> Option<String> {
-    if status.last_schedule_time.is_none() {
-        return Some("first".into());
-    }
-    let scheduled = scheduled.filter(|(_, start)| *start <= now).map(|(time, _)| time);
-    let never_began =
-        last.filter(|last| status.last_success_time.is_none() && last.progress.is_none() && !is_cancelled(last));
-    let again = never_began
-        .and_then(|last| last.completion_time.as_ref().map(clock::from_api))
-        .map(|ended| ended + RETRY_FIRST_BACKUP);
-    let scheduled = scheduled.or(again.filter(|time| *time <= now));
-    // Whoever mends a failing policy wants to see it work, and not wait for tomorrow.
-    let mended =
-        last.is_some_and(|last| last.phase == Phase::Failed && last.policy_generation < policy.metadata.generation);
-    let generation = policy.metadata.generation.unwrap_or_default();
-    scheduled.map(|time| time.strftime("%Y%m%d-%H%M").to_string()).or(mended.then(|| format!("edit{generation}")))
-}
+impl PolicyInputs<'_> {
+    /// Decides all but the drill, which goes by the status that this gives.
+    pub fn decide(&self) -> PolicyDecision {
+        let builder = self.condition_builder();
+        let history = BackupHistory::new(self.backups);
+        let mut status = self.policy.status.clone().unwrap_or_default();
+        status.observed_generation = self.policy.metadata.generation;
+        status.targets = self.target_statuses();
+        status.wal = self.shipping.status.clone();
+        let retention_at_risk = match history.success_to_record(&status) {
+            Some(success) => conditions::retention_at_risk(&builder, success),
+            None => ConditionType::RetentionAtRisk.find_in(builder.previous).cloned(),
+        };
+        history.record_in(&mut status);
 
-/// One backup answers all gaps, and each gap gets only one.
-fn answer_gaps(status: &mut PolicyStatus, gaps: &[(String, Timestamp)]) -> Option<String> {
-    let last_success =
-        status.last_success_time.as_ref().map(|time| clock::from_api(time) + SignedDuration::from_secs(1));
-    let wal = status.wal.as_mut()?;
-    let (new, _) =
-        gaps.iter().find(|(gap, checked)| Some(*checked) > last_success && !wal.gaps_answered.contains(gap))?;
-    wal.gaps_answered = gaps.iter().map(|(gap, _)| gap.clone()).collect();
-    Some(format!("gap-{}", names::short_hash(new)))
-}
+        let timing = BackupTiming::new(self.policy, self.config, self.now);
+        let next_time = timing.next_time_on_schedule();
+        status.next_schedule_time = match next_time {
+            Ok(time) if !self.policy.spec.suspend => Some(clock::to_api(time)),
+            Ok(_) | Err(_) => None,
+        };
+        // A backup that is due while it cannot start stays due, so any number of missed ones become one.
+        let can_start = next_time.is_ok() && self.can_start_backup();
+        let backup_to_create = if can_start { self.take_due_backup(&mut status, &timing, &history) } else { None };
 
-fn figures(success: &BackupStatus) -> Figures {
-    let [start, end] = [&success.start_time, &success.completion_time].map(|time| time.as_ref().map(clock::from_api));
-    Figures {
-        seconds: start.zip(end).map_or(0, |(start, end)| end.duration_since(start).as_secs()),
-        read_bytes: success.read_bytes.unwrap_or(0),
-        stored_bytes: success.stored_bytes.unwrap_or(0),
-        impact: success.impact.clone(),
-    }
-}
-
-fn is_cancelled(status: &BackupStatus) -> bool {
-    status::ready(&status.conditions).is_some_and(|ready| ready.reason == "Cancelled")
-}
-
-fn count_failures(status: &mut PolicyStatus, finished: &[(&Backup, &BackupStatus)]) {
-    let failed = finished.iter().filter(|(_, it)| it.phase == Phase::Failed && !is_cancelled(it));
-    let marks = failed.filter_map(|(backup, it)| {
-        Some(format!("{} {}", clock::from_api(it.completion_time.as_ref()?), backup.name_any()))
-    });
-    let new: Vec<_> = marks.filter(|mark| Some(mark) > status.last_failure.as_ref()).collect();
-    status.failures += new.len() as i64;
-    status.last_failure = new.into_iter().max().or(status.last_failure.take());
-}
-
-fn remember_clusters(status: &mut PolicyStatus, backup: &Backup, outcome: &BackupStatus) {
-    let members = outcome.members.iter().map(|member| (Some(member.target.clone()), &member.system_id));
-    for (target, system_id) in members.chain([(backup.spec.target.clone(), &outcome.system_id)]) {
-        if let Some(system_id) = system_id.clone() {
-            status.clusters.retain(|known| known.target != target);
-            status.clusters.push(KnownCluster { target, system_id });
+        let health = self.health(next_time.err(), &history);
+        status.conditions = health.conditions(&builder);
+        status.conditions.extend(retention_at_risk);
+        status.conditions.extend(conditions::wal_shipping(&builder, self.shipping));
+        PolicyDecision {
+            backup_to_create,
+            backups_to_delete: history.beyond_limit(self.policy),
+            wake_times: Vec::from_iter(timing.next_start(&status)),
+            recheck_interval: self.recheck_interval(&health),
+            status,
+            health,
         }
     }
-    let replaced = status.clusters.iter_mut().filter(|known| outcome.replaced_system_ids.contains(&known.system_id));
-    for (known, successor) in replaced.zip(outcome.system_id.iter().cycle()) {
-        known.system_id.clone_from(successor);
+
+    /// Completes `decision` with what was decided about the drill.
+    pub fn add_drill(&self, decision: &mut PolicyDecision, drill: &DrillDecision) {
+        decision.status.drill = drill.status.clone();
+        decision.status.conditions.extend(conditions::drill_passed(&self.condition_builder(), drill));
+        decision.wake_times.extend(drill.wake_at);
     }
-    status.clusters.sort_by(|a, b| a.target.cmp(&b.target));
+
+    fn condition_builder(&self) -> ConditionBuilder<'_> {
+        let previous = conditions::written(self.policy);
+        ConditionBuilder { previous, generation: self.policy.metadata.generation, now: self.now }
+    }
+
+    fn target_statuses(&self) -> Vec<TargetStatus> {
+        let Ok(targets) = self.targets else { return Vec::new() };
+        targets.all.iter().map(target_status).collect()
+    }
+
+    /// The targets that one Backup of the policy covers.
+    fn chosen_targets(&self) -> Vec<&Target> {
+        self.targets.as_ref().map(Targets::chosen).unwrap_or_default()
+    }
+
+    fn can_start_backup(&self) -> bool {
+        let has_ready_target = self.chosen_targets().iter().any(|target| target.layout.is_ok());
+        let is_idle = self.backups.iter().all(|backup| backup.phase().is_final());
+        !self.policy.spec.suspend && has_ready_target && is_idle
+    }
+
+    /// Gives the Backup that is due, if one is, and records in `status` that it was started.
+    fn take_due_backup(
+        &self,
+        status: &mut PolicyStatus,
+        timing: &BackupTiming,
+        history: &BackupHistory,
+    ) -> Option<Backup> {
+        let mut trigger = timing.trigger(status, history.last_outcome());
+        if trigger.is_none() {
+            trigger = due::answer_gaps(status, &self.shipping.gaps);
+        }
+        let name = names::child(self.policy, &trigger?.name_suffix());
+        status.last_schedule_time = Some(clock::to_api(self.now));
+        let spec = BackupSpec { policy_ref: NameRef { name: self.policy.name_any() }, ..BackupSpec::default() };
+        Some(Backup { metadata: names::child_meta(self.policy, name), spec, status: None })
+    }
+
+    /// Only one problem shows, and what keeps the next backup from starting comes first.
+    fn health(&self, schedule_problem: Option<Problem>, history: &BackupHistory) -> Health {
+        let problem = schedule_problem
+            .or_else(|| self.target_problem())
+            .or_else(|| history.problem_with_last())
+            .or_else(|| self.shipping.problem.clone());
+        if let Some(problem) = problem {
+            return Health::Troubled(problem);
+        }
+        let spec = &self.policy.spec;
+        if spec.suspend {
+            return Health::Ready {
+                reason: StatusReason::Suspended,
+                message: "scheduled backups are suspended".into(),
+            };
+        }
+        let message = format!("backing up on the schedule {}", spec.schedule);
+        Health::Ready { reason: StatusReason::Scheduled, message }
+    }
+
+    /// Among the targets' problems, one that needs a person comes before one that may pass.
+    fn target_problem(&self) -> Option<Problem> {
+        if let Err(problem) = self.targets {
+            return Some(problem.clone());
+        }
+        let problems = self.chosen_targets().into_iter().filter_map(|target| target.layout.as_ref().err());
+        problems.min_by_key(|problem| problem.is_transient()).cloned()
+    }
+
+    fn recheck_interval(&self, health: &Health) -> Duration {
+        if self.shipping.problem.is_some() && self.targets.is_ok() {
+            return POLL_TROUBLED_SHIPPERS;
+        }
+        if matches!(health, Health::Troubled(problem) if is_mended_unwatched(problem)) {
+            return RECHECK_UNWATCHED_PROBLEM;
+        }
+        if self.shipping.status.is_some() {
+            return POLL_SHIPPERS;
+        }
+        RECHECK
+    }
 }
 
-fn trouble_with(backup: &Backup, status: &BackupStatus) -> Option<Problem> {
-    let name = backup.name_any();
-    if let Some(pages) = status.corrupt_pages {
-        let cause = format!("Backup {name} found pages that fail their checksum in the database: {pages}");
-        return Some(Problem::stalled(
-            "CorruptPages",
-            cause,
-            "its warnings name them; keep older backups, and check the storage",
-        ));
-    }
-    let ready = status::ready(&status.conditions).filter(|_| status.phase == Phase::Failed && !is_cancelled(status))?;
-    Some(Problem {
-        reason: ready.reason.clone(),
-        message: format!("Backup {name} failed: {}", ready.message),
-        transient: false,
-    })
+/// Changes to pods and nodes set off a reconcile. These problems are mended in a namespace or a service account, whose
+/// changes do not.
+fn is_mended_unwatched(problem: &Problem) -> bool {
+    matches!(
+        problem.reason,
+        StatusReason::PodSecurityRefused
+            | StatusReason::ServiceAccountNotAllowed
+            | StatusReason::ServiceAccountNotFound
+    )
 }
 
 fn target_status(target: &Target) -> TargetStatus {
     TargetStatus {
         name: target.name.clone(),
         node: target.placement.as_ref().map(|placement| placement.node.clone()),
-        plan: target.placement.as_ref().and_then(|placement| status::convert(&placement.plan)),
+        plan: target.placement.as_ref().and_then(|placement| to_status_type(&placement.plan)),
         problem: target.layout.as_ref().err().map(|problem| problem.message.clone()),
     }
 }

@@ -1,0 +1,69 @@
+//! Asking the API server which databases a policy matches. Each match, a pod or a node, is a target.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::{Node, Pod, ServiceAccount};
+use kube::{Api, Resource, ResourceExt};
+use tiptoe_crds::policy::BackupPolicy;
+
+use super::context::ControllerContext;
+use crate::cluster::names::{RUN_LABEL, SHIPPER_LABEL};
+use crate::cluster::{pods, selectors};
+use crate::reporting::problem::Problem;
+use crate::target::{self, Observed, SERVICE_ACCOUNT_OPT_IN, Targets};
+
+/// The outer error is the API server's. The inner one says why the policy has no targets, and belongs in its status.
+pub async fn find_targets(
+    context: &ControllerContext,
+    policy: &BackupPolicy,
+) -> kube::Result<Result<Targets, Problem>> {
+    let matches = match policy.spec.source.node_selector {
+        Some(_) => list_matching_nodes(context, policy).await?,
+        None => list_matching_pods(context, policy).await?,
+    };
+    let Some(mut observed) = matches else {
+        let hint = "give matchLabels or matchExpressions with valid label names and values";
+        return Ok(Err(Problem::invalid_spec("the source's selector is empty or malformed", hint)));
+    };
+    observed.pod_security = context.cache.pod_security_level(policy);
+    let service_account = policy.spec.service_account_name.as_ref();
+    observed.service_account_opted_in = has_opted_in(context, policy, service_account).await?;
+    Ok(target::resolve(policy, &observed, &context.config))
+}
+
+/// Whether the service account in the namespace of `object` lets backups use it. Gives `None` if there is none.
+pub async fn has_opted_in(
+    context: &ControllerContext,
+    object: &impl Resource,
+    service_account: Option<&String>,
+) -> kube::Result<Option<bool>> {
+    let Some(name) = service_account else { return Ok(None) };
+    let Some(account) = context.api_beside::<ServiceAccount>(object).get_opt(name).await? else { return Ok(None) };
+    let opt_in = account.annotations().get(SERVICE_ACCOUNT_OPT_IN);
+    Ok(Some(opt_in.is_some_and(|value| value == "true")))
+}
+
+/// Returns `None` for a selector that cannot be used.
+async fn list_matching_nodes(context: &ControllerContext, policy: &BackupPolicy) -> kube::Result<Option<Observed>> {
+    let api = Api::<Node>::all(context.client.clone());
+    let nodes = selectors::list_matching(&api, &policy.spec.source.node_selector).await?;
+    Ok(nodes.map(|nodes| Observed { nodes, ..Observed::default() }))
+}
+
+/// Gives the pods together with their nodes. Returns `None` for a selector that cannot be used.
+async fn list_matching_pods(context: &ControllerContext, policy: &BackupPolicy) -> kube::Result<Option<Observed>> {
+    let api = context.api_beside::<Pod>(policy);
+    let Some(mut pods) = selectors::list_matching(&api, &policy.spec.source.pod_selector).await? else {
+        return Ok(None);
+    };
+    pods.retain(may_be_a_database);
+    let node_names: BTreeSet<_> = pods.iter().filter_map(|pod| pod.spec.as_ref()?.node_name.as_ref()).collect();
+    let nodes = node_names.into_iter().filter_map(|name| context.cache.node(name)).collect();
+    Ok(Some(Observed { pods, nodes, ..Observed::default() }))
+}
+
+/// Finished pods, such as a database operator's set-up Jobs, and our own pods may carry a database's labels.
+fn may_be_a_database(pod: &Pod) -> bool {
+    let is_ours = pod.labels().contains_key(RUN_LABEL) || pod.labels().contains_key(SHIPPER_LABEL);
+    !is_ours && !pods::has_ended(pod)
+}

@@ -1,0 +1,142 @@
+//! Reconciling one Backup or Restore: observe, take the state machine's next step, write the status, and tidy up.
+//!
+//! A Job is created before the status names it, and its result is in the status before it is deleted. So a crash
+//! between two steps only repeats one, and creating a Job twice conflicts harmlessly.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::batch::v1::Job;
+use kube::core::object::HasStatus;
+use kube::core::{DeserializeGuard, PartialObjectMeta};
+use kube::runtime::controller::{self, Action, Controller};
+use kube::runtime::events::EventType;
+use kube::runtime::watcher;
+use kube::{Resource, ResourceExt};
+
+use super::machine::{Lifecycle, LifecycleStep, StatusUpdate};
+use super::status::LifecycleStatus;
+use crate::cluster::names::RUN_LABEL;
+use crate::cluster::requests::{self, ApiObject};
+use crate::controllers::attempt::jobs;
+use crate::controllers::attempt::log::{JobLog, LogSeen};
+use crate::controllers::attempt::observe::observe_attempt;
+use crate::controllers::context::{ControllerContext, WatchScope};
+use crate::reporting::reason::StatusReason;
+use crate::settings::DEFAULT_START_TIMEOUT;
+
+/// Changes that come this close together are reconciled once.
+const DEBOUNCE: Duration = Duration::from_millis(500);
+
+/// A Backup or a Restore. Its methods are the steps that differ between the two, and that talk to the cluster.
+pub trait JobOwner:
+    ApiObject + Resource<Scope = NamespaceResourceScope> + HasStatus<Status: LifecycleStatus> + Send + Sync + 'static
+{
+    /// How many objects of this kind are reconciled at once.
+    const CONCURRENCY: u16;
+
+    /// Moves on an object that has no attempt under way, usually by creating a Job. `own_jobs` are those that exist.
+    async fn start(
+        &self,
+        context: &ControllerContext,
+        lifecycle: Lifecycle<Self::Status>,
+        own_jobs: &[Job],
+    ) -> kube::Result<StatusUpdate<Self::Status>>;
+
+    /// How long an attempt's container may take to start.
+    async fn fetch_start_timeout(&self, _context: &ControllerContext) -> kube::Result<SignedDuration> {
+        Ok(DEFAULT_START_TIMEOUT)
+    }
+
+    /// Stops what a cancelled object has started besides its Jobs.
+    async fn stop_dependents(&self, _context: &ControllerContext) -> kube::Result<()> {
+        Ok(())
+    }
+}
+
+/// Watches the objects of kind `K` and their Jobs. Each is in a guard, so that a malformed one cannot stop the watch.
+pub fn new_controller<K: JobOwner>(context: &ControllerContext, scope: WatchScope) -> Controller<DeserializeGuard<K>> {
+    let objects = context.api_within::<DeserializeGuard<K>>(scope);
+    let jobs = context.api_within::<PartialObjectMeta<Job>>(scope);
+    Controller::new(objects, watcher::Config::default())
+        .owns(jobs, watcher::Config::default().labels(RUN_LABEL))
+        .with_config(controller::Config::default().concurrency(K::CONCURRENCY).debounce(DEBOUNCE))
+}
+
+pub async fn reconcile<K: JobOwner>(context: &ControllerContext, cached: &DeserializeGuard<K>) -> kube::Result<Action> {
+    // The object is read afresh, since a stale status could start a Job for an attempt that has ended. A Restore would
+    // then write a second time, over a database that has since started.
+    let Some(object) = context.api_beside::<K>(cached).get_opt(&cached.name_any()).await? else {
+        return Ok(Action::await_change());
+    };
+    let own_jobs = jobs::list(context, &object).await?;
+
+    let mut status = object.status().cloned().unwrap_or_default();
+    if let Some(update) = take_next_step(context, &object, &own_jobs).await?
+        && update.status != status
+    {
+        status = report(context, &object, update).await?;
+    }
+
+    let fields = status.fields();
+    jobs::delete_all_but(context, &own_jobs, fields.job_name.as_deref()).await?;
+    Ok(if fields.phase.is_final() { Action::await_change() } else { Action::requeue(jobs::POLL_INTERVAL) })
+}
+
+/// Returns `None` if the object only has to wait.
+async fn take_next_step<K: JobOwner>(
+    context: &ControllerContext,
+    object: &K,
+    own_jobs: &[Job],
+) -> kube::Result<Option<StatusUpdate<K::Status>>> {
+    let mut lifecycle = Lifecycle::new(object, Timestamp::now());
+    let update = match lifecycle.next_step() {
+        LifecycleStep::Wait => return Ok(None),
+        LifecycleStep::Cancel => {
+            object.stop_dependents(context).await?;
+            lifecycle.cancel()
+        }
+        LifecycleStep::FollowAttempt { job_name } => {
+            lifecycle.start_timeout = object.fetch_start_timeout(context).await?;
+            follow_attempt(context, lifecycle, jobs::find(own_jobs, &job_name)).await?
+        }
+        LifecycleStep::Start => object.start(context, lifecycle, own_jobs).await?,
+    };
+    Ok(Some(update))
+}
+
+async fn follow_attempt<S: LifecycleStatus>(
+    context: &ControllerContext,
+    mut lifecycle: Lifecycle<S>,
+    job: Option<&Job>,
+) -> kube::Result<StatusUpdate<S>> {
+    let attempt = observe_attempt(context, job).await?;
+    let seen = if lifecycle.status.fields().progress.is_some() { LogSeen::UpToLastPoll } else { LogSeen::Nothing };
+    let log = match &attempt.pod {
+        Some(pod) => JobLog::read(&context.api_beside(pod), pod, seen).await,
+        None => JobLog::default(),
+    };
+    Ok(lifecycle.follow(&attempt, log))
+}
+
+/// Writes the new status and returns it. Each new warning, and a change in health, is also published as an Event.
+async fn report<K: JobOwner>(
+    context: &ControllerContext,
+    object: &K,
+    update: StatusUpdate<K::Status>,
+) -> kube::Result<K::Status> {
+    let StatusUpdate { mut status, health } = update;
+    requests::write_status(&context.api_beside(object), object, &status).await?;
+
+    let mut previous_status = object.status().cloned().unwrap_or_default();
+    let previous = previous_status.fields();
+    for warning in status.fields().warnings.iter() {
+        if !previous.warnings.contains(warning) {
+            let reason = StatusReason::from(warning.reason.as_str());
+            context.events.publish(object, EventType::Warning, &reason, &warning.message).await;
+        }
+    }
+    context.events.publish_health(object, &health, previous.conditions).await;
+    Ok(status)
+}

@@ -1,0 +1,10 @@
+//! A policy's drills. A drill is a Job that restores the latest backup to scratch space and has PostgreSQL check it.
+
+mod decide;
+mod judge;
+mod reconcile;
+#[cfg(test)]
+mod tests;
+
+pub use self::decide::DrillDecision;
+pub use self::reconcile::{list_jobs, reconcile};

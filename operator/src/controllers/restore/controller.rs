@@ -1,0 +1,72 @@
+//! Watching Restores, and creating the Job for a Restore's next attempt.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use k8s_openapi::api::batch::v1::Job;
+use kube::core::DeserializeGuard;
+use kube::runtime::controller::Action;
+use tiptoe_crds::policy::BackupPolicy;
+use tiptoe_crds::restore::{Restore, RestoreStatus};
+
+use crate::controllers::attempt::jobs;
+use crate::controllers::context::{ControllerContext, WatchScope, log_watch_error, retry_after_api_error};
+use crate::controllers::discovery;
+use crate::controllers::lifecycle::{self, JobOwner, Lifecycle, StatusUpdate};
+use crate::reporting::problem::Problem;
+use crate::reporting::reason::StatusReason;
+use crate::{target, workload};
+
+/// Reconciles the Restores in `scope` until the process ends.
+pub async fn run(context: Arc<ControllerContext>, scope: WatchScope<'_>) {
+    let controller = lifecycle::new_controller::<Restore>(&context, scope);
+    controller.run(reconcile, retry_after_api_error, context).for_each(log_watch_error).await;
+}
+
+async fn reconcile(cached: Arc<DeserializeGuard<Restore>>, context: Arc<ControllerContext>) -> kube::Result<Action> {
+    lifecycle::reconcile(&context, &cached).await
+}
+
+impl JobOwner for Restore {
+    const CONCURRENCY: u16 = 8;
+
+    async fn start(
+        &self,
+        context: &ControllerContext,
+        lifecycle: Lifecycle<RestoreStatus>,
+        _own_jobs: &[Job],
+    ) -> kube::Result<StatusUpdate<RestoreStatus>> {
+        let job_name = jobs::name_for_attempt(self, lifecycle.status.attempts + 1);
+        let job = match build_job(context, self, job_name.clone()).await? {
+            Ok(job) => job,
+            Err(problem) => return Ok(lifecycle.block(problem)),
+        };
+        match jobs::create(context, &job).await? {
+            Some(refusal) => Ok(lifecycle.block(refusal)),
+            None => Ok(lifecycle.start_attempt(job_name)),
+        }
+    }
+}
+
+/// The outer error is the API server's. The inner one says why there can be no Job, and belongs in the status.
+async fn build_job(context: &ControllerContext, restore: &Restore, name: String) -> kube::Result<Result<Job, Problem>> {
+    let mut policy = None;
+    if let Some(policy_ref) = &restore.spec.policy_ref {
+        policy = context.api_beside::<BackupPolicy>(restore).get_opt(&policy_ref.name).await?;
+        if policy.is_none() {
+            return Ok(Err(policy_not_found(&policy_ref.name)));
+        }
+    }
+    let service_account = workload::restore::service_account(restore, policy.as_ref());
+    let opted_in = discovery::has_opted_in(context, restore, service_account).await?;
+    if let Err(problem) = target::check_service_account(service_account, opted_in) {
+        return Ok(Err(problem));
+    }
+    let is_restricted = context.cache.is_in_restricted_namespace(restore);
+    Ok(workload::restore::build(name, restore, policy.as_ref(), is_restricted, &context.config))
+}
+
+fn policy_not_found(name: &str) -> Problem {
+    let cause = format!("there is no BackupPolicy {name} in this namespace");
+    Problem::transient(StatusReason::PolicyNotFound, cause, "create it, or give storage in a new Restore")
+}
