@@ -8,7 +8,6 @@ mod facts;
 pub mod hardware;
 mod host;
 pub mod layout;
-mod observe;
 mod pod;
 mod resolve;
 mod security;
@@ -18,7 +17,8 @@ mod tests;
 
 #[allow(unused_imports)]
 use self::layout::Layout;
-pub use self::observe::{find, opted_in, selects};
+#[cfg(test)]
+use crate::cluster::selectors::selects;
 use crate::reporting::problem::Problem;
 
 pub use self::databases::{Target, Targets};
