@@ -3,7 +3,7 @@
 //! It never touches data, the database, the bucket or a Secret's contents. Each controller observes,
 //! decides with no client and the time as an argument, applies, and reports.
 //!
-//! A folder may use only those after it: `controllers`, `metrics`, `workload`, `target`, `cluster`, `settings`,
+//! A folder may use only those after it: `controllers`, `metrics`, `workload`, `target`, `settings`, `cluster`,
 //! `reporting`.
 
 mod cluster;
@@ -25,11 +25,11 @@ use tracing_subscriber::EnvFilter;
 
 use crate::cluster::leader::LeaderElection;
 use crate::metrics::OperatorMetrics;
-use crate::settings::config::Config;
+use crate::settings::config::OperatorConfig;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let config = Config::parse();
+    let config = OperatorConfig::parse();
     let log_filter = EnvFilter::new(format!("warn,tiptoe_operator={}", config.log_level));
     tracing_subscriber::fmt().json().with_env_filter(log_filter).init();
     let client = kube::Client::try_default().await.context("cannot find a cluster: run in a pod, or set KUBECONFIG")?;

@@ -23,8 +23,8 @@ use tiptoe_crds::policy::BackupPolicy;
 use tiptoe_crds::restore::Restore;
 use tokio::net::TcpListener;
 
-use crate::settings::config::Config;
-use crate::target::Observed;
+use crate::settings::config::OperatorConfig;
+use crate::target::ClusterFacts;
 
 /// When every object here was created.
 pub const CREATED: &str = "2026-03-01T12:00:00Z";
@@ -38,9 +38,9 @@ pub fn seconds_later(seconds: i64) -> Timestamp {
     time(CREATED) + SignedDuration::from_secs(seconds)
 }
 
-pub fn config(extra_flags: &[&str]) -> Config {
+pub fn config(extra_flags: &[&str]) -> OperatorConfig {
     let usual = ["operator", "--image=tiptoe:test", "--allowed-host-path=/data", "--allowed-host-path=/mnt"];
-    Config::parse_from(usual.iter().chain(extra_flags))
+    OperatorConfig::parse_from(usual.iter().chain(extra_flags))
 }
 
 pub fn from_json<T: DeserializeOwned>(value: Value) -> T {
@@ -97,8 +97,8 @@ pub fn pod(name: &str, patch: Value) -> Pod {
     patched(json!({"metadata": metadata(name), "spec": spec, "status": status}), patch)
 }
 
-pub fn observed(pods: Vec<Pod>) -> Observed {
-    Observed { pods, nodes: vec![node(json!({}))], ..Observed::default() }
+pub fn observed(pods: Vec<Pod>) -> ClusterFacts {
+    ClusterFacts { pods, nodes: vec![node(json!({}))], ..ClusterFacts::default() }
 }
 
 pub fn container_status(name: &str, state: Value) -> Value {

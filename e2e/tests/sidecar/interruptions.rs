@@ -16,6 +16,7 @@ use tiptoe_e2e::wait;
 /// Starts a backup once no earlier one holds a slot, and returns when it is copying files.
 fn start_slow_backup(tiptoe: &Tiptoe, server: &Server, read_rate: &str) -> Running {
     server.wait_for("count(*) = 0 FROM pg_replication_slots");
+    server.wait_for("count(*) = 0 FROM pg_stat_activity WHERE usename = 'tiptoe'");
     let backup = tiptoe.backup(&server.dir).args(["--max-read-rate", read_rate]).start();
     server.wait_for_copying();
     backup
@@ -35,7 +36,8 @@ fn an_interrupted_backup_is_not_listed_and_holds_no_wal() {
     assert_eq!(backup.finish().fails(75, &["SIGTERM"]).last_json()["reason"], "Terminated");
 
     let backup = start_slow_backup(&tiptoe, &server, "1MiB");
-    server.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'tiptoe'");
+    let terminate = "SELECT bool_or(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE usename = 'tiptoe'";
+    assert_eq!(server.sql(terminate), "t");
     backup.finish().fails(75, &["back up again"]);
 
     let backup = start_slow_backup(&tiptoe, &server, "6MiB");

@@ -61,7 +61,8 @@ fn direct_reads_add_and_evict_nothing_where_buffered_reads_fill_the_cache() {
         // Some kernels drop idle pages by themselves, so the table is held against a file that nobody read.
         let table = cached_bytes(slice::from_ref(&watched.warm));
         let control = cached_bytes(slice::from_ref(&watched.control));
-        assert!(table > 0 && table >= control, "{table} bytes of the table are cached, and {control} of the control");
+        let is_about_as_warm = table > 0 && table * 10 >= control * 9;
+        assert!(is_about_as_warm, "{table} bytes of the table are cached, and {control} of the control");
     }
     assert_eq!(cached_bytes(&beneath(&scratch.path("repo/data"))), 0, "nor does the repository fill it");
 

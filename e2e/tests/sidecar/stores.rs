@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tiptoe::host::io::buffer::AlignedBuf;
-use tiptoe::store::{self, Class, RANGE_SLACK_BYTES, Store, s3};
+use tiptoe::store::{self, ObjectClass, RANGE_SLACK_BYTES, Store, s3};
 use tiptoe_e2e::files::{Scratch, noise};
 use tiptoe_e2e::minio::{ACCESS_KEY, Minio, SECRET_KEY};
 
@@ -15,7 +15,7 @@ fn conforms(store: &Arc<dyn Store>) {
     let body = noise(7, 300_001);
     for (key, body) in [("a/c/d", &body[..5]), ("a/b", &body[..1]), ("a/b", &body[..]), ("ab", &[]), ("a/e +%é", &[])]
     {
-        store.put(key, body.to_vec().into(), Class::Data).unwrap();
+        store.put(key, body.to_vec().into(), ObjectClass::Data).unwrap();
     }
     assert_eq!(keys("a/"), [("a/b".into(), 300_001), ("a/c/d".into(), 5), ("a/e +%é".into(), 0)]);
     assert_eq!(store.get("a/b", 300_001).unwrap().as_ref(), Some(&body));
@@ -39,20 +39,20 @@ fn conforms(store: &Arc<dyn Store>) {
     assert_eq!((store.get("a/b", 10), keys("partial/")), (Ok(Some(b"first".into())), vec![]));
 
     // More than one page of an S3 listing.
-    (0..1005).for_each(|n| store.put(&format!("many/{n:04}"), Default::default(), Class::Metadata).unwrap());
+    (0..1005).for_each(|n| store.put(&format!("many/{n:04}"), Default::default(), ObjectClass::Metadata).unwrap());
     assert_eq!(keys("many/").len(), 1005);
 }
 
 #[test]
 fn a_directory_conforms() {
     let scratch = Scratch::default();
-    conforms(&store::open(&store::Location::Directory(scratch.path("new/repo")), &s3::Options::default()).unwrap());
+    conforms(&store::open(&store::Location::Directory(scratch.path("new/repo")), &s3::S3Options::default()).unwrap());
 }
 
 #[test]
 fn a_bucket_conforms() {
     let minio = Minio::start(None);
-    let keys = Some(s3::Keys::new(ACCESS_KEY, SECRET_KEY, None, None, "test"));
-    let options = s3::Options { endpoint: Some(minio.endpoint.clone()), keys, ..s3::Options::default() };
+    let keys = Some(s3::S3Credentials::new(ACCESS_KEY, SECRET_KEY, None, None, "test"));
+    let options = s3::S3Options { endpoint: Some(minio.endpoint.clone()), keys, ..s3::S3Options::default() };
     conforms(&store::open(&"s3://backups/some/prefix".parse().unwrap(), &options).unwrap());
 }

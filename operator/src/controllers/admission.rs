@@ -13,7 +13,7 @@ use kube::core::DeserializeGuard;
 use kube::runtime::reflector::Store;
 use tiptoe_crds::backup::{Backup, BackupStatus};
 
-use crate::settings::config::Config;
+use crate::settings::config::OperatorConfig;
 
 /// The watch has shown a Job's start by then, or it never started.
 const MAX_WATCH_LAG: Duration = Duration::from_secs(30);
@@ -66,7 +66,7 @@ impl BackupLocation {
     }
 
     /// The limit that keeps a backup from starting here beside those that are `running`.
-    fn reached_limit(&self, running: &[Self], config: &Config) -> Option<ReachedLimit> {
+    fn reached_limit(&self, running: &[Self], config: &OperatorConfig) -> Option<ReachedLimit> {
         if running.iter().any(|other| self.may_be_same_database(other)) {
             return Some(ReachedLimit::Database);
         }
@@ -122,13 +122,13 @@ impl BackupAdmission {
     }
 
     /// The limit that would keep `backup` from starting on `node` now.
-    pub fn reached_limit(&self, backup: &Backup, node: &str, config: &Config) -> Option<ReachedLimit> {
+    pub fn reached_limit(&self, backup: &Backup, node: &str, config: &OperatorConfig) -> Option<ReachedLimit> {
         let others = self.running().all_but(backup);
         BackupLocation::new(backup, node).reached_limit(&others, config)
     }
 
     /// Lets the backup's next attempt start on `node` unless a limit is reached. It counts as running from then on.
-    pub fn admit(&self, backup: &Backup, node: &str, config: &Config) -> Result<(), ReachedLimit> {
+    pub fn admit(&self, backup: &Backup, node: &str, config: &OperatorConfig) -> Result<(), ReachedLimit> {
         let mut running = self.running();
         let location = BackupLocation::new(backup, node);
         if let Some(limit) = location.reached_limit(&running.all_but(backup), config) {

@@ -14,7 +14,7 @@ use crate::cluster::cache::ClusterCache;
 use crate::cluster::events::EventPublisher;
 use crate::cluster::requests;
 use crate::metrics::OperatorMetrics;
-use crate::settings::config::Config;
+use crate::settings::config::OperatorConfig;
 
 const RETRY_AFTER_API_ERROR: Duration = Duration::from_secs(5);
 /// A missing permission takes a person to mend.
@@ -22,7 +22,7 @@ const RETRY_AFTER_FORBIDDEN: Duration = Duration::from_secs(60);
 
 pub struct ControllerContext {
     pub client: Client,
-    pub config: Config,
+    pub config: OperatorConfig,
     pub cache: ClusterCache,
     pub events: EventPublisher,
     pub admission: BackupAdmission,
@@ -38,7 +38,7 @@ pub enum WatchScope<'a> {
 
 impl<'a> WatchScope<'a> {
     /// Gives a scope for each namespace that the configuration names, or one for all if it names none.
-    pub fn all_in(config: &'a Config) -> Vec<Self> {
+    pub fn all_in(config: &'a OperatorConfig) -> Vec<Self> {
         if config.namespaces.is_empty() {
             return vec![Self::AllNamespaces];
         }
@@ -48,7 +48,7 @@ impl<'a> WatchScope<'a> {
 
 impl ControllerContext {
     /// Returns once the cache of nodes and namespaces is filled.
-    pub async fn new(client: Client, config: Config, metrics: Arc<OperatorMetrics>) -> Self {
+    pub async fn new(client: Client, config: OperatorConfig, metrics: Arc<OperatorMetrics>) -> Self {
         let cache = ClusterCache::watch(&client).await;
         let events = EventPublisher::new(client.clone());
         Self { client, config, cache, events, admission: BackupAdmission::default(), metrics }

@@ -10,7 +10,7 @@ use super::context::ControllerContext;
 use crate::cluster::names::{RUN_LABEL, SHIPPER_LABEL};
 use crate::cluster::{pods, selectors};
 use crate::reporting::problem::Problem;
-use crate::target::{self, Observed, SERVICE_ACCOUNT_OPT_IN, Targets};
+use crate::target::{self, ClusterFacts, SERVICE_ACCOUNT_OPT_IN, Targets};
 
 /// The outer error is the API server's. The inner one says why the policy has no targets, and belongs in its status.
 pub async fn find_targets(
@@ -44,14 +44,14 @@ pub async fn has_opted_in(
 }
 
 /// Returns `None` for a selector that cannot be used.
-async fn list_matching_nodes(context: &ControllerContext, policy: &BackupPolicy) -> kube::Result<Option<Observed>> {
+async fn list_matching_nodes(context: &ControllerContext, policy: &BackupPolicy) -> kube::Result<Option<ClusterFacts>> {
     let api = Api::<Node>::all(context.client.clone());
     let nodes = selectors::list_matching(&api, &policy.spec.source.node_selector).await?;
-    Ok(nodes.map(|nodes| Observed { nodes, ..Observed::default() }))
+    Ok(nodes.map(|nodes| ClusterFacts { nodes, ..ClusterFacts::default() }))
 }
 
 /// Gives the pods together with their nodes. Returns `None` for a selector that cannot be used.
-async fn list_matching_pods(context: &ControllerContext, policy: &BackupPolicy) -> kube::Result<Option<Observed>> {
+async fn list_matching_pods(context: &ControllerContext, policy: &BackupPolicy) -> kube::Result<Option<ClusterFacts>> {
     let api = context.api_beside::<Pod>(policy);
     let Some(mut pods) = selectors::list_matching(&api, &policy.spec.source.pod_selector).await? else {
         return Ok(None);
@@ -59,7 +59,7 @@ async fn list_matching_pods(context: &ControllerContext, policy: &BackupPolicy) 
     pods.retain(may_be_a_database);
     let node_names: BTreeSet<_> = pods.iter().filter_map(|pod| pod.spec.as_ref()?.node_name.as_ref()).collect();
     let nodes = node_names.into_iter().filter_map(|name| context.cache.node(name)).collect();
-    Ok(Some(Observed { pods, nodes, ..Observed::default() }))
+    Ok(Some(ClusterFacts { pods, nodes, ..ClusterFacts::default() }))
 }
 
 /// Finished pods, such as a database operator's set-up Jobs, and our own pods may carry a database's labels.

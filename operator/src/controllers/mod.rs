@@ -20,10 +20,10 @@ use futures::future::join_all;
 use self::backup::BackupController;
 use self::context::{ControllerContext, WatchScope};
 use crate::metrics::OperatorMetrics;
-use crate::settings::config::Config;
+use crate::settings::config::OperatorConfig;
 
 /// Runs the three controllers in every watched namespace. It returns only if they all end, which is an error.
-pub async fn run(client: kube::Client, config: Config, metrics: Arc<OperatorMetrics>) -> anyhow::Result<()> {
+pub async fn run(client: kube::Client, config: OperatorConfig, metrics: Arc<OperatorMetrics>) -> anyhow::Result<()> {
     let context = Arc::new(ControllerContext::new(client, config, metrics).await);
     let mut scopes = Vec::new();
     for scope in WatchScope::all_in(&context.config) {

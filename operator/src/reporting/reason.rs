@@ -111,11 +111,3 @@ mod tests {
         }
     }
 }
-
-// FORWARDERS
-
-impl PartialEq<&str> for StatusReason {
-    fn eq(&self, text: &&str) -> bool {
-        self.is_written_as(text)
-    }
-}

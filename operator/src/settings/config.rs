@@ -89,8 +89,3 @@ impl OperatorConfig {
 fn parse_prefix(text: &str) -> Result<PathBuf, &'static str> {
     host_path::normalize_absolute(text).ok_or("give an absolute path without `..`")
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use OperatorConfig")]
-pub type Config = OperatorConfig;

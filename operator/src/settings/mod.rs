@@ -7,8 +7,3 @@ mod policy;
 pub mod schedule;
 
 pub use self::policy::{DEFAULT_START_TIMEOUT, PolicySettings};
-
-// FORWARDERS
-
-#[deprecated(note = "use PolicySettings")]
-pub type Settings = PolicySettings;

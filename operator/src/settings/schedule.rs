@@ -80,12 +80,3 @@ fn invalid_schedule(schedule: &str, cause: impl Display) -> Problem {
     let hint = "write five cron fields (minute hour day month weekday), such as '0 3 * * *'";
     Problem::invalid_spec(format!("schedule {schedule:?} cannot be used: {cause}"), hint)
 }
-
-// FORWARDERS
-
-impl Schedule {
-    #[deprecated(note = "use next_run_after, which gives a ScheduledRun")]
-    pub fn run_after(&self, last: Timestamp, spread: SignedDuration, seed: &str) -> Option<(Timestamp, Timestamp)> {
-        self.next_run_after(last, spread, seed).map(|run| (run.scheduled_at, run.starts_at))
-    }
-}

@@ -69,7 +69,3 @@ pub fn claim_volume(claim_name: String) -> Volume {
 pub fn tolerate(taint_key: &str) -> Toleration {
     Toleration { key: Some(taint_key.to_owned()), operator: Some("Exists".into()), ..Toleration::default() }
 }
-
-// FORWARDERS
-
-pub use DatabaseLayout as Layout;

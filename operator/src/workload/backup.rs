@@ -137,34 +137,3 @@ impl BackupJob<'_> {
         }
     }
 }
-
-// FORWARDERS
-
-/// Use `BackupJob`.
-pub struct Recipe<'a> {
-    pub backup: &'a Backup,
-    pub backup_id: &'a str,
-    pub known_system_ids: &'a [&'a String],
-    pub neighbour_system_ids: &'a [&'a String],
-    pub spec: &'a PolicySpec,
-    pub settings: &'a PolicySettings,
-    pub placement: &'a SidecarPlacement,
-    pub layout: &'a DatabaseLayout,
-    pub config: &'a OperatorConfig,
-}
-
-#[deprecated(note = "use BackupJob { .. }.build(name), with other_system_ids and policy_spec")]
-pub fn build(name: String, recipe: &Recipe) -> Job {
-    let job = BackupJob {
-        backup: recipe.backup,
-        backup_id: recipe.backup_id,
-        known_system_ids: recipe.known_system_ids,
-        other_system_ids: recipe.neighbour_system_ids,
-        policy_spec: recipe.spec,
-        settings: recipe.settings,
-        placement: recipe.placement,
-        layout: recipe.layout,
-        config: recipe.config,
-    };
-    job.build(name)
-}

@@ -8,6 +8,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ContainerPort, Pod, PodSpec};
+use tiptoe_api::endpoint::SHIPPER_PORT_NAME;
 use tiptoe_api::invocation::WalShipInvocation;
 use tiptoe_api::size::MIB;
 use tiptoe_crds::policy::BackupPolicy;
@@ -107,22 +108,14 @@ fn identity(placement: &SidecarPlacement, layout: &DatabaseLayout) -> ContainerI
 }
 
 fn metrics_port(address: SocketAddr) -> ContainerPort {
-    ContainerPort { name: Some("metrics".into()), container_port: address.port().into(), ..ContainerPort::default() }
+    ContainerPort {
+        name: Some(SHIPPER_PORT_NAME.into()),
+        container_port: address.port().into(),
+        ..ContainerPort::default()
+    }
 }
 
 fn content_hash(spec: &PodSpec, labels: &BTreeMap<String, String>, annotations: &BTreeMap<String, String>) -> String {
     let content = serde_json::to_string(&(spec, labels, annotations)).expect("a pod is plain data");
     names::short_hash(&content)
-}
-
-// FORWARDERS
-
-#[deprecated(note = "use ShipperPod { policy, settings, target, config }.build()")]
-pub fn build(
-    policy: &BackupPolicy,
-    settings: &PolicySettings,
-    target: &Target,
-    config: &OperatorConfig,
-) -> Option<Pod> {
-    ShipperPod { policy, settings, target, config }.build()
 }

@@ -1,8 +1,8 @@
 //! All that the operator and the sidecar share: the commands that go one way (`invocation`), the JSON events that
 //! come back (`event`, `failure` and `wal`), the sizing rules (`plan` and `instance`), and how people write sizes,
-//! durations and times.
+//! durations and times. `endpoint` is the small HTTP server on which both serve their metrics and status.
 //!
-//! Every module but `endpoint` is pure, and reads no file, clock or socket.
+//! No other module reads a clock or a socket, or any file but the time zone database.
 
 pub mod duration;
 pub mod endpoint;

@@ -87,8 +87,13 @@ impl<'a> TimeParts<'a> {
         let without_blank_before_offset = format!("{}{}", self.local_time, self.zone);
         // This mends `14:30:00 -0700 PDT`, as `date` and Go print it.
         let without_zone_name = self.local_time.replace(" +", "+").replace(" -", "-");
-        let spellings = [self.whole, &without_blank_before_offset, &without_zone_name];
-        spellings.iter().find_map(|spelling| spelling.parse().ok())
+        let mut spellings = vec![self.whole, &without_blank_before_offset];
+        // A last word is passed over only as a zone's name. `PM` would change the time.
+        let is_half_of_day = ["am", "pm", "a.m.", "p.m."].contains(&self.zone.to_ascii_lowercase().as_str());
+        if !is_half_of_day {
+            spellings.push(&without_zone_name);
+        }
+        spellings.into_iter().find_map(|spelling| spelling.parse().ok())
     }
 }
 
@@ -132,6 +137,7 @@ mod tests {
             ("2026-07-01", "no time zone"),
             ("2026-07-01 14:30:00 IST", "means several things"),
             ("2026-10-25 02:30:00 Europe/Berlin", "twice or never"),
+            ("2026-07-01 02:30:00+01 PM", "unknown"),
             ("yesterday", "not a time"),
         ] {
             assert!(parse(text).unwrap_err().to_string().contains(cause), "{text:?}");

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::host::io::dir::Dir;
-use crate::postgres::on_disk::control::Control;
+use crate::postgres::on_disk::control::ControlFile;
 use crate::reporting::error::{Result, invalid_settings};
 use crate::repository::format::names::{ClusterId, MANIFESTS_PREFIX};
 use crate::repository::{Repository, archive};
@@ -26,9 +26,9 @@ pub(super) fn choose_cluster(repository: &Repository, named: Option<&ClusterId>,
 }
 
 /// `None` if `directory` is not a data directory, or its `pg_control` cannot be read.
-pub(super) fn read_control_file(directory: &Path) -> Option<Control> {
+pub(super) fn read_control_file(directory: &Path) -> Option<ControlFile> {
     let directory = Dir::open(directory).ok()?;
-    Control::read(&directory).ok()
+    ControlFile::read(&directory).ok()
 }
 
 /// `None` unless exactly one cluster has WAL or backups in the repository.

@@ -5,7 +5,7 @@
 
 use crate::host::io::dir::Dir;
 use crate::postgres::lsn::Timeline;
-use crate::postgres::on_disk::history::{self, History, history_of};
+use crate::postgres::on_disk::wal::history::{self, History};
 use crate::reporting::error::{Failure, Reason, Result};
 use crate::repository::archive::{Archive, wal_conflict};
 
@@ -13,7 +13,7 @@ use crate::repository::archive::{Archive, wal_conflict};
 /// one, the timeline is taken to have no ancestors, as PostgreSQL does.
 pub(super) fn find_history(archive: Archive, wal_dir: Option<&Dir>, timeline: Timeline) -> Result<History> {
     let local = match wal_dir {
-        Some(wal_dir) => history_of(wal_dir, timeline)?,
+        Some(wal_dir) => History::read(wal_dir, timeline)?,
         None => History::without_forks(timeline),
     };
     if timeline == Timeline(1) || !local.forks.is_empty() {

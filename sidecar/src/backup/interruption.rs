@@ -1,6 +1,6 @@
 //! Failing a backup because something changed under it. Another attempt is likely to succeed.
 
-use crate::postgres::on_disk::control::Control;
+use crate::postgres::on_disk::control::ControlFile;
 use crate::reporting::error::{Failure, Reason, Result};
 use crate::repository::format::manifest::Tablespace;
 use crate::source::Source;
@@ -20,7 +20,7 @@ pub fn check_source_is_unchanged(source: &Source, tablespaces_before: &[Tablespa
         && !cluster.is_running
     {
         // The control file gives away a server that has started and stopped again.
-        let has_started = source.dir.contains("postmaster.pid") || Control::read(&source.dir)? != cluster.control;
+        let has_started = source.dir.contains("postmaster.pid") || ControlFile::read(&source.dir)? != cluster.control;
         if has_started {
             return Err(backup_interrupted("the stopped cluster was started while it ran"));
         }

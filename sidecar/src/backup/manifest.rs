@@ -2,7 +2,8 @@
 //! needs. Nothing here writes to the repository.
 //!
 //! A run is the objects that one attempt uploads. A layer is one backup's index of files; an incremental's manifest
-//! lists those of its parent, the backup that it builds on, and then its own.
+//! lists those of its parent, the backup that it builds on, and then its own. The basis is what
+//! was decided before any file was read: the parent, the keys, and the unfinished attempts whose pages may be reused.
 
 use std::time::Instant;
 
@@ -81,6 +82,9 @@ impl ManifestBuilder<'_> {
     }
 
     /// Finds what the backup has cost the machine and the database. This walks the source once more.
+    ///
+    /// A probe is a trivial query whose latency was timed. The yielded time is how long the average reader paused for
+    /// the database's sake.
     fn measure_impact(&self, contents: &StoredContents) -> Impact {
         let files = &contents.files;
         let readers = self.request.plan.readers;
@@ -138,9 +142,11 @@ impl ManifestBuilder<'_> {
         })
     }
 
-    /// Lists the runs and the layers that hold the source's files.
+    /// Lists the runs and the layers that hold the source's files. The run of an unfinished attempt is listed only
+    /// if some of its pages were reused.
     fn data_file_set(&self, files: &CopiedFiles) -> FileSet {
-        let runs = self.basis.data_runs(|position| files.totals.resumed_bytes_by_run.contains_key(&position));
+        let was_reused = |run_position| files.totals.resumed_bytes_by_run.contains_key(&run_position);
+        let runs = self.basis.data_runs(was_reused);
         let mut layers = self.basis.parent().map(|parent| parent.data.layers.clone()).unwrap_or_default();
         layers.push(files.index);
         FileSet { runs, layers }

@@ -34,7 +34,7 @@ pub use self::request::{BackupRequest, RequestedBackupType};
 use self::warnings::WarningRecorder;
 pub use self::warnings::corruption_warning;
 use crate::postgres::client::session::Session;
-use crate::postgres::client::shutdown::Departure;
+use crate::postgres::client::shutdown::ShutdownWatch;
 use crate::reporting::error::{Result, unreadable};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
@@ -68,7 +68,7 @@ pub struct BackupAttempt<'a> {
     basis: BackupBasis,
     lease: Lease,
     /// This tells whether the session was closed because the server is shutting down.
-    server_shutdown: Departure,
+    server_shutdown: ShutdownWatch,
 }
 
 impl<'a> BackupAttempt<'a> {
@@ -86,14 +86,14 @@ impl<'a> BackupAttempt<'a> {
         for warning in request.warnings.iter().cloned().chain(source.warnings(session)) {
             observer.warn(warning);
         }
-        let server_shutdown = session.map(|session| session.departure.clone()).unwrap_or_default();
+        let server_shutdown = session.map(|session| session.shutdown_watch.clone()).unwrap_or_default();
 
         let size_before = measure_source(source, request.plan.readers)?;
         observer.total(size_before.bytes);
 
         repository.prepare_for_writing()?;
         let LeasedBasis { basis, lease } = basis::choose_and_lease(repository, source, request, &observer)?;
-        if request.wanted == RequestedBackupType::Incremental
+        if request.requested_type == RequestedBackupType::Incremental
             && let BackupKind::Full { reason } = &basis.kind
         {
             observer.warn(Warning::new("FullInstead", format!("taking a full backup instead: {reason}")));

@@ -9,7 +9,7 @@ use super::governor::GovernorBudget;
 use super::governor::pace::ReaderPace;
 use crate::host::cpu::share::CpuShare;
 use crate::host::io::reader::ReadMethod;
-use crate::postgres::client::session::Checkpoint;
+use crate::postgres::client::session::CheckpointPace;
 use crate::repository::backups::succession::ClusterAcknowledgement;
 use crate::repository::format::encoding::codec::Codec;
 use crate::repository::format::names::BackupId;
@@ -28,14 +28,14 @@ pub enum RequestedBackupType {
 /// The settings of one backup, and the means by which it holds back for the database.
 pub struct BackupRequest<'a> {
     pub id: BackupId,
-    pub wanted: RequestedBackupType,
+    pub requested_type: RequestedBackupType,
     /// What the user has said about other clusters, which decides whether this one is recorded as replacing them.
     pub acknowledgement: ClusterAcknowledgement,
     /// How often [`RequestedBackupType::Auto`] takes a full backup.
     pub full_every: Duration,
     /// After this many incrementals in a row, the next backup is full.
     pub max_incrementals: Option<u32>,
-    pub checkpoint: Checkpoint,
+    pub checkpoint: CheckpointPace,
     pub codec: Codec,
     /// The read size, threads and memory that suit this machine.
     pub plan: Plan,
@@ -45,9 +45,9 @@ pub struct BackupRequest<'a> {
     pub pace: ReaderPace,
     pub max_upload_bytes_per_second: Option<u64>,
     /// This process's share of the CPU, which is lowered further while the database is busy.
-    pub cpu: &'a CpuShare,
+    pub cpu_share: &'a CpuShare,
     /// How much the backup may slow a busy database down.
-    pub budget: GovernorBudget,
+    pub slowdown_budget: GovernorBudget,
     /// The warnings that came up while this request was made. They go into the manifest too.
     pub warnings: Vec<Warning>,
 }

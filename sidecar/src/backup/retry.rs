@@ -47,7 +47,7 @@ pub fn take_or_restart_as_full(
         Ok(manifest) => return Ok(manifest),
         Err(failure) => failure,
     };
-    if !failure.reason.is_damage() || request.wanted == RequestedBackupType::Full {
+    if !failure.reason.is_damage() || request.requested_type == RequestedBackupType::Full {
         return Err(failure);
     }
     observer.warn(Warning::new("FullInstead", format!("starting again as a full backup: {}", failure.message)));
@@ -55,6 +55,6 @@ pub fn take_or_restart_as_full(
     // The first attempt has closed its session.
     let reopened = OpenedSource::open_for_backup(address)?;
     reopened.source.expect_cluster(&[opened.source.cluster_id()])?;
-    request.wanted = RequestedBackupType::Full;
+    request.requested_type = RequestedBackupType::Full;
     take(&reopened.source, reopened.session, repository, request, observer)
 }

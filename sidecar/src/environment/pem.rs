@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
@@ -10,32 +11,41 @@ use crate::reporting::error::{Result, invalid_settings};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
-/// Returns a file's text, and the certificates in it. It fails unless there is at least one.
-pub fn read_certificates(path: &Path) -> Result<(Vec<u8>, Vec<CertificateDer<'static>>)> {
-    let refuse = |cause: &dyn Display| {
-        let hint = "give a PEM file, one that holds a `-----BEGIN CERTIFICATE-----` block";
-        invalid_settings(format!("cannot load certificates from {}: {cause}", path.display()), hint)
-    };
-    let text = std::fs::read(path).map_err(|error| refuse(&error))?;
-    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text);
-    let mut certificates = Vec::new();
-    for certificate in CertificateDer::pem_slice_iter(text) {
-        certificates.push(certificate.map_err(|error| refuse(&error))?);
-    }
-    if certificates.is_empty() {
-        return Err(refuse(&"it holds none"));
-    }
-    Ok((text.to_vec(), certificates))
+/// A PEM file that holds at least one certificate.
+pub struct CertificateFile<'a> {
+    path: &'a Path,
+    /// The file's contents, without a byte order mark.
+    pub text: Vec<u8>,
+    pub certificates: Vec<CertificateDer<'static>>,
 }
 
-/// Returns a file's text, and its certificates as authorities to trust.
-pub fn read_authorities(path: &Path) -> Result<(Vec<u8>, rustls::RootCertStore)> {
-    let (text, certificates) = read_certificates(path)?;
-    let mut roots = rustls::RootCertStore::empty();
-    for certificate in certificates {
-        roots.add(certificate).map_err(|error| {
-            invalid_settings(format!("cannot trust a certificate in {}: {error}", path.display()), "export it again")
-        })?;
+impl<'a> CertificateFile<'a> {
+    pub fn read(path: &'a Path) -> Result<Self> {
+        let refuse = |cause: &dyn Display| {
+            let hint = "give a PEM file, one that holds a `-----BEGIN CERTIFICATE-----` block";
+            invalid_settings(format!("cannot load certificates from {}: {cause}", path.display()), hint)
+        };
+        let text = std::fs::read(path).map_err(|error| refuse(&error))?;
+        let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text);
+        let mut certificates = Vec::new();
+        for certificate in CertificateDer::pem_slice_iter(text) {
+            certificates.push(certificate.map_err(|error| refuse(&error))?);
+        }
+        if certificates.is_empty() {
+            return Err(refuse(&"it holds none"));
+        }
+        Ok(Self { path, text: text.to_vec(), certificates })
     }
-    Ok((text, roots))
+
+    /// Returns the certificates as authorities to trust. It fails if one of them cannot serve as such.
+    pub fn authorities(&self) -> Result<RootCertStore> {
+        let mut roots = RootCertStore::empty();
+        for certificate in &self.certificates {
+            roots.add(certificate.clone()).map_err(|error| {
+                let message = format!("cannot trust a certificate in {}: {error}", self.path.display());
+                invalid_settings(message, "export it again")
+            })?;
+        }
+        Ok(roots)
+    }
 }

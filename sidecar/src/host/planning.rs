@@ -13,7 +13,7 @@ use super::machine;
 use crate::reporting::error::{Result, invalid_settings, unreadable};
 
 /// What the user has said about the plan, and about the machine.
-pub struct Tuning {
+pub struct TuningOverrides {
     pub settings: Settings,
     /// A cloud's name for the machine, such as `i8ge.12xlarge`.
     pub instance_type: Option<String>,
@@ -48,8 +48,9 @@ fn normalize_instance_type(instance_type: &str) -> String {
     instance_type.trim().to_ascii_lowercase()
 }
 
-impl Tuning {
-    /// How the user wants files to be read. The plan says what can be had.
+impl TuningOverrides {
+    /// How the user wants files to be read. The plan says what can be had. Turning tuning off asks for the plainest
+    /// backup there is, for comparison, and so for buffered reads.
     pub fn requested_io_mode(&self) -> IoMode {
         if self.settings.tuning_off { IoMode::Buffered } else { self.settings.io_mode }
     }

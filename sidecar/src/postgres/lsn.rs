@@ -143,12 +143,3 @@ mod tests {
         assert!(error.to_string().contains("is not an LSN"), "{error}");
     }
 }
-
-// FORWARDERS
-
-impl Lsn {
-    #[deprecated(note = "use SegmentName::parse")]
-    pub fn of_segment(name: &str, segment_bytes: u64) -> Option<(Timeline, Self)> {
-        SegmentName::parse(name, segment_bytes).map(|segment| (segment.timeline, segment.start))
-    }
-}

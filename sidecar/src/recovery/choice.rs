@@ -14,7 +14,7 @@ use super::request::{RecoveryRequest, RecoveryTarget};
 use super::warnings::{self, AbandonedCommitCheck};
 use super::window;
 use crate::postgres::lsn::Timeline;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::Result;
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
@@ -145,7 +145,7 @@ fn load_manifests(
     if let Some(older) = catalog.superseded.last() {
         let message =
             format!("passing over older backups that cannot be read, such as {}: {}", older.id, older.failure);
-        observer.warn(Warning::new("ManifestUnreadable", message));
+        observer.warn(Warning::new(Warning::MANIFEST_UNREADABLE, message));
     }
     Ok(catalog.manifests)
 }

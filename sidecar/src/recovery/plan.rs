@@ -4,15 +4,21 @@
 //! at a time that no commit follows. A route is the WAL that the archive holds along one timeline's history.
 
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::wal_record::WalRecord;
+use crate::postgres::on_disk::wal::record::WalRecord;
 use crate::repository::archive::route::Route;
 use crate::repository::format::manifest::Manifest;
 
 /// One of tiptoe's backups, and the archived WAL to replay after the WAL that the backup carries itself.
 pub struct Recovery<'a> {
     pub manifest: &'a Manifest,
-    /// The route to follow and where to stop on it, or `None` if the backup alone reaches the target.
-    pub replay: Option<(Route, RecoveryStop)>,
+    /// It is `None` if the backup alone reaches the target.
+    pub replay: Option<PlannedReplay>,
+}
+
+/// The route to follow through the archive, and where to stop on it.
+pub struct PlannedReplay {
+    pub route: Route,
+    pub stop: RecoveryStop,
 }
 
 /// Where a recovery stops.

@@ -5,7 +5,7 @@
 
 use jiff::Timestamp;
 
-use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
+use crate::postgres::on_disk::wal::record::{WalRecord, WalRecordKind};
 use crate::repository::archive::piece::PieceNotes;
 
 /// A record to look for in WAL.
@@ -21,10 +21,10 @@ pub enum RecordQuery<'a> {
 
 impl RecordQuery<'_> {
     pub fn matches(self, record: &WalRecord) -> bool {
-        match (self, &record.meaning) {
-            (Self::FirstCommitAfter(limit), Meaning::TransactionEnd { time, .. }) => *time > limit,
-            (Self::RestorePoint(wanted), Meaning::RestorePoint { name }) => name == wanted,
-            (Self::TransactionEnd(wanted), Meaning::TransactionEnd { xid, .. }) => *xid == Some(wanted),
+        match (self, &record.kind) {
+            (Self::FirstCommitAfter(limit), WalRecordKind::TransactionEnd { time, .. }) => *time > limit,
+            (Self::RestorePoint(wanted), WalRecordKind::RestorePoint { name }) => name == wanted,
+            (Self::TransactionEnd(wanted), WalRecordKind::TransactionEnd { xid, .. }) => *xid == Some(wanted),
             _ => false,
         }
     }

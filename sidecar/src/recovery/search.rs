@@ -9,8 +9,9 @@ use std::ops::Range;
 use super::query::RecordQuery;
 use crate::concurrency::pipeline;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::wal::{Geometry, Scanner};
-use crate::postgres::on_disk::wal_record::WalRecord;
+use crate::postgres::on_disk::wal::geometry::SegmentHeader;
+use crate::postgres::on_disk::wal::record::WalRecord;
+use crate::postgres::on_disk::wal::scanner::WalScanner;
 use crate::reporting::error::{Result, damaged};
 use crate::repository::archive::piece::split_into_blocks;
 use crate::repository::archive::reader::{PieceOnRoute, WalReader, retry_if_merged};
@@ -185,7 +186,7 @@ impl<'a> RouteSearch<'a> {
             self.reader.read(block.start, &mut wal)?;
             // A scanner needs the cluster's page size, which the header of a segment gives.
             if scanner.is_none() {
-                scanner = Geometry::of_segment(&wal).map(|(geometry, _)| Scanner::at_segment(geometry, start));
+                scanner = SegmentHeader::parse(&wal).map(|header| WalScanner::at_segment(header.geometry, start));
             }
             if let Some(scanner) = &mut scanner {
                 scanner.feed(&wal, &mut visit).map_err(|cause| damaged(format_args!("in the archive, {cause}")))?;

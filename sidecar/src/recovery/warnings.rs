@@ -10,8 +10,8 @@ use super::query::RecordQuery;
 use super::search::RouteSearch;
 use super::window;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
-use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
+use crate::postgres::on_disk::wal::history::History;
+use crate::postgres::on_disk::wal::record::{WalRecord, WalRecordKind};
 use crate::repository::Repository;
 use crate::repository::archive::ArchiveListing;
 use crate::repository::archive::route::Route;
@@ -61,12 +61,12 @@ impl AbandonedCommitCheck<'_> {
     /// not. That happens because a second try at a time follows the timeline of the first try, which left the original
     /// earlier.
     pub fn check(&self, chosen: &History) -> Option<Warning> {
-        let mut ancestors = chosen.legs().filter(|(ancestor, _)| ancestor != chosen);
-        let (abandoned, _) = ancestors
-            .find(|(ancestor, fork)| self.has_commit_after(ancestor, *fork) && !self.has_commit_after(chosen, *fork))?;
+        let mut ancestors = chosen.spans().filter(|span| span.history != *chosen);
+        let abandoned = ancestors
+            .find(|span| self.has_commit_after(&span.history, span.end) && !self.has_commit_after(chosen, span.end))?;
 
         let chosen = chosen.timeline.0;
-        let abandoned = abandoned.timeline.0;
+        let abandoned = abandoned.history.timeline.0;
         let message = format!(
             "following timeline {chosen}, which lacks what timeline {abandoned} had committed by then; for that, pass \
              --timeline {abandoned}"
@@ -80,7 +80,7 @@ impl AbandonedCommitCheck<'_> {
         let segment = fork.segment_start(self.segment_bytes);
         let search = RouteSearch::starting_at(self.repository, &route, self.segment_bytes, segment);
         match search.find_first(fork, RecordQuery::FirstCommitAfter(Timestamp::MIN)) {
-            Ok(Some(WalRecord { meaning: Meaning::TransactionEnd { time, .. }, .. })) => time <= self.target_time,
+            Ok(Some(WalRecord { kind: WalRecordKind::TransactionEnd { time, .. }, .. })) => time <= self.target_time,
             // WAL that cannot be read is no reason to fail, since this only decides on a warning.
             _ => false,
         }

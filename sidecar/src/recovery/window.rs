@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use tiptoe_api::wal::Window;
 
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::archive::piece::split_into_blocks;
@@ -39,13 +39,13 @@ pub fn branches(listing: &ArchiveListing) -> Vec<&History> {
 /// Whether all the stored WAL of `history` is also that of a later timeline.
 fn goes_on_as_another(listing: &ArchiveListing, history: &History) -> bool {
     let end = listing.route(history).end().unwrap_or_default();
-    listing.histories.iter().any(|other| other != history && other.passes(history, end))
+    listing.histories.iter().any(|other| other != history && other.includes_wal_of(history, end))
 }
 
 /// Where a backup's own WAL ends. Returns `None` if the backup is offline, or `history` does not pass that point.
 pub fn end_on_history(history: &History, manifest: &Manifest) -> Option<Lsn> {
     let online = manifest.online()?;
-    history.passes(&online.history, online.end()).then_some(online.end())
+    history.includes_wal_of(&online.history, online.end()).then_some(online.end())
 }
 
 /// How far a backup can be recovered along a route. Returns `None` if the backup is offline, or not on the route.

@@ -11,7 +11,7 @@ use super::Repository;
 use super::format::document::{self, Envelope};
 use crate::host::random;
 use crate::reporting::error::{Reason, Result, damaged};
-use crate::store::{Class, Store};
+use crate::store::{ObjectClass, Store};
 
 /// Reads a document that is never encrypted, such as a lease. Returns `None` if there is no such object.
 pub(super) fn get_unencrypted<T: DeserializeOwned>(store: &dyn Store, key: &str) -> Result<Option<T>> {
@@ -56,7 +56,7 @@ impl Repository {
 
     pub(super) fn put_document(&self, key: &str, body: &impl Serialize) -> Result<()> {
         let stored = self.seal_document(key, body)?;
-        self.store.put(key, stored, Class::Metadata)
+        self.store.put(key, stored, ObjectClass::Metadata)
     }
 
     /// Returns `None` if there is no such object.

@@ -11,7 +11,7 @@ use super::archive::Archive;
 use super::format::document;
 use super::format::names::{ClusterId, MARKER_KEY};
 use crate::reporting::error::Result;
-use crate::store::Class;
+use crate::store::ObjectClass;
 
 impl Repository {
     /// Makes the keys, the cluster's history files and the marker newer than `threshold`, by writing them again.
@@ -31,7 +31,7 @@ impl Repository {
 
     fn overwrite_with_same_bytes(&self, key: &str) -> Result<()> {
         let Some(body) = self.store.get(key, document::MAX_BYTES)? else { return Ok(()) };
-        match self.store.put(key, body.into(), Class::Metadata) {
+        match self.store.put(key, body.into(), ObjectClass::Metadata) {
             Err(failure) if failure.reason.is_transient() => Err(failure),
             // Where the store refuses to overwrite, the marker and the histories may expire: the keys say that the
             // repository is encrypted, and each backup holds its own history.

@@ -9,7 +9,7 @@ use super::format::marker::{self, Encryption};
 use super::format::names::{self, MARKER_KEY};
 use super::keys::wrapping::KEYS_PREFIX;
 use crate::reporting::error::{Failure, Reason, Result};
-use crate::store::Class;
+use crate::store::ObjectClass;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum MarkerPresence {
@@ -38,7 +38,7 @@ impl Repository {
 
     fn create_marker(&self) -> Result<()> {
         let encryption = self.encryption();
-        self.store.put(MARKER_KEY, marker::encode(encryption).into(), Class::Metadata)?;
+        self.store.put(MARKER_KEY, marker::encode(encryption).into(), ObjectClass::Metadata)?;
         // Of two first writers, the one with a key wins.
         if encryption == Encryption::Off && self.holds_data_keys()? {
             self.store.delete(MARKER_KEY)?;

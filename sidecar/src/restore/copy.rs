@@ -30,7 +30,7 @@ pub struct FileCopy<'a> {
 
 /// How much a copy has done, or would do.
 #[derive(Default)]
-pub struct CopyTotals {
+pub struct RestoredTotals {
     pub files: u64,
     pub written_bytes: u64,
     pub fetched_bytes: u64,
@@ -38,7 +38,7 @@ pub struct CopyTotals {
 
 impl<'a> FileCopy<'a> {
     /// For a dry run: plans every download, and starts none.
-    pub fn count(&self, tree: &mut DestinationTree) -> RestoreResult<CopyTotals> {
+    pub fn count(&self, tree: &mut DestinationTree) -> RestoreResult<RestoredTotals> {
         self.plan_downloads(tree, |_task| Ok(())).map_err(RestoreFailure::while_reading_backup)
     }
 
@@ -48,10 +48,10 @@ impl<'a> FileCopy<'a> {
         tree: &mut DestinationTree,
         mut recorder: Option<&mut BackupManifestRecorder>,
         observer: &'a dyn Observer,
-    ) -> RestoreResult<CopyTotals> {
+    ) -> RestoreResult<RestoredTotals> {
         let threads = RestoreParallelism::for_this_process(self.request.downloads).downloads;
         let downloaders = (0..threads).map(|_| Downloader::new(observer)).collect();
-        let mut totals = CopyTotals::default();
+        let mut totals = RestoredTotals::default();
         let submit_tasks = |queue: &Submitter<Downloader<'a>>| {
             totals = self.plan_downloads(tree, |task| queue.submit(task))?;
             Ok(())
@@ -70,7 +70,7 @@ impl<'a> FileCopy<'a> {
         &self,
         tree: &mut DestinationTree,
         submit: impl FnMut(DownloadTask<'a>) -> Result<()>,
-    ) -> Result<CopyTotals> {
+    ) -> Result<RestoredTotals> {
         let parallelism = RestoreParallelism::for_this_process(self.request.downloads);
         // A fresh restore fetches small unwanted gaps to save requests. A delta restore fetches only what it lacks.
         let max_gap_bytes = match self.request.mode {
@@ -78,7 +78,7 @@ impl<'a> FileCopy<'a> {
             RestoreMode::Delta => 0,
         };
         let mut grouper = DownloadPlanner::new(max_gap_bytes, parallelism.files_per_task, submit);
-        let mut totals = CopyTotals::default();
+        let mut totals = RestoredTotals::default();
         let add_range = |write_range: WriteRange<'a>| {
             totals.count_range(&write_range);
             grouper.add(write_range)
@@ -106,7 +106,7 @@ impl<'a> FileCopy<'a> {
     }
 }
 
-impl CopyTotals {
+impl RestoredTotals {
     fn count_range(&mut self, write_range: &WriteRange) {
         let is_first_of_its_file = write_range.range.start == 0;
         if is_first_of_its_file {

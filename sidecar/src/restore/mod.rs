@@ -22,7 +22,7 @@ use std::time::Instant;
 
 use tiptoe_api::event::{RestoreSummary, Stage};
 
-use self::copy::{CopyTotals, FileCopy};
+use self::copy::{FileCopy, RestoredTotals};
 use self::destination::directories::Destination;
 use self::destination::{delta, space};
 use self::failure::{RestoreFailure, RestoreResult};
@@ -34,7 +34,7 @@ use self::startup::inspection::{self, WalFindings};
 use self::startup::replay::ReplaySetup;
 use self::startup::self_contained::is_about_configuration_outside;
 use crate::backup::corruption_warning;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::recovery::plan::Recovery;
 use crate::reporting::error::{Failure, Result, invalid_settings};
 use crate::reporting::observer::Observer;
@@ -48,7 +48,7 @@ const DATA_FILE_SET: usize = 0;
 const OWN_WAL_FILE_SET: usize = 1;
 
 /// One restore of a backup that has been chosen.
-pub struct RestoreJob<'a> {
+pub struct RunningRestore<'a> {
     pub repository: &'a Repository,
     /// The backup, and the archived WAL to replay on it.
     pub recovery: &'a Recovery<'a>,
@@ -65,7 +65,7 @@ struct CheckedRestore<'a> {
     replay: Option<ReplaySetup<'a>>,
 }
 
-impl<'a> RestoreJob<'a> {
+impl<'a> RunningRestore<'a> {
     /// Restores under a lease, which keeps a prune from deleting the backup meanwhile. A backup that proves to be
     /// damaged is marked so in the repository. A dry run takes no lease and marks nothing.
     pub fn run(&self) -> Result<RestoreSummary> {
@@ -150,7 +150,7 @@ impl<'a> RestoreJob<'a> {
     }
 
     /// Claims the destination, fills it, and releases it as a directory that PostgreSQL can start on.
-    fn write(&self, copy: &FileCopy, checked: &CheckedRestore) -> RestoreResult<CopyTotals> {
+    fn write(&self, copy: &FileCopy, checked: &CheckedRestore) -> RestoreResult<RestoredTotals> {
         let destination = &checked.destination;
         let replay = checked.replay.as_ref();
         let staged_wal_bytes = replay.map_or(0, ReplaySetup::staged_wal_bytes);
@@ -178,7 +178,7 @@ impl<'a> RestoreJob<'a> {
         Ok(totals)
     }
 
-    fn summarize(&self, totals: &CopyTotals, replay: Option<&ReplaySetup>, started_at: Instant) -> RestoreSummary {
+    fn summarize(&self, totals: &RestoredTotals, replay: Option<&ReplaySetup>, started_at: Instant) -> RestoreSummary {
         let manifest = self.recovery.manifest;
         RestoreSummary {
             id: manifest.id.to_string(),

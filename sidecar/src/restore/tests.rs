@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 
-use super::RestoreJob;
+use super::RunningRestore;
 use super::request::RestoreRequest;
 use crate::recovery::plan::Recovery;
 use crate::recovery::planning::own_archive::OwnArchive;
@@ -70,7 +70,7 @@ fn is_marked_after(loss: Loss, request: RestoreRequest) -> bool {
     let tablespaces_under = Some(scratch.path().join("tablespaces"));
     let request =
         RestoreRequest { destination: scratch.path().join("data"), tablespaces_under, downloads: 2, ..request };
-    let job = RestoreJob {
+    let job = RunningRestore {
         repository: &repository,
         recovery: &recovery,
         histories: &[],

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tiptoe_api::event::Warning;
 
 use super::decide::rules::RetentionRules;
@@ -16,6 +17,8 @@ use crate::store::ExpiryRule;
 const DAY: Duration = Duration::from_hours(24);
 const WEEK: Duration = DAY.saturating_mul(7);
 const LONGEST_MONTH: Duration = DAY.saturating_mul(31);
+/// Only this many intervals count, since retention thins older backups out.
+const RECENT_INTERVALS: usize = 5;
 /// The starts of the keys of all that a restore needs.
 const NEEDED_PREFIXES: [&str; 6] = ["backups/", "data/", "keys/", "pins/", "tiptoe.json", "wal/"];
 
@@ -55,8 +58,8 @@ impl<'a> ExpiryFacts<'a> {
         let backups = repository.find_backups(None, None)?;
         let manifests = repository.load_manifests(&backups).manifests;
         let marks = repository.marks()?;
-        let has_pins = manifests.iter().any(|manifest| marks.is_pinned(&manifest.cluster, &manifest.id));
-        Ok(Self { rules, full_every, backup_interval: latest_backup_interval(&manifests), has_pins })
+        let has_pins = backups.iter().any(|backup| marks.is_pinned(&backup.cluster, &backup.id));
+        Ok(Self { rules, full_every, backup_interval: usual_backup_interval(&manifests), has_pins })
     }
 
     fn warning(&self, bucket_rules: &[ExpiryRule]) -> Option<Warning> {
@@ -74,7 +77,7 @@ impl<'a> ExpiryFacts<'a> {
             "the bucket's lifecycle rule {name:?} expires the repository's objects after {days} days, but {need}; \
              remove or lengthen that rule, and let tiptoe prune"
         );
-        Some(Warning::new("BucketExpiresBackups", message))
+        Some(Warning::new(Warning::BUCKET_EXPIRES_BACKUPS, message))
     }
 
     fn needed_lifetime(&self) -> NeededLifetime {
@@ -85,10 +88,12 @@ impl<'a> ExpiryFacts<'a> {
             return NeededLifetime::ForEverWithoutRules;
         }
         // An incremental needs the full backup that its chain starts with.
-        NeededLifetime::UpTo(self.age_of_oldest_kept_backup().saturating_add(self.full_every))
+        NeededLifetime::UpTo(self.estimate_oldest_kept_age().saturating_add(self.full_every))
     }
 
-    fn age_of_oldest_kept_backup(&self) -> Duration {
+    /// How old the oldest backup that any retention rule keeps will come to be. `last` keeps that many backups, and
+    /// `minimum` keeps that many whatever the other rules say.
+    fn estimate_oldest_kept_age(&self) -> Duration {
         let rules = self.rules;
         let interval = self.backup_interval.unwrap_or(DAY);
         // A rule counts only the periods that have a backup, so rare backups make it reach further back.
@@ -106,11 +111,20 @@ impl<'a> ExpiryFacts<'a> {
     }
 }
 
-/// The time between the last two backups of the cluster that was backed up last. `manifests` come oldest first.
-fn latest_backup_interval(manifests: &[Manifest]) -> Option<Duration> {
-    let (latest, earlier) = manifests.split_last()?;
-    let previous = earlier.iter().rfind(|manifest| manifest.cluster == latest.cluster)?;
-    Some(latest.finished_at.duration_since(previous.finished_at).unsigned_abs())
+/// The usual time between the backups of the cluster that was backed up last. `manifests` come oldest first.
+fn usual_backup_interval(manifests: &[Manifest]) -> Option<Duration> {
+    let cluster = &manifests.last()?.cluster;
+    let of_cluster = manifests.iter().filter(|manifest| manifest.cluster == *cluster);
+    let times: Vec<_> = of_cluster.map(|manifest| manifest.finished_at).collect();
+    median_recent_interval(&times)
+}
+
+/// A median, so that a backup that was taken by hand just after a scheduled one does not count as the schedule.
+fn median_recent_interval(ascending_times: &[Timestamp]) -> Option<Duration> {
+    let recent_pairs = ascending_times.windows(2).rev().take(RECENT_INTERVALS);
+    let mut intervals: Vec<_> = recent_pairs.map(|pair| pair[1].duration_since(pair[0]).unsigned_abs()).collect();
+    intervals.sort();
+    intervals.get(intervals.len() / 2).copied()
 }
 
 /// Whether the rule applies to all or part of what lies under one of the needed prefixes.
@@ -157,6 +171,18 @@ mod tests {
             let warning = facts.warning(&[bucket_rule(needed_days - 1, "")]).expect("a day less is too short");
             assert!(warning.message.contains(&format!("needs them for {needed_days} days")), "{}", warning.message);
         }
+    }
+
+    #[test]
+    fn a_backup_by_hand_does_not_pass_for_the_schedule() {
+        let interval_of = |minutes: &[i64]| {
+            let times: Vec<_> = minutes.iter().map(|minute| Timestamp::from_second(minute * 60).unwrap()).collect();
+            median_recent_interval(&times)
+        };
+        assert_eq!(interval_of(&[0]), None);
+        assert_eq!(interval_of(&[0, 1440]), Some(DAY));
+        assert_eq!(interval_of(&[0, 1440, 1441]), Some(DAY));
+        assert_eq!(interval_of(&[0, 1440, 2880, 2881]), Some(DAY));
     }
 
     #[test]

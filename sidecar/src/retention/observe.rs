@@ -14,13 +14,13 @@ use super::decide::facts::{
 use super::decide::rules::RetentionRules;
 use super::decide::selection::PruneSelection;
 use super::scope::PruneScope;
-use crate::reporting::error::{Failure, Result};
+use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
 use crate::repository::backups::catalog::{BackupCatalog, SupersededManifest, UnreadableManifest};
 use crate::repository::backups::succession::Succession;
 use crate::repository::format::manifest::Manifest;
-use crate::repository::format::names::{BackupId, BackupName, ClusterId};
+use crate::repository::format::names::{BackupName, ClusterId};
 use crate::repository::leases::marks::Marks;
 use crate::repository::leases::snapshot::LeaseSnapshot;
 

@@ -11,7 +11,7 @@ use crate::reporting::error::Result;
 use crate::repository::backups::catalog::LoadedManifests;
 use crate::repository::backups::inventory::Inventory;
 use crate::repository::backups::succession::Succession;
-use crate::repository::format::names::{BackupName, ClusterId, RunId, RunName};
+use crate::repository::format::names::{BackupName, ClusterId, RunName};
 use crate::repository::{Repository, archive};
 
 /// The clusters and runs that a prune may delete from.

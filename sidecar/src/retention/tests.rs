@@ -12,14 +12,14 @@ use super::decide::examples::{DAY, cluster, days_ago, joined};
 use super::expiry::ExpiryFacts;
 use super::{PruneMode, PruneOutcome, PruneRequest, PruneSelection, RetentionRules, run_prune};
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
 use crate::repository::archive::piece::examples::history;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::keys::user_key::UserKeys;
 use crate::repository::leases::claims::{LeaseClaims, LeaseIntent};
-use crate::store::{Class, MAX_DELETE_KEYS};
+use crate::store::{MAX_DELETE_KEYS, ObjectClass};
 use crate::testing::simulation::store::{Bucket, Connection, Sudden};
 
 const SEGMENT_BYTES: u64 = 16 << 20;
@@ -105,7 +105,7 @@ impl TestRepository {
     }
 
     fn put_now(&self, key: &str) {
-        self.repository.store().put(key, Bytes::from(vec![0; OBJECT_BYTES as usize]), Class::Metadata).unwrap();
+        self.repository.store().put(key, Bytes::from(vec![0; OBJECT_BYTES as usize]), ObjectClass::Metadata).unwrap();
     }
 
     /// Stores an object as if that many days ago, and returns its key.

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use super::decide::wal_objects::{ArchiveNeeds, PieceFilter};
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::archive::{Archive, ArchiveListing};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::postgres::client::wal_guard::Limits;
+use crate::postgres::client::wal_guard::WalHoldLimits;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::format::encoding::codec::Codec;
@@ -17,7 +17,7 @@ pub struct ShipperSettings {
     /// The longest time from a commit until it is in the store.
     pub max_delay: Duration,
     /// When the shipper must stop holding WAL on the database's disk.
-    pub limits: Limits,
+    pub limits: WalHoldLimits,
     /// The name of a replication slot that outlives the shipper. Without it, the slot is temporary.
     pub persistent_slot: Option<String>,
 }

@@ -13,7 +13,7 @@ use tiptoe_api::wal::Survey;
 use super::backlog::Backlog;
 use super::upload::wal_directory::WalDirectory;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::{Failure, Result};
 use crate::repository::archive::MergeableBlock;
 use crate::repository::format::names::ClusterId;

@@ -112,7 +112,7 @@ mod tests {
 
     use super::*;
     use crate::postgres::lsn::Timeline;
-    use crate::postgres::on_disk::history::History;
+    use crate::postgres::on_disk::wal::history::History;
     use crate::shipping::state::ShippedWal;
 
     fn seconds(count: u64) -> Duration {

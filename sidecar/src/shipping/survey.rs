@@ -6,7 +6,7 @@
 use tiptoe_api::wal::Survey;
 
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::recovery::window;
 use crate::reporting::error::Result;
 use crate::repository::Repository;

@@ -79,7 +79,7 @@ impl Source {
                  directory without the settings that name the source's paths",
                 missing_files.join(" or ")
             );
-            warnings.push(Warning::new("ConfigurationOutside", message));
+            warnings.push(Warning::new(Warning::CONFIGURATION_OUTSIDE, message));
         }
         if let Some(session) = session {
             warnings.extend_from_slice(&session.server.warnings);

@@ -14,9 +14,9 @@ use rustix::fs::FileType;
 
 use super::configuration_access::read_as_owner;
 use crate::host::io::dir::Dir;
-use crate::postgres::client::session::Server;
+use crate::postgres::client::session::ServerInfo;
 use crate::postgres::on_disk::configuration::{
-    self, DEFAULT_TLS_FILES, HBA_NAME, IDENT_NAME, Include, Line, SETTINGS_NAME, TLS_FILE_SETTINGS,
+    self, ConfigLine, DEFAULT_TLS_FILES, HBA_NAME, IDENT_NAME, IncludeKind, SETTINGS_NAME, TLS_FILE_SETTINGS,
 };
 use crate::postgres::on_disk::files;
 use crate::postgres::on_disk::recovery_settings::{self, AUTO_CONF_PATH};
@@ -58,7 +58,7 @@ enum ConfigurationFileKind {
 }
 
 /// Reads the server's main configuration files, and all that they include or name.
-pub(super) fn collect(data_dir: &Dir, server: &Server) -> ExternalConfiguration {
+pub(super) fn collect(data_dir: &Dir, server: &ServerInfo) -> ExternalConfiguration {
     let main_files = &server.configuration_files;
     let server_data_dir = server.data_directory.as_path();
     let mut collector = ConfigurationCollector {
@@ -146,16 +146,16 @@ impl ConfigurationCollector<'_> {
 
     /// `text` is a line of a configuration file that lies in `containing_dir`.
     fn add_files_named_in_line(&mut self, containing_dir: &Path, text: &[u8]) {
-        let Some(line) = Line::parse(text) else { return };
+        let Some(line) = ConfigLine::parse(text) else { return };
         if line.value.is_empty() {
             return;
         }
         let is_hba_rule = line.name == "local" || line.name.starts_with("host");
         let server_path = configuration::resolve(containing_dir, &line.value);
         match line.include() {
-            Some(Include::File) => self.add_named_file(&server_path, ConfigurationFileKind::Required),
-            Some(Include::FileIfExists) => self.add_named_file(&server_path, ConfigurationFileKind::Optional),
-            Some(Include::Directory) => self.add_included_directory(&server_path),
+            Some(IncludeKind::File) => self.add_named_file(&server_path, ConfigurationFileKind::Required),
+            Some(IncludeKind::FileIfExists) => self.add_named_file(&server_path, ConfigurationFileKind::Optional),
+            Some(IncludeKind::Directory) => self.add_included_directory(&server_path),
             None if TLS_FILE_SETTINGS.contains(&&*line.name) => self.add_tls_file(&line),
             None if is_hba_rule => self.add_name_lists(containing_dir, text),
             None => {}
@@ -164,7 +164,7 @@ impl ConfigurationCollector<'_> {
 
     /// Adds the file of a setting such as `ssl_key_file`, if it lies in the data directory or by `postgresql.conf`. A
     /// key that lies anywhere else may serve more than this database, and stays out of its backups.
-    fn add_tls_file(&mut self, setting: &Line) {
+    fn add_tls_file(&mut self, setting: &ConfigLine) {
         let server_path = configuration::resolve(self.server_data_dir, &setting.value);
         if server_path.starts_with(self.server_data_dir) || server_path.starts_with(self.server_settings_dir) {
             self.add_named_file(&server_path, ConfigurationFileKind::Auxiliary);
@@ -173,7 +173,7 @@ impl ConfigurationCollector<'_> {
 
     /// Adds the lists of users or databases that a rule of `pg_hba.conf` names with `@file`.
     fn add_name_lists(&mut self, containing_dir: &Path, rule: &[u8]) {
-        for name in configuration::name_lists(rule) {
+        for name in configuration::name_list_files(rule) {
             let server_path = configuration::resolve(containing_dir, &name);
             self.add_named_file(&server_path, ConfigurationFileKind::Auxiliary);
         }

@@ -11,7 +11,7 @@ use super::configuration::ExternalConfiguration;
 use crate::host::io::dir::{Dir, Root};
 use crate::postgres;
 use crate::postgres::client::session;
-use crate::postgres::on_disk::control::Control;
+use crate::postgres::on_disk::control::ControlFile;
 use crate::postgres::on_disk::files;
 use crate::reporting::error::{Failure, Reason, Result, unreadable};
 use crate::repository::format::manifest::Tablespace;
@@ -29,7 +29,7 @@ pub struct Source {
 /// A PostgreSQL cluster, as it was when its directory was opened.
 pub struct SourceCluster {
     pub major_version: u32,
-    pub control: Control,
+    pub control: ControlFile,
     /// A cluster that crashed counts as running too, since its files are not consistent without WAL.
     pub is_running: bool,
 }
@@ -64,7 +64,7 @@ impl Source {
             return Err(wrong_directory(path, "PG_VERSION holds no version", hint));
         };
         postgres::check_version(major_version)?;
-        let control = Control::read(&dir)?;
+        let control = ControlFile::read(&dir)?;
         let is_running = names.contains(b"postmaster.pid") || !control.cleanly_shut_down;
         let cluster = SourceCluster { major_version, control, is_running };
         Ok(Self { dir, cluster: Some(cluster), configuration: ExternalConfiguration::default() })

@@ -50,8 +50,8 @@ impl OpenedSource {
     pub fn open_for_backup(address: &SourceAddress) -> Result<Self> {
         let Self { mut source, session } = Self::open(address)?;
         if let Some(session) = &session {
-            session.rest()?;
-            session.leave_on_shutdown(follow_link(&source.dir, ".")?);
+            session.stop_holding_wal()?;
+            session.close_on_shutdown(follow_link(&source.dir, ".")?);
             source.configuration = configuration::collect(&source.dir, &session.server);
         }
         Ok(Self { source, session })

@@ -23,17 +23,3 @@ pub fn open(location: &Location, s3_options: &s3::S3Options) -> Result<Arc<dyn S
         Location::S3 { bucket, prefix } => Ok(Arc::new(s3::S3Store::new(bucket, prefix, s3_options)?)),
     }
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use ObjectClass")]
-pub type Class = ObjectClass;
-#[deprecated(note = "use ScanRequest")]
-pub type Scan = ScanRequest;
-
-impl ScanRequest {
-    #[deprecated(note = "use ScanRequest::under")]
-    pub fn of(prefix: impl Into<String>) -> Self {
-        Self::under(prefix)
-    }
-}

@@ -9,7 +9,6 @@ mod load;
 mod measure;
 mod options;
 mod parts;
-mod rotation;
 mod table;
 
 use std::cell::LazyCell;
@@ -60,7 +59,7 @@ fn run_part(part: Part, options: &BenchOptions, server: &impl Deref<Target = Ser
         Part::Wal => parts::wal::run(options, scratch),
         Part::Ageing => parts::ageing::run(options, scratch),
         Part::Traffic => parts::traffic::run(scratch),
-        Part::Rotation => rotation::run(scratch),
+        Part::Rotation => parts::rotation::run(scratch),
         Part::Operator => parts::operator::run(),
     }
 }

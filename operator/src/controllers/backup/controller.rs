@@ -21,8 +21,8 @@ use crate::controllers::discovery;
 use crate::controllers::lifecycle::{self, JobOwner, Lifecycle, StatusUpdate};
 use crate::reporting::problem::Problem;
 use crate::reporting::reason::StatusReason;
-use crate::settings::config::Config;
-use crate::settings::{DEFAULT_START_TIMEOUT, Settings};
+use crate::settings::config::OperatorConfig;
+use crate::settings::{DEFAULT_START_TIMEOUT, PolicySettings};
 
 pub struct BackupController {
     controller: Controller<DeserializeGuard<Backup>>,
@@ -143,8 +143,8 @@ async fn fetch_members(context: &ControllerContext, parent: &Backup, members: &[
 }
 
 /// A policy with a mistake in it has the default.
-fn start_timeout(policy: &BackupPolicy, config: &Config) -> SignedDuration {
-    Settings::resolve(&policy.spec, config).map_or(DEFAULT_START_TIMEOUT, |settings| settings.start_timeout)
+fn start_timeout(policy: &BackupPolicy, config: &OperatorConfig) -> SignedDuration {
+    PolicySettings::resolve(&policy.spec, config).map_or(DEFAULT_START_TIMEOUT, |settings| settings.start_timeout)
 }
 
 fn policy_not_found(name: &str) -> Problem {

@@ -17,11 +17,10 @@ use crate::reporting::clock;
 use crate::reporting::health::Health;
 use crate::reporting::problem::Problem;
 use crate::reporting::reason::StatusReason;
-use crate::settings::config::Config;
-use crate::target::layout::Layout;
-use crate::target::{Placement, Target, Targets};
-use crate::workload;
-use crate::workload::backup::Recipe;
+use crate::settings::config::OperatorConfig;
+use crate::target::layout::DatabaseLayout;
+use crate::target::{SidecarPlacement, Target, Targets};
+use crate::workload::backup::BackupJob;
 
 /// A Backup that may start, and what was observed for it.
 pub struct BackupStart<'a> {
@@ -29,7 +28,7 @@ pub struct BackupStart<'a> {
     pub policy: &'a BackupPolicy,
     /// The Backup's Jobs that exist.
     pub own_jobs: &'a [Job],
-    pub config: &'a Config,
+    pub config: &'a OperatorConfig,
 }
 
 /// What to create, and the status to write once it exists.
@@ -48,8 +47,8 @@ impl StartDecision {
 /// A target that can be backed up now.
 struct ReadyTarget<'a> {
     name: &'a str,
-    placement: &'a Placement,
-    layout: &'a Layout,
+    placement: &'a SidecarPlacement,
+    layout: &'a DatabaseLayout,
 }
 
 enum TargetChoice<'a> {
@@ -122,18 +121,18 @@ impl BackupStart<'_> {
 
     fn build_job(&self, job_name: String, targets: &Targets, target: &ReadyTarget) -> Job {
         let known = self.policy.status.as_ref().map(|status| status.clusters.as_slice()).unwrap_or_default();
-        let recipe = Recipe {
+        let job = BackupJob {
             backup: self.backup,
             backup_id: &backup_id(self.backup),
             known_system_ids: &clusters::expected_system_ids(known, self.backup.spec.target.as_deref()),
-            neighbour_system_ids: &clusters::system_ids_of_other_targets(known, targets, target.name),
-            spec: &self.policy.spec,
+            other_system_ids: &clusters::system_ids_of_other_targets(known, targets, target.name),
+            policy_spec: &self.policy.spec,
             settings: &targets.settings,
             placement: target.placement,
             layout: target.layout,
             config: self.config,
         };
-        workload::backup::build(job_name, &recipe)
+        job.build(job_name)
     }
 }
 

@@ -21,7 +21,7 @@ use crate::reporting::convert::to_status_type;
 use crate::reporting::health::Health;
 use crate::reporting::problem::Problem;
 use crate::reporting::reason::StatusReason;
-use crate::settings::config::Config;
+use crate::settings::config::OperatorConfig;
 use crate::target::{Target, Targets};
 
 const RECHECK: Duration = Duration::from_secs(300);
@@ -37,7 +37,7 @@ pub struct PolicyInputs<'a> {
     /// The Backups that refer to the policy, members of another Backup aside.
     pub backups: &'a [&'a Backup],
     pub shipping: &'a ShippingDecision,
-    pub config: &'a Config,
+    pub config: &'a OperatorConfig,
     pub now: Timestamp,
 }
 

@@ -12,8 +12,8 @@ use super::shipping::WalGap;
 use crate::cluster::names;
 use crate::reporting::clock;
 use crate::reporting::problem::Problem;
-use crate::settings::config::Config;
-use crate::settings::schedule::Schedule;
+use crate::settings::config::OperatorConfig;
+use crate::settings::schedule::{Schedule, ScheduledRun};
 
 /// Until a first backup has worked, what kept it from starting may simply not have been applied yet.
 const FIRST_BACKUP_RETRY_DELAY: SignedDuration = SignedDuration::from_mins(5);
@@ -50,14 +50,8 @@ pub struct BackupTiming<'a> {
     now: Timestamp,
 }
 
-struct ScheduledBackup {
-    time_on_schedule: Timestamp,
-    /// That time, delayed by the policy's share of the spread.
-    starts_at: Timestamp,
-}
-
 impl<'a> BackupTiming<'a> {
-    pub fn new(policy: &'a BackupPolicy, config: &Config, now: Timestamp) -> Self {
+    pub fn new(policy: &'a BackupPolicy, config: &OperatorConfig, now: Timestamp) -> Self {
         let schedule = Schedule::parse(&policy.spec.schedule, &policy.spec);
         Self { policy, schedule, start_spread: SignedDuration::from_secs(config.start_spread.into()), now }
     }
@@ -81,7 +75,7 @@ impl<'a> BackupTiming<'a> {
         if let Some(scheduled) = self.scheduled_after_last_start(status)
             && scheduled.starts_at <= self.now
         {
-            return Some(BackupTrigger::Time(scheduled.time_on_schedule));
+            return Some(BackupTrigger::Time(scheduled.scheduled_at));
         }
         let last_outcome = last_outcome?;
         if let Some(retry_time) = first_backup_retry_time(status, last_outcome)
@@ -97,11 +91,10 @@ impl<'a> BackupTiming<'a> {
         None
     }
 
-    fn scheduled_after_last_start(&self, status: &PolicyStatus) -> Option<ScheduledBackup> {
+    fn scheduled_after_last_start(&self, status: &PolicyStatus) -> Option<ScheduledRun> {
         let last_start = clock::from_api(status.last_schedule_time.as_ref()?);
         let schedule = self.schedule.as_ref().ok()?;
-        let (time_on_schedule, starts_at) = schedule.run_after(last_start, self.start_spread, &self.policy.uid()?)?;
-        Some(ScheduledBackup { time_on_schedule, starts_at })
+        schedule.next_run_after(last_start, self.start_spread, &self.policy.uid()?)
     }
 }
 

@@ -176,9 +176,8 @@ fn start_times_are_spread_by_policy_within_a_twentieth_of_the_period() {
         let mut early_count = 0;
         for number in 0..200 {
             let policy_uid = format!("{number}-uid");
-            let (on_schedule, start) =
-                schedule.run_after(time(CREATED), SignedDuration::from_mins(5), &policy_uid).unwrap();
-            let share = start.duration_since(on_schedule).as_secs_f64() / most_seconds;
+            let run = schedule.next_run_after(time(CREATED), SignedDuration::from_mins(5), &policy_uid).unwrap();
+            let share = run.starts_at.duration_since(run.scheduled_at).as_secs_f64() / most_seconds;
             assert!((0.0..=1.0).contains(&share), "{cron}: {share}");
             early_count += i32::from(share < 0.5);
         }

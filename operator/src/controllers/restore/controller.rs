@@ -15,7 +15,9 @@ use crate::controllers::discovery;
 use crate::controllers::lifecycle::{self, JobOwner, Lifecycle, StatusUpdate};
 use crate::reporting::problem::Problem;
 use crate::reporting::reason::StatusReason;
-use crate::{target, workload};
+use crate::target;
+use crate::workload;
+use crate::workload::restore::RestoreJob;
 
 /// Reconciles the Restores in `scope` until the process ends.
 pub async fn run(context: Arc<ControllerContext>, scope: WatchScope<'_>) {
@@ -62,8 +64,9 @@ async fn build_job(context: &ControllerContext, restore: &Restore, name: String)
     if let Err(problem) = target::check_service_account(service_account, opted_in) {
         return Ok(Err(problem));
     }
-    let is_restricted = context.cache.is_in_restricted_namespace(restore);
-    Ok(workload::restore::build(name, restore, policy.as_ref(), is_restricted, &context.config))
+    let is_namespace_restricted = context.cache.is_in_restricted_namespace(restore);
+    let job = RestoreJob { restore, policy: policy.as_ref(), is_namespace_restricted, config: &context.config };
+    Ok(job.build(name))
 }
 
 fn policy_not_found(name: &str) -> Problem {

@@ -84,7 +84,7 @@ fn what_cannot_be_backed_up_is_named() {
         (on_node("/data/pg"), json!({}), "ForbiddenHostPath", "hostPathNamespaces"),
     ] {
         let problem = usable_target(policy_patch, &observed(vec![pod("db", pod_patch)])).unwrap_err();
-        assert!(problem.reason == reason && problem.message.contains(cause), "{problem:?}");
+        assert!(problem.reason == reason.into() && problem.message.contains(cause), "{problem:?}");
     }
 }
 

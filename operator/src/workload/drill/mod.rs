@@ -139,16 +139,3 @@ impl DrillJob<'_> {
         secret_references(&names)
     }
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use DrillJob { policy, drill, system_id, database, config }.build(name)")]
-pub fn build(
-    name: String,
-    (policy, drill): (&BackupPolicy, &Drill),
-    system_id: &str,
-    database: &Target,
-    config: &OperatorConfig,
-) -> Result<Job, Problem> {
-    DrillJob { policy, drill, system_id, database, config }.build(name)
-}

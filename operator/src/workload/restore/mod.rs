@@ -144,16 +144,3 @@ fn parse_recovery_target(target: &RecoveryTargetSpec) -> Result<RecoveryTarget, 
 fn tolerate_every_no_schedule_taint() -> Toleration {
     Toleration { operator: Some("Exists".into()), effect: Some("NoSchedule".into()), ..Toleration::default() }
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use RestoreJob { restore, policy, is_namespace_restricted, config }.build(name)")]
-pub fn build(
-    name: String,
-    restore: &Restore,
-    policy: Option<&BackupPolicy>,
-    is_namespace_restricted: bool,
-    config: &OperatorConfig,
-) -> Result<Job, Problem> {
-    RestoreJob { restore, policy, is_namespace_restricted, config }.build(name)
-}

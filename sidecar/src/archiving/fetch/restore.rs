@@ -11,8 +11,8 @@ use std::path::Path;
 use super::delivery::write_atomically;
 use super::request::FetchOutcome;
 use crate::host::io::dir::Dir;
-use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::control::Control;
+use crate::postgres::lsn::SegmentName;
+use crate::postgres::on_disk::control::ControlFile;
 use crate::postgres::on_disk::recovery_settings::OWN_WAL_PATH;
 use crate::reporting::error::{Result, unreadable, unwritable};
 
@@ -31,18 +31,18 @@ pub const SEGMENTS_DURING_RECOVERY: u64 = PREFETCH_DURING_RECOVERY + 1 + KEPT_RE
 pub(super) fn remove_replayed_segments(wanted_name: &str) -> Result<()> {
     let data_path = Path::new(".");
     let data_dir = Dir::open(data_path).map_err(|error| unreadable(data_path, error))?;
-    let control = Control::read(&data_dir)?;
+    let control = ControlFile::read(&data_dir)?;
     if control.capacity.allows_prepared_transactions() {
         return Ok(());
     }
     let segment_bytes = control.wal_segment_bytes;
-    let Some((_, wanted_segment)) = Lsn::of_segment(wanted_name, segment_bytes) else { return Ok(()) };
+    let Some(wanted_segment) = SegmentName::parse(wanted_name, segment_bytes) else { return Ok(()) };
     // No failure matters from here on, since a checkpoint removes whatever stays.
     let Ok(entries) = fs::read_dir("pg_wal") else { return Ok(()) };
     for entry in entries.flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
-        let Some((_, segment)) = Lsn::of_segment(&name, segment_bytes) else { continue };
-        if wanted_segment.since(segment) <= KEPT_REPLAYED_SEGMENTS * segment_bytes {
+        let Some(segment) = SegmentName::parse(&name, segment_bytes) else { continue };
+        if wanted_segment.start.since(segment.start) <= KEPT_REPLAYED_SEGMENTS * segment_bytes {
             continue;
         }
         if fs::remove_file(entry.path()).is_ok() {

@@ -15,10 +15,11 @@ use crate::archiving::cluster::read_control_file;
 use crate::concurrency::pipeline;
 use crate::host::io::dir::Dir;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::lsn::SegmentName;
 use crate::postgres::on_disk::recovery_settings::STANDBY_SIGNAL_PATH;
-use crate::postgres::on_disk::wal::Geometry;
-use crate::postgres::on_disk::wal_patch::WalPatches;
+use crate::postgres::on_disk::wal::geometry::SegmentHeader;
+use crate::postgres::on_disk::wal::history::History;
+use crate::postgres::on_disk::wal::patch::WalPatches;
 use crate::reporting::error::{Failure, Reason, Result, damaged, unreadable, unwritable};
 use crate::repository::archive::Archive;
 use crate::repository::archive::piece::split_into_blocks;
@@ -28,7 +29,9 @@ use crate::repository::archive::reader::WalReader;
 /// the following ones into the spool, a directory from which later calls take them.
 pub(super) fn fetch_segments(archive: Archive, history: &History, request: &FetchRequest) -> Result<FetchOutcome> {
     let Some(segment_bytes) = find_segment_bytes(archive, history)? else { return Ok(FetchOutcome::Absent) };
-    let Some((_, first_start)) = Lsn::of_segment(request.name, segment_bytes) else { return Ok(FetchOutcome::Absent) };
+    let Some(SegmentName { start: first_start, .. }) = SegmentName::parse(request.name, segment_bytes) else {
+        return Ok(FetchOutcome::Absent);
+    };
     let reader = WalReader { archive, history, segment_bytes };
 
     // A standby would replace its own copy of the tail, which may go further, with the shorter one.
@@ -59,12 +62,12 @@ fn find_segment_bytes(archive: Archive, history: &History) -> Result<Option<u64>
     if let Some(control) = read_control_file(Path::new(".")) {
         return Ok(Some(control.wal_segment_bytes));
     }
-    for (leg, _) in history.legs() {
-        for piece in archive.pieces(&leg.id()) {
+    for span in history.spans() {
+        for piece in archive.pieces(&span.history.id()) {
             let piece = piece?;
             if piece.range.start == piece.segment {
                 let wal = archive.repository.read_piece(&piece)?;
-                return Ok(Geometry::of_segment(&wal).map(|(geometry, _)| geometry.segment_bytes));
+                return Ok(SegmentHeader::parse(&wal).map(|header| header.geometry.segment_bytes));
             }
         }
     }

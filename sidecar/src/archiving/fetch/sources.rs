@@ -11,8 +11,9 @@ use crate::archiving::cluster::choose_cluster;
 use crate::archiving::file_name::check_wal_file_name;
 use crate::archiving::timelines::find_history;
 use crate::host::io::dir::Dir;
-use crate::postgres::lsn::{Lsn, Timeline};
-use crate::postgres::on_disk::history::{self, History};
+use crate::postgres::lsn::SegmentName;
+use crate::postgres::lsn::Timeline;
+use crate::postgres::on_disk::wal::history::{self, History};
 use crate::reporting::error::{Failure, Reason, Result};
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
@@ -61,7 +62,7 @@ pub fn fetch_from_repository(repository: &Repository, request: &FetchRequest) ->
 fn timeline_of_segment(name: &str) -> Option<Timeline> {
     // The size of a segment is not known yet, and has no bearing on the timeline.
     let any_segment_bytes = 1;
-    Lsn::of_segment(name, any_segment_bytes).map(|(timeline, _)| timeline)
+    SegmentName::parse(name, any_segment_bytes).map(|segment| segment.timeline)
 }
 
 /// A history without forks counts as absent, since PostgreSQL has no file for such a timeline.

@@ -12,7 +12,7 @@ use super::cluster::choose_cluster;
 use super::file_name::check_wal_file_name;
 use super::timelines::add_unambiguous_history;
 use crate::host::io::dir::Dir;
-use crate::postgres::on_disk::history::{self, History};
+use crate::postgres::on_disk::wal::history::{self, History};
 use crate::reporting::error::{Result, unreadable};
 use crate::repository::Repository;
 use crate::repository::archive::Archive;

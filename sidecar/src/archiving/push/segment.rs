@@ -11,10 +11,13 @@ use crate::archiving::timelines::{add_unambiguous_history, find_history};
 use crate::host::io::buffer::AlignedBuf;
 use crate::host::io::dir::Dir;
 use crate::host::io::reader::{FileReader, ReadMethod};
+use crate::postgres::lsn::SegmentName;
 use crate::postgres::lsn::{Lsn, Timeline};
-use crate::postgres::on_disk::history::{self, History};
-use crate::postgres::on_disk::wal::{Geometry, Scanner};
-use crate::postgres::on_disk::wal_patch::WalPatches;
+use crate::postgres::on_disk::wal::geometry::SegmentHeader;
+use crate::postgres::on_disk::wal::geometry::WalGeometry;
+use crate::postgres::on_disk::wal::history::{self, History};
+use crate::postgres::on_disk::wal::patch::WalPatches;
+use crate::postgres::on_disk::wal::scanner::WalScanner;
 use crate::reporting::error::{Failure, Reason, Result, unreadable};
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
@@ -58,7 +61,7 @@ struct SegmentToPush<'a> {
     file: FileReader,
     /// This holds one block at a time.
     buffer: AlignedBuf,
-    geometry: Geometry,
+    geometry: WalGeometry,
     timeline: Timeline,
     start: Lsn,
 }
@@ -69,11 +72,11 @@ impl<'a> SegmentToPush<'a> {
         let file = FileReader::open(wal_dir, name.as_ref(), ReadMethod::Sparing).map_err(read_failed)?;
         let mut buffer = AlignedBuf::new(BLOCK_BYTES as usize);
         let read_bytes = file.read_at(&mut buffer, 0, FIRST_PAGE_BYTES).map_err(read_failed)?;
-        let Some((geometry, start)) = Geometry::of_segment(&buffer[..read_bytes]) else {
+        let Some(SegmentHeader { geometry, start }) = SegmentHeader::parse(&buffer[..read_bytes]) else {
             return Err(malformed_file(name, "it is not a WAL segment"));
         };
-        let timeline = match Lsn::of_segment(&name[..SEGMENT_NAME_BYTES], geometry.segment_bytes) {
-            Some((timeline, start_by_name)) if start_by_name == start => timeline,
+        let timeline = match SegmentName::parse(&name[..SEGMENT_NAME_BYTES], geometry.segment_bytes) {
+            Some(named) if named.start == start => named.timeline,
             _ => return Err(malformed_file(name, &format!("it holds the WAL of {start}"))),
         };
         let file_bytes = file.stat().map_err(read_failed)?.st_size as u64;
@@ -85,7 +88,7 @@ impl<'a> SegmentToPush<'a> {
 
     fn store_blocks(&mut self, archive: Archive, history: &History, codec: Codec) -> Result<()> {
         let segment_bytes = self.geometry.segment_bytes;
-        let mut scanner = Scanner::at_segment(self.geometry, self.start);
+        let mut scanner = WalScanner::at_segment(self.geometry, self.start);
         // A restore may have patched this copy of the WAL, and the archive must hold only what the server wrote.
         let patches = WalPatches::read(self.wal_dir)?;
         for block in split_into_blocks(self.start..self.start.plus(segment_bytes), segment_bytes) {
@@ -137,8 +140,8 @@ impl<'a> SegmentToPush<'a> {
 
 /// Whether a history file in `wal_dir` says that a later timeline leaves this one within `range`.
 fn has_fork_within(wal_dir: &Dir, timeline: Timeline, range: RangeInclusive<Lsn>) -> Result<bool> {
-    for (later_timeline, text) in history::history_files(wal_dir)? {
-        let Some(later) = History::parse(later_timeline, &text) else { continue };
+    for file in history::read_history_files(wal_dir)? {
+        let Some(later) = History::parse(file.timeline, &file.contents) else { continue };
         if later.forks.iter().any(|fork| fork.timeline == timeline && range.contains(&fork.at)) {
             return Ok(true);
         }

@@ -43,7 +43,8 @@ pub fn choose_and_lease(
 ) -> Result<LeasedBasis> {
     let cluster = source.cluster_id();
     let earlier = EarlierWork::list(repository, source, observer)?;
-    let latest = if request.wanted == RequestedBackupType::Full { None } else { earlier.latest_backup_of(source) };
+    let latest =
+        if request.requested_type == RequestedBackupType::Full { None } else { earlier.latest_backup_of(source) };
 
     let data_run_id = RunId::generate();
     let wal_run_id = RunId::generate();

@@ -6,12 +6,12 @@
 use jiff::SignedDuration;
 use tiptoe_api::event::Warning;
 
-use crate::reporting::error::{Failure, Reason, Result};
+use crate::reporting::error::{Reason, Result};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
 use crate::repository::backups::catalog::{LoadedManifests, UnreadableManifest};
 use crate::repository::format::manifest::Manifest;
-use crate::repository::format::names::{BackupId, RunId};
+use crate::repository::format::names::RunId;
 use crate::repository::format::run::RunAnnouncement;
 use crate::source::Source;
 
@@ -49,7 +49,8 @@ impl EarlierWork {
         let LoadedManifests { manifests, unreadable } = repository.load_manifests(&names);
         fail_on_transient(&unreadable)?;
         for UnreadableManifest { id, failure } in unreadable.iter().rev().take(MAX_UNREADABLE_WARNINGS) {
-            let reason = if failure.reason == Reason::KeyLost { "KeyLost" } else { "ManifestUnreadable" };
+            let reason =
+                if failure.reason == Reason::KeyLost { Warning::KEY_LOST } else { Warning::MANIFEST_UNREADABLE };
             observer.warn(Warning::new(reason, format!("backup {id} cannot be built on: {failure}")));
         }
         Ok(Self { manifests, dead_runs, stale_runs })

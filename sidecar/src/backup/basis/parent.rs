@@ -45,7 +45,7 @@ pub struct ParentCandidate<'a> {
 
 /// Chooses an incremental on `latest`, unless there is a reason for a full backup.
 pub fn choose_backup_kind(request: &BackupRequest, latest: Option<ParentCandidate>, now: Timestamp) -> BackupKind {
-    if request.wanted == RequestedBackupType::Full {
+    if request.requested_type == RequestedBackupType::Full {
         return BackupKind::Full { reason: "a full backup was asked for".into() };
     }
     let Some(latest) = latest else {
@@ -73,7 +73,9 @@ fn reason_not_to_build_on(latest: &ParentCandidate, request: &BackupRequest, now
     if chain_backups >= request.max_chain_backups() as usize {
         return Some(format!("the chain has reached {chain_backups} backups"));
     }
-    if request.wanted == RequestedBackupType::Auto && is_full_backup_due(latest.manifest, request.full_every, now) {
+    if request.requested_type == RequestedBackupType::Auto
+        && is_full_backup_due(latest.manifest, request.full_every, now)
+    {
         return Some(format!("one is due every {}", duration::format(request.full_every)));
     }
     None

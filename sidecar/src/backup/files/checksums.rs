@@ -14,8 +14,8 @@ use crate::backup::context::BackupContext;
 use crate::host::io::buffer::AlignedBuf;
 use crate::host::io::reader::FileReader;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::control::Control;
-use crate::postgres::on_disk::{files, page};
+use crate::postgres::on_disk::control::ControlFile;
+use crate::postgres::on_disk::{page, relation};
 use crate::repository::format::manifest::{CorruptPage, Corruption};
 use crate::repository::format::path::RelPath;
 
@@ -32,7 +32,7 @@ const REREAD_DELAYS_AT_END_MS: &[u64] = &[0, 1, 4];
 /// Verifies the pages of one backup. All of its readers share it.
 pub struct ChecksumVerifier<'a> {
     context: &'a BackupContext<'a>,
-    control: &'a Control,
+    control: &'a ControlFile,
     /// This is locked only when a page fails.
     suspects: Mutex<SuspectPages>,
 }
@@ -83,7 +83,7 @@ impl<'a> ChecksumVerifier<'a> {
 
     /// Prepares to verify the file at `path`. Returns `None` if its pages carry no checksums.
     pub fn checksummed_file<'f>(&self, path: &'f RelPath, reader: &'f FileReader) -> Option<ChecksummedFile<'f>> {
-        let segment = files::checksummed_segment(path.parent(), path.name().as_encoded_bytes())?;
+        let segment = relation::checksummed_segment(path.parent(), path.name().as_encoded_bytes())?;
         let first_block = segment.checked_mul(self.control.blocks_per_segment)?;
         Some(ChecksummedFile { path, reader, first_block })
     }

@@ -19,7 +19,7 @@ use crate::concurrency::pipeline::{self, Submitter};
 use crate::host::io::buffer::Pool;
 use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::files;
-use crate::postgres::on_disk::summaries::Changes;
+use crate::postgres::on_disk::wal::summaries::SummarizedChanges;
 use crate::reporting::error::Result;
 use crate::repository::backups::reading::stored_files::StoredFiles;
 use crate::repository::backups::writing::index_writer::IndexWriter;
@@ -51,6 +51,8 @@ pub struct CopyTotals {
 }
 
 impl CopyTotals {
+    /// Counts a stored slice. Its pages lie in frames, which are groups of pages that were compressed together. A
+    /// resumed frame is one that an unfinished attempt had already uploaded.
     fn add(&mut self, slice: &StoredSlice) {
         self.read_bytes += slice.read_bytes;
         for frame in &slice.frames.resumed {
@@ -67,7 +69,11 @@ impl CopyTotals {
 
 /// Stores every file that the walk finds. `wal_start` is where an online backup's WAL begins. `changes` are what WAL
 /// summaries say has changed since the parent backup; without them, every page is read.
-pub fn copy_files(context: &BackupContext, wal_start: Option<Lsn>, changes: Option<&Changes>) -> Result<CopiedFiles> {
+pub fn copy_files(
+    context: &BackupContext,
+    wal_start: Option<Lsn>,
+    changes: Option<&SummarizedChanges>,
+) -> Result<CopiedFiles> {
     let started = Instant::now();
     let pack_buffers = allocate_pack_buffers(context);
     let verifier = ChecksumVerifier::new(context);
@@ -112,7 +118,7 @@ fn allocate_pack_buffers(context: &BackupContext) -> Pool {
 fn submit_read_tasks(
     context: &BackupContext,
     parent_files: Option<&StoredFiles>,
-    changes: Option<&Changes>,
+    changes: Option<&SummarizedChanges>,
     queue: &Submitter<SliceReader>,
 ) -> Result<()> {
     let mut finder = KnownPageFinder::open(context, parent_files, changes)?;
@@ -126,6 +132,7 @@ fn submit_read_tasks(
 
     let source = context.source;
     walk_source(source, &|warning| context.observer.warn(warning), &mut |dir, entry| {
+        // The server may rename another file over this one. Opening it now keeps its length and its contents matched.
         let may_be_replaced = source.is_running() && entry.bytes() > 0 && files::may_be_replaced(entry.path.parent());
         if may_be_replaced { batcher.open_and_add(dir, entry) } else { batcher.add(dir, entry) }
     })?;

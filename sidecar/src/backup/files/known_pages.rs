@@ -7,8 +7,8 @@
 use std::ops::Range;
 
 use crate::backup::context::BackupContext;
-use crate::postgres::on_disk::files;
-use crate::postgres::on_disk::summaries::Changes;
+use crate::postgres::on_disk::relation::MainForkFile;
+use crate::postgres::on_disk::wal::summaries::SummarizedChanges;
 use crate::reporting::error::Result;
 use crate::repository::backups::reading::resolver::Resolver;
 use crate::repository::backups::reading::stored_files::StoredFiles;
@@ -80,7 +80,7 @@ fn page_offsets(range: Range<u64>) -> impl Iterator<Item = u64> {
 pub struct KnownPageFinder<'a> {
     parent: Option<Resolver<'a>>,
     /// What WAL summaries say has changed since the parent.
-    changes: Option<&'a Changes>,
+    changes: Option<&'a SummarizedChanges>,
     /// How many blocks each file of a relation holds.
     blocks_per_segment: u64,
     dead_runs: Vec<DeadRunFrames<'a>>,
@@ -96,7 +96,7 @@ impl<'a> KnownPageFinder<'a> {
     pub fn open(
         context: &BackupContext<'a>,
         parent_files: Option<&'a StoredFiles<'a>>,
-        changes: Option<&'a Changes>,
+        changes: Option<&'a SummarizedChanges>,
     ) -> Result<Self> {
         let basis = context.basis;
         let parent = parent_files.map(Resolver::open).transpose()?;
@@ -148,7 +148,7 @@ impl<'a> KnownPageFinder<'a> {
     /// is `None` if there are no summaries, or the file is not of a relation's main fork.
     fn find_untouched_pages(&self, path: &RelPath, offset: u64, page_count: usize) -> Option<Vec<bool>> {
         let changes = self.changes?;
-        let (relation, segment) = files::main_fork(path.parent(), path.name().as_encoded_bytes())?;
+        let MainForkFile { relation, segment } = MainForkFile::identify(path.parent(), path.name().as_encoded_bytes())?;
         let first_block = u64::from(segment) * self.blocks_per_segment + offset / PAGE_BYTES_U64;
         let blocks = (first_block..).take(page_count);
         Some(blocks.map(changes.untouched(relation)).collect())

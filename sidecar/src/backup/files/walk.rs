@@ -13,7 +13,7 @@ use rustix::fs::{FileType, Stat};
 use tiptoe_api::event::Warning;
 
 use crate::host::io::dir::{Dir, Names};
-use crate::postgres::on_disk::files::{self, Treatment};
+use crate::postgres::on_disk::files::{self, BackupInclusion};
 use crate::postgres::on_disk::{backup_manifest, recovery_settings};
 use crate::reporting::error::{Failure, Reason, Result, unreadable};
 use crate::repository::format::manifest::MAX_ENTRIES;
@@ -89,9 +89,9 @@ impl<'a> SourceWalker<'a> {
                 continue;
             }
             match self.treatment(path, name, &names) {
-                Treatment::Omit => {}
-                Treatment::EmptyDirectory => self.visit_as_empty_directory(&dir, &child_path)?,
-                Treatment::Copy => self.walk_entry(&dir, &child_path)?,
+                BackupInclusion::Omit => {}
+                BackupInclusion::EmptyDirectory => self.visit_as_empty_directory(&dir, &child_path)?,
+                BackupInclusion::Copy => self.walk_entry(&dir, &child_path)?,
             }
         }
         Ok(())
@@ -120,19 +120,19 @@ impl<'a> SourceWalker<'a> {
     }
 
     /// Decides whether `name`, which lies among `siblings` in the directory at `parent`, is copied.
-    fn treatment(&self, parent: &RelPath, name: &OsStr, siblings: &Names) -> Treatment {
+    fn treatment(&self, parent: &RelPath, name: &OsStr, siblings: &Names) -> BackupInclusion {
         // `lost+found` belongs to the file system, and only root may read it.
         let may_be_top_of_volume = parent.is_root() || self.cluster().is_some();
         if name == "lost+found" && may_be_top_of_volume {
-            return Treatment::Omit;
+            return BackupInclusion::Omit;
         }
-        let Some(cluster) = self.cluster() else { return Treatment::Copy };
+        let Some(cluster) = self.cluster() else { return BackupInclusion::Copy };
         if cluster.is_running {
-            return files::treatment(parent.as_bytes(), name.as_bytes(), siblings);
+            return files::inclusion_in_online_backup(parent.as_bytes(), name.as_bytes(), siblings);
         }
         // No recovery follows a clean stop, so unlogged tables, slots and WAL are all kept.
         let is_backup_manifest = parent.is_root() && name == backup_manifest::NAME;
-        if is_backup_manifest { Treatment::Omit } else { Treatment::Copy }
+        if is_backup_manifest { BackupInclusion::Omit } else { BackupInclusion::Copy }
     }
 
     /// Visits a directory whose contents are left out. `pg_wal` keeps the subdirectories that a server expects in it.

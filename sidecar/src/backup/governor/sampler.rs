@@ -7,7 +7,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::policy::LatencySample;
 use crate::host::device::write_latency::WriteLatency;
-use crate::postgres::client::probe::Probe;
+use crate::postgres::client::probe::DatabaseProbe;
 
 const SAMPLE_DURATION: Duration = Duration::from_millis(300);
 /// The server's row counters lag by a second, so at the start only a quick series of probes can tell a busy database.
@@ -40,7 +40,7 @@ pub enum SampleEnd {
 }
 
 pub struct DatabaseSampler<'a> {
-    probe: Probe,
+    probe: DatabaseProbe,
     wal_device: WriteLatency,
     /// This closes when the copy of the files has ended.
     stop: &'a Receiver<()>,
@@ -55,9 +55,9 @@ pub struct DatabaseSampler<'a> {
 impl<'a> DatabaseSampler<'a> {
     /// Opens the probe's connection. `wal_device` is the number of the device that holds the WAL.
     pub fn connect(wal_device: u64, stop: &'a Receiver<()>) -> Result<Self, ProbeFailed> {
-        let probe = Probe::connect().ok_or(ProbeFailed)?;
+        let probe = DatabaseProbe::connect().ok_or(ProbeFailed)?;
         let now = Instant::now();
-        let row_count = probe.rows().ok_or(ProbeFailed)?;
+        let row_count = probe.rows_touched().ok_or(ProbeFailed)?;
         Ok(Self {
             probe,
             wal_device: WriteLatency::of(wal_device),
@@ -117,7 +117,7 @@ impl<'a> DatabaseSampler<'a> {
 
     /// Reads the row counters, and counts the interval since their last reading as busy or not.
     fn count_rows(&mut self, now: Instant) -> Result<(), ProbeFailed> {
-        let row_count = self.probe.rows().ok_or(ProbeFailed)?;
+        let row_count = self.probe.rows_touched().ok_or(ProbeFailed)?;
         let interval_seconds = (now - self.rows_counted_at).as_secs_f64();
         if row_count - self.row_count > BUSY_ROWS_PER_SECOND * interval_seconds {
             self.busy_intervals += 1;
@@ -137,7 +137,7 @@ impl<'a> DatabaseSampler<'a> {
 
     /// Whether some client of the database is in the middle of something at this instant.
     fn is_running_a_query(&self) -> Result<bool, ProbeFailed> {
-        self.probe.sees_a_query().ok_or(ProbeFailed)
+        self.probe.is_any_client_active().ok_or(ProbeFailed)
     }
 }
 

@@ -9,7 +9,8 @@ use super::session_holder::BackupStop;
 use crate::backup::context::BackupContext;
 use crate::host::io::buffer::Pool;
 use crate::host::io::dir::Dir;
-use crate::postgres::on_disk::{control, history};
+use crate::postgres::on_disk::control;
+use crate::postgres::on_disk::wal::history;
 use crate::reporting::error::Result;
 use crate::repository::backups::writing::index_writer::IndexWriter;
 use crate::repository::backups::writing::pack_writer::PackWriter;
@@ -31,8 +32,8 @@ pub fn collect_late_files(source: &Source, wal_dir: &Dir, stop: &BackupStop) -> 
     };
     add_file("backup_label", stop.server_reply.label.clone().into_bytes());
     add_file(control::PATH, stop.last_control.bytes.clone());
-    for (timeline, contents) in history::history_files(wal_dir)? {
-        add_file(&format!("pg_wal/{}", history::file_name(timeline)), contents);
+    for file in history::read_history_files(wal_dir)? {
+        add_file(&format!("pg_wal/{}", history::file_name(file.timeline)), file.contents);
     }
     if !stop.server_reply.tablespace_map.is_empty() {
         add_file("tablespace_map", stop.server_reply.tablespace_map.clone().into_bytes());

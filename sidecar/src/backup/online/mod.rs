@@ -23,8 +23,8 @@ use super::governor::ProbeLatencies;
 use super::interruption::backup_interrupted;
 use crate::host::io::buffer::Pool;
 use crate::postgres::client::session::Session;
-use crate::postgres::on_disk::control::Control;
-use crate::postgres::on_disk::history;
+use crate::postgres::on_disk::control::ControlFile;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::Result;
 use crate::repository::format::manifest::{FileSet, OnlineDetails};
 
@@ -62,7 +62,7 @@ fn start_backup<'a>(context: &'a BackupContext<'a>, session: &Session) -> Result
     let start = session.start_backup(&label, request.checkpoint, &context.source.dir)?;
     context.observer.stage(Stage::Copying);
 
-    let control = Control::read(&context.source.dir)?;
+    let control = ControlFile::read(&context.source.dir)?;
     let wal_pack_buffers = Pool::new(request.plan.wal_pack_buffers() as usize, request.plan.wal_pack_bytes() as usize);
     Ok(OnlineCopy { context, server: session.server.clone(), wal_dir, wal_pack_buffers, start, control })
 }
@@ -73,7 +73,7 @@ fn store_rest_and_describe(copy: &OnlineCopy, finished: FinishedCopy) -> Result<
     let FinishedCopy { files, wal, stop, probe_latencies, change_detection } = finished;
     let late_files = collect_late_files(context.source, &copy.wal_dir, &stop)?;
     let last_timeline = wal.ranges.last().map_or(copy.control.timeline, |range| range.timeline);
-    let history = history::history_of(&copy.wal_dir, last_timeline)?;
+    let history = History::read(&copy.wal_dir, last_timeline)?;
     let late_files_index = store_late_files(context, &copy.wal_pack_buffers, &late_files)?;
 
     // The WAL and the late files share one run of objects, which is complete only at this point.

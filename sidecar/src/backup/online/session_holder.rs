@@ -17,22 +17,22 @@ use crate::backup::context::BackupContext;
 use crate::backup::files::copy::CopiedFiles;
 use crate::backup::interruption::backup_interrupted;
 use crate::host::io::dir::Dir;
-use crate::postgres::client::session::{Session, Stopped};
-use crate::postgres::client::wal_guard::{Gauge, Limits};
+use crate::postgres::client::session::{Session, StoppedBackup};
+use crate::postgres::client::wal_guard::{WalHoldLimits, WalVolumeGauge};
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::control::Control;
+use crate::postgres::on_disk::control::ControlFile;
 use crate::reporting::error::{Failure, Reason, Result};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A backup may hold any amount of WAL, as long as the WAL volume keeps the default amount of free space.
-const WAL_LIMITS: Limits = Limits { max_backlog_bytes: u64::MAX, min_free_bytes: None };
+const WAL_LIMITS: WalHoldLimits = WalHoldLimits { max_backlog_bytes: u64::MAX, min_free_bytes: None };
 
 pub struct BackupSessionHolder<'a> {
     pub context: &'a BackupContext<'a>,
     pub session: Session,
     pub wal_dir: &'a Dir,
     /// This measures how much WAL is held, and how much room is left for more.
-    pub wal_gauge: Gauge,
+    pub wal_gauge: WalVolumeGauge,
     /// This tells the WAL thread how far it may copy. Closing it tells that thread to give up.
     pub wal_limits: Sender<WalCopyLimit>,
     /// The LSN before which the WAL thread has read everything.
@@ -49,9 +49,9 @@ pub struct SessionOutcome {
 /// What was learned in stopping the backup on the server.
 pub struct BackupStop {
     /// What `pg_backup_stop` returned.
-    pub server_reply: Stopped,
+    pub server_reply: StoppedBackup,
     /// `pg_control`, as it was after all other files had been copied.
-    pub last_control: Control,
+    pub last_control: ControlFile,
     /// Where the backup's WAL ends.
     pub wal_end: Lsn,
     pub server_clock: ServerClock,
@@ -92,7 +92,7 @@ impl BackupSessionHolder<'_> {
 
     fn stop_backup(&self) -> Result<BackupStop> {
         // `pg_control` is read last of all files: on a standby it says how far replay must go to make them consistent.
-        let last_control = Control::read(&self.context.source.dir)?;
+        let last_control = ControlFile::read(&self.context.source.dir)?;
         let server_reply = self.session.stop_backup()?;
         let mut wal_end = server_reply.lsn;
         if self.session.server.standby {

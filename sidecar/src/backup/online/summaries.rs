@@ -10,9 +10,9 @@ use rustix::fs::OFlags;
 
 use crate::backup::context::BackupContext;
 use crate::host::io::dir::Dir;
-use crate::postgres::client::session::Server;
+use crate::postgres::client::session::ServerInfo;
 use crate::postgres::lsn::{Lsn, Timeline, WalRange};
-use crate::postgres::on_disk::summaries::{self, Changes};
+use crate::postgres::on_disk::wal::summaries::{self, SummarizedChanges};
 use crate::repository::format::encoding::fingerprint::PAGE_BYTES;
 use crate::repository::format::manifest::Manifest;
 
@@ -36,10 +36,10 @@ pub enum ChangeDetection {
 /// says, for people, why the backup must scan instead.
 pub fn changes_since_parent(
     context: &BackupContext,
-    server: &Server,
+    server: &ServerInfo,
     timeline: Timeline,
     start: Lsn,
-) -> Result<Changes, String> {
+) -> Result<SummarizedChanges, String> {
     let Some(parent) = context.basis.parent() else {
         return Err("there is no parent".into());
     };
@@ -63,7 +63,12 @@ pub fn changes_since_parent(
 }
 
 /// The WAL from the parent's start to `start`, provided that it holds every change between the two backups.
-fn wal_since_parent(parent: &Manifest, server: &Server, timeline: Timeline, start: Lsn) -> Result<WalRange, String> {
+fn wal_since_parent(
+    parent: &Manifest,
+    server: &ServerInfo,
+    timeline: Timeline,
+    start: Lsn,
+) -> Result<WalRange, String> {
     // A cluster can be rolled back and run past the parent again on the same timeline, with no gap in its summaries.
     // That takes a restart, so the parent must be of this very postmaster.
     let of_same_postmaster = parent.online().filter(|online| online.postmaster_started_at == server.started_at);
@@ -77,11 +82,11 @@ fn wal_since_parent(parent: &Manifest, server: &Server, timeline: Timeline, star
 }
 
 /// Reads the summaries that cover `wanted`, and waits for those that the server has yet to write.
-fn read_summaries(context: &BackupContext, wal_dir: &Dir, wanted: WalRange) -> io::Result<Changes> {
+fn read_summaries(context: &BackupContext, wal_dir: &Dir, wanted: WalRange) -> io::Result<SummarizedChanges> {
     let mut reader = WalSummaryReader {
         dir: wal_dir.child("summaries".as_ref())?,
         wanted,
-        changes: Changes::default(),
+        changes: SummarizedChanges::default(),
         covered_up_to: wanted.start,
         last_progress_at: Instant::now(),
     };
@@ -102,7 +107,7 @@ struct WalSummaryReader {
     dir: Dir,
     wanted: WalRange,
     /// What the WAL from the start of `wanted` to `covered_up_to` has changed.
-    changes: Changes,
+    changes: SummarizedChanges,
     covered_up_to: Lsn,
     last_progress_at: Instant,
 }

@@ -22,23 +22,23 @@ use crate::backup::governor::{Governor, ProbeLatencies};
 use crate::concurrency::pipeline;
 use crate::host::io::buffer::Pool;
 use crate::host::io::dir::Dir;
-use crate::postgres::client::session::{Server, Session};
-use crate::postgres::client::wal_guard::Gauge;
+use crate::postgres::client::session::{ServerInfo, Session};
+use crate::postgres::client::wal_guard::WalVolumeGauge;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::control::Control;
+use crate::postgres::on_disk::control::ControlFile;
 use crate::reporting::error::{Result, unreadable};
 
 /// A backup that the server has started, and whose files and WAL are to be copied.
 pub struct OnlineCopy<'a> {
     pub context: &'a BackupContext<'a>,
-    pub server: Server,
+    pub server: ServerInfo,
     pub wal_dir: Dir,
     /// The buffers in which WAL waits for its upload.
     pub wal_pack_buffers: Pool,
     /// Where the backup's WAL begins.
     pub start: Lsn,
     /// `pg_control`, as it was just after the backup started.
-    pub control: Control,
+    pub control: ControlFile,
 }
 
 /// What the threads have to show once all of them have ended.
@@ -108,7 +108,7 @@ impl OnlineCopy<'_> {
             context: self.context,
             session,
             wal_dir: &self.wal_dir,
-            wal_gauge: Gauge::new(self.control.wal_segment_bytes),
+            wal_gauge: WalVolumeGauge::new(self.control.wal_segment_bytes),
             wal_limits,
             wal_read_up_to,
         }
@@ -119,10 +119,10 @@ impl OnlineCopy<'_> {
         let wal_dir_stat = self.wal_dir.stat().map_err(|error| unreadable(self.wal_dir.path(), error))?;
         Ok(Governor {
             pace: &request.pace,
-            cpu: request.cpu,
+            cpu: request.cpu_share,
             observer: self.context.observer,
             planned_readers: request.plan.readers,
-            budget: request.budget,
+            budget: request.slowdown_budget,
             wal_device: wal_dir_stat.st_dev,
         })
     }

@@ -14,10 +14,11 @@ use crate::host::io::buffer::{AlignedBuf, Pool};
 use crate::host::io::dir::Dir;
 use crate::host::io::reader::FileReader;
 use crate::postgres::lsn::{Lsn, Timeline, WalRange};
-use crate::postgres::on_disk::control::Control;
-use crate::postgres::on_disk::history::{History, history_files};
-use crate::postgres::on_disk::wal::Scanner;
-use crate::postgres::on_disk::wal_record::Meaning;
+use crate::postgres::on_disk::control::ControlFile;
+use crate::postgres::on_disk::wal::history::HistoryFile;
+use crate::postgres::on_disk::wal::history::{History, read_history_files};
+use crate::postgres::on_disk::wal::record::WalRecordKind;
+use crate::postgres::on_disk::wal::scanner::WalScanner;
 use crate::reporting::error::{Failure, Reason, Result, unreadable};
 use crate::repository::backups::writing::index_writer::IndexWriter;
 use crate::repository::backups::writing::pack_writer::PackWriter;
@@ -53,7 +54,7 @@ pub struct BackupWalCopier<'a> {
     context: &'a BackupContext<'a>,
     wal_dir: &'a Dir,
     segment_bytes: u64,
-    scanner: Scanner,
+    scanner: WalScanner,
     has_seen_tablespace_created: bool,
     /// There is one range for each timeline so far. The last one gets its end only when the backup does.
     ranges: Vec<WalRange>,
@@ -70,7 +71,7 @@ impl<'a> BackupWalCopier<'a> {
         context: &'a BackupContext<'a>,
         wal_dir: &'a Dir,
         pack_buffers: &'a Pool,
-        control: &Control,
+        control: &ControlFile,
         start: Lsn,
     ) -> Self {
         let run = &context.basis.wal_run;
@@ -78,7 +79,7 @@ impl<'a> BackupWalCopier<'a> {
             context,
             wal_dir,
             segment_bytes: control.wal_segment_bytes,
-            scanner: Scanner::at_record(control.geometry(), start),
+            scanner: WalScanner::at_record(control.geometry(), start),
             has_seen_tablespace_created: false,
             ranges: vec![WalRange { timeline: control.timeline, start, end: start }],
             next_segment: start.segment_start(control.wal_segment_bytes),
@@ -166,9 +167,9 @@ impl<'a> BackupWalCopier<'a> {
     /// Moves to each timeline that forks off the current one in the next segment, before `end`. That happens when a
     /// standby follows its primary to a new timeline.
     fn follow_timeline_switches(&mut self, end: Lsn) -> Result<()> {
-        for (new_timeline, history_file) in history_files(self.wal_dir)? {
+        for HistoryFile { timeline: new_timeline, contents } in read_history_files(self.wal_dir)? {
             let old_timeline = self.current_range().timeline;
-            let Some(history) = History::parse(new_timeline, &history_file) else { continue };
+            let Some(history) = History::parse(new_timeline, &contents) else { continue };
             let Some(fork) = history.forks.last() else { continue };
             let forks_here = fork.timeline == old_timeline && (self.next_segment..end).contains(&fork.at);
             if !forks_here || !self.has_next_segment_on(new_timeline) {
@@ -217,7 +218,7 @@ impl<'a> BackupWalCopier<'a> {
     /// Checks the records in the first `len` bytes of the buffer, and notes whether one creates a tablespace.
     fn check_buffered_records(&mut self, len: usize, segment_name: &str) -> Result<()> {
         let checked = self.scanner.feed(&self.buffer[..len], |record| {
-            self.has_seen_tablespace_created |= matches!(record.meaning, Meaning::CreateTablespace { .. });
+            self.has_seen_tablespace_created |= matches!(record.kind, WalRecordKind::CreateTablespace { .. });
         });
         checked.map_err(|cause| wal_unavailable(format_args!("in {segment_name}, {cause}")))
     }

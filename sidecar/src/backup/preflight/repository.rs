@@ -10,7 +10,7 @@ use crate::host::random;
 use crate::reporting::error::{Failure, Reason, Result};
 use crate::repository::Repository;
 use crate::repository::backups::catalog::BackupCatalog;
-use crate::store::{Class, RANGE_SLACK_BYTES, Store};
+use crate::store::{ObjectClass, RANGE_SLACK_BYTES, Store};
 
 const PROBE_OBJECT_BYTES: usize = 64;
 /// Only a part of the probe's object is read back, since restores depend on ranged reads.
@@ -40,7 +40,7 @@ fn probe_store(repository: &Repository, checklist: &Checklist) -> Result<String>
     let backup_count = repository.find_backups(None, None)?.len();
     let key = format!("tiptoe-probe-{}", random::hex::<8>());
     let body = random::bytes::<PROBE_OBJECT_BYTES>();
-    store.put(&key, body.to_vec().into(), Class::Data)?;
+    store.put(&key, body.to_vec().into(), ObjectClass::Data)?;
 
     // The object is deleted even if it cannot be read.
     let read_back = expect_stored_bytes(store, &key, &body);

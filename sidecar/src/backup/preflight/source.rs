@@ -6,7 +6,7 @@ use tiptoe_api::size;
 use super::checklist::{CheckSubject, Checklist};
 use crate::backup::files::walk::{unless_vanished, walk_source};
 use crate::host::io::reader::{FileReader, ReadMethod};
-use crate::host::planning::{TunedPlan, Tuning};
+use crate::host::planning::{TunedPlan, TuningOverrides};
 use crate::postgres::client::session::Session;
 use crate::reporting::error::{Result, unreadable};
 use crate::repository::format::record::EntryKind;
@@ -20,7 +20,7 @@ const REASONS_ABOUT_READS: usize = 2;
 pub fn check_source(
     address: &SourceAddress,
     repository_location: Option<&Location>,
-    tuning: &Tuning,
+    tuning: &TuningOverrides,
     checklist: &mut Checklist,
 ) {
     let Some(source) = check_database(address, checklist) else {
@@ -106,7 +106,7 @@ fn open_every_file(source: &Source, warn: &dyn Fn(Warning)) -> Result<ReadableFi
 }
 
 /// Makes the plan that a backup would, and says how it reads.
-fn check_reads(source: &Source, tuning: &Tuning, checklist: &mut Checklist) {
+fn check_reads(source: &Source, tuning: &TuningOverrides, checklist: &mut Checklist) {
     match tuning.plan_for_this_machine(Some(&source.dir)) {
         Ok(TunedPlan { plan, warnings }) => {
             for warning in &warnings {

@@ -20,12 +20,11 @@ use crate::cli::options::tuning::TuningArgs;
 use crate::cli::output::impact;
 use crate::cli::output::report::{Report, Secured};
 use crate::cli::retention::outcome::describe_prune;
-use crate::cli::retention::prune;
 use crate::cli::retention::rules::RetentionArgs;
 use crate::host::cpu::hold::CpuHold;
 use crate::host::cpu::share::{CgroupNames, CpuShare};
 use crate::host::planning::TunedPlan;
-use crate::postgres::client::session::Checkpoint;
+use crate::postgres::client::session::CheckpointPace;
 use crate::reporting::error::Result;
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
@@ -54,7 +53,7 @@ pub struct BackupArgs {
 
     /// How to get the checkpoint that a backup starts from
     #[arg(long, value_enum, default_value = "spread")]
-    checkpoint: Checkpoint,
+    checkpoint: CheckpointPace,
 
     #[arg(long, env = "TIPTOE_COMPRESSION", value_enum, default_value = "lz4")]
     compression: Codec,
@@ -112,7 +111,7 @@ impl BackupArgs {
             ClusterAcknowledgement { expected: self.expect_cluster.clone(), beside: self.beside_cluster.clone() };
         Ok(BackupRequest {
             id: self.id.clone().unwrap_or_else(|| BackupId::generate(Timestamp::now())),
-            wanted: self.requested_type,
+            requested_type: self.requested_type,
             acknowledgement,
             full_every: self.full_every,
             max_incrementals: self.max_incrementals,
@@ -121,8 +120,8 @@ impl BackupArgs {
             io_mode: tuning.requested_io_mode(),
             pace: ReaderPace::new(CpuHold::start(plan.cpu_weight), self.tuning.max_read_rate),
             max_upload_bytes_per_second: self.tuning.max_upload_rate,
-            cpu,
-            budget: self.tuning.governor_budget(),
+            cpu_share: cpu,
+            slowdown_budget: self.tuning.governor_budget(),
             plan,
             warnings,
         })
@@ -188,7 +187,9 @@ fn apply_retention(manifest: &Manifest, repository: &Repository, args: &BackupAr
     let request = PruneRequest { cluster: Some(&manifest.cluster), selection, mode: PruneMode::Delete };
     match retention::run_prune(repository, &request) {
         Ok(pruned) => report.either(describe_prune(&pruned.summary), &Event::Prune(pruned.summary)),
-        Err(failure) => report.warn(Warning::new("PruneFailed", format!("{}; {}", failure.message, failure.hint))),
+        Err(failure) => {
+            report.warn(Warning::new(Warning::PRUNE_FAILED, format!("{}; {}", failure.message, failure.hint)))
+        }
     }
 }
 

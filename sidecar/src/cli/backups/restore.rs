@@ -24,7 +24,7 @@ use crate::repository::Repository;
 use crate::restore::request::{
     RestoreMode, RestoreRequest, StartupMode, TablespaceLinks, TablespaceMapping, WalDelivery,
 };
-use crate::restore::{RestoreJob, if_empty};
+use crate::restore::{RunningRestore, if_empty};
 use crate::walg::coexistence::SharedPrefix;
 use crate::walg::restore_order::restore_from_either;
 
@@ -194,7 +194,7 @@ fn restore_own_backup(
     let candidates = ClusterBackups::load(recovery_request, repository, report)?;
     let recovery = candidates.plan_recovery(recovery_request, repository, report)?;
     let histories = &candidates.listing.histories;
-    let summary = RestoreJob { repository, recovery: &recovery, histories, request, observer: report }.run()?;
+    let summary = RunningRestore { repository, recovery: &recovery, histories, request, observer: report }.run()?;
     let major_version = recovery.manifest.postgres.as_ref().map(|postgres| postgres.major_version);
     Ok(FinishedRestore { summary, major_version })
 }

@@ -64,12 +64,12 @@ pub struct RepositoryArgs {
 
     /// For one attempt at a request, and as long again for each 16 MiB that it moves
     #[arg(long, global = true, env = "TIPTOE_S3_TIMEOUT", value_name = "SECONDS", value_parser = value_parser!(u64).range(1..=86_400),
-          default_value_t = s3::Options::default().timeout.as_secs())]
+          default_value_t = s3::S3Options::default().timeout.as_secs())]
     s3_timeout: u64,
 
     /// Attempts at each request
     #[arg(long, global = true, env = "TIPTOE_S3_ATTEMPTS", value_name = "N", value_parser = value_parser!(u32).range(1..),
-          default_value_t = s3::Options::default().attempts)]
+          default_value_t = s3::S3Options::default().attempts)]
     s3_attempts: u32,
 }
 
@@ -99,7 +99,7 @@ impl RepositoryArgs {
 
     /// Opens the store, which tries each request as often as the options say, and `max_attempts` times at most.
     pub fn store(&self, max_attempts: u32) -> Result<Arc<dyn Store>> {
-        let options = s3::Options {
+        let options = s3::S3Options {
             endpoint: given(&self.s3_endpoint),
             region: given(&self.s3_region),
             keys: None,

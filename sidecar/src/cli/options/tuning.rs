@@ -7,7 +7,7 @@ use tiptoe_api::plan::{self, IoMode, Settings};
 use tiptoe_api::size;
 
 use crate::backup::governor::GovernorBudget;
-use crate::host::planning::Tuning;
+use crate::host::planning::TuningOverrides;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Tuning")]
@@ -69,7 +69,7 @@ pub struct TuningArgs {
 
 impl TuningArgs {
     /// The options that a plan is made from.
-    pub fn to_tuning(&self) -> Tuning {
+    pub fn to_tuning(&self) -> TuningOverrides {
         let settings = Settings {
             io_mode: self.io_mode,
             tuning_off: self.no_tuning,
@@ -80,7 +80,7 @@ impl TuningArgs {
             downloads: None,
             max_upload_bytes_per_second: self.max_upload_rate,
         };
-        Tuning {
+        TuningOverrides {
             settings,
             instance_type: self.instance_type.clone(),
             nvme_count: self.nvme_count,

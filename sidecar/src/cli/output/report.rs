@@ -113,7 +113,10 @@ impl Report {
     /// Prints the secured result, if there is one, and returns its exit code. `cause` says why the process ends early.
     pub fn fall_back_on_secured(&self, cause: &str) -> Option<u8> {
         let Secured { event, text, exit_code } = self.state().secured.take()?;
-        self.warn(Warning::new("PruneFailed", format!("the backup is stored, but its prune did not finish: {cause}")));
+        self.warn(Warning::new(
+            Warning::PRUNE_FAILED,
+            format!("the backup is stored, but its prune did not finish: {cause}"),
+        ));
         self.result(&event, &text);
         Some(exit_code)
     }

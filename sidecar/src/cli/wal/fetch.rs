@@ -66,12 +66,12 @@ pub fn run(args: &WalFetchArgs, repository: &RepositoryArgs, report: &Report) ->
         && let Some(bytes) = walg::repository::wal_archive::fetch_file(repository.store(), &args.name)?
     {
         fetch::deliver_bytes(&bytes, &args.destination)?;
-        return Ok(0);
+        return Ok(report_outcome(args, FetchOutcome::Delivered, report));
     }
     if !repository.exists()? {
         // wal-g's backups show that the address is right, although tiptoe has never written there.
         if args.wal_g && SharedPrefix::open(&repository, None)?.has_walg_backups() {
-            return Ok(EXIT_CODE_ABSENT_IN_WAL_G);
+            return Ok(report_outcome(args, FetchOutcome::Absent, report));
         }
         return Err(fetch::no_repository(&repository));
     }

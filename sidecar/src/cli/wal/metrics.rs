@@ -24,7 +24,7 @@ pub fn bind(address: SocketAddr) -> Result<TcpListener> {
 pub fn serve(listener: TcpListener, current_status: impl Fn() -> Shipping + Send + Sync + 'static) {
     endpoint::serve(listener, move |path| match path {
         "/metrics" => Some(render_metrics(&current_status())),
-        "/status" => serde_json::to_string(&current_status()).ok(),
+        endpoint::STATUS_PATH => serde_json::to_string(&current_status()).ok(),
         _ => None,
     });
 }

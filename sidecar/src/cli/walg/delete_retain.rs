@@ -9,7 +9,6 @@ use tiptoe_api::time;
 use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::output::report::Report;
 use crate::cli::retention::outcome::report_prune;
-use crate::cli::retention::prune;
 use crate::reporting::error::{Result, invalid_settings};
 use crate::repository::format::manifest::Manifest;
 use crate::retention::{self, PruneMode, PruneRequest, PruneSelection, RetentionRules};

@@ -5,11 +5,3 @@ pub mod probe;
 pub mod session;
 pub mod shutdown;
 pub mod wal_guard;
-
-// FORWARDERS
-
-#[allow(dead_code)]
-pub mod slot {
-    #[deprecated(note = "use session::WalProgress")]
-    pub type Progress = super::session::WalProgress;
-}

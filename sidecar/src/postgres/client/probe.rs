@@ -85,20 +85,3 @@ fn run_with_timeout<T>(
     let answer = runtime.block_on(async { tokio::time::timeout(TIMEOUT, request).await }).ok()?;
     answer.ok()
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use DatabaseProbe")]
-pub type Probe = DatabaseProbe;
-
-impl DatabaseProbe {
-    #[deprecated(note = "use rows_touched")]
-    pub fn rows(&self) -> Option<f64> {
-        self.rows_touched()
-    }
-
-    #[deprecated(note = "use is_any_client_active")]
-    pub fn sees_a_query(&self) -> Option<bool> {
-        self.is_any_client_active()
-    }
-}

@@ -72,16 +72,3 @@ impl ShutdownWatch {
         failure
     }
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use PostmasterStatus")]
-pub type Postmaster = PostmasterStatus;
-#[allow(dead_code)]
-#[deprecated(note = "use ShutdownWatch")]
-pub type Departure = ShutdownWatch;
-
-#[deprecated(note = "use PostmasterStatus::read")]
-pub fn postmaster(data_dir: &Dir) -> PostmasterStatus {
-    PostmasterStatus::read(data_dir)
-}

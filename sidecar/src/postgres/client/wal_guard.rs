@@ -179,20 +179,3 @@ mod tests {
         }
     }
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use WalHoldLimits")]
-pub type Limits = WalHoldLimits;
-#[deprecated(note = "use WalVolumeGauge")]
-pub type Gauge = WalVolumeGauge;
-#[allow(dead_code)]
-#[deprecated(note = "use WalVolumeUsage")]
-pub type Situation = WalVolumeUsage;
-
-impl WalVolumeGauge {
-    #[deprecated(note = "use measure_with_backlog")]
-    pub fn with_backlog(&self, wal_dir: &Dir, backlog_bytes: u64) -> Result<WalVolumeUsage> {
-        self.measure_with_backlog(wal_dir, backlog_bytes)
-    }
-}

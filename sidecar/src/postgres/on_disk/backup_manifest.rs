@@ -82,15 +82,3 @@ fn wal_range_as_json(range: &WalRange) -> String {
     let WalRange { timeline, start, end } = range;
     format!("{{ \"Timeline\": {}, \"Start-LSN\": \"{start}\", \"End-LSN\": \"{end}\" }}", timeline.0)
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use BackupManifestWriter")]
-pub type BackupManifest<W> = BackupManifestWriter<W>;
-
-impl<W: Write> BackupManifestWriter<W> {
-    #[deprecated(note = "use add_file")]
-    pub fn add(&mut self, path: &[u8], bytes: u64, mtime_seconds: i64, crc32c: u32) -> io::Result<()> {
-        self.add_file(&BackupManifestEntry { path, bytes, mtime_seconds, crc32c })
-    }
-}

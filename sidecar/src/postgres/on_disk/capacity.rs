@@ -60,12 +60,3 @@ impl CapacitySettings {
 pub fn as_config_lines(settings: impl Iterator<Item = CapacitySetting>) -> String {
     settings.map(|setting| format!("{} = {}\n", setting.name, setting.value)).collect()
 }
-
-// FORWARDERS
-
-impl CapacitySettings {
-    #[deprecated(note = "use higher_than, or nonzero")]
-    pub fn above(self, other: Self) -> impl Iterator<Item = (&'static str, u32)> {
-        self.higher_than(other).map(|setting| (setting.name, setting.value))
-    }
-}

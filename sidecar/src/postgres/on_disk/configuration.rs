@@ -163,18 +163,3 @@ mod tests {
         assert_eq!(resolve("/etc/pg/main".as_ref(), "../common/./x.conf"), Path::new("/etc/pg/common/x.conf"));
     }
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use ConfigLine")]
-pub type Line = ConfigLine;
-#[deprecated(note = "use IncludeKind")]
-pub type Include = IncludeKind;
-#[allow(dead_code)]
-#[deprecated(note = "use ConfigFilePaths")]
-pub type MainFiles = ConfigFilePaths;
-
-#[deprecated(note = "use name_list_files")]
-pub fn name_lists(line: &[u8]) -> Vec<String> {
-    name_list_files(line)
-}

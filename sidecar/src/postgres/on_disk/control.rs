@@ -166,17 +166,3 @@ fn crc_offset(fields: &[u8]) -> Option<usize> {
 fn overwrite(bytes: &mut [u8], offset: usize, value: &[u8]) {
     bytes[offset..offset + value.len()].copy_from_slice(value);
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use ControlFile")]
-pub type Control = ControlFile;
-#[deprecated(note = "use on_disk::capacity::CapacitySettings")]
-pub type Capacity = CapacitySettings;
-
-impl ControlFile {
-    #[deprecated(note = "use with_recovery_point_on")]
-    pub fn leading_to(&self, history: &History) -> Option<Vec<u8>> {
-        self.with_recovery_point_on(history)
-    }
-}

@@ -128,20 +128,3 @@ mod tests {
         }
     }
 }
-
-// FORWARDERS
-
-pub use super::relation::{Relation, checksummed_segment};
-
-#[deprecated(note = "use BackupInclusion")]
-pub type Treatment = BackupInclusion;
-
-#[deprecated(note = "use inclusion_in_online_backup")]
-pub fn treatment(parent: &[u8], name: &[u8], siblings: &Names) -> BackupInclusion {
-    inclusion_in_online_backup(parent, name, siblings)
-}
-
-#[deprecated(note = "use relation::MainForkFile::identify")]
-pub fn main_fork(parent: &[u8], name: &[u8]) -> Option<(Relation, u32)> {
-    relation::MainForkFile::identify(parent, name).map(|file| (file.relation, file.segment))
-}

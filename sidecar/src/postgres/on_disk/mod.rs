@@ -10,7 +10,3 @@ pub mod page;
 pub mod recovery_settings;
 pub mod relation;
 pub mod wal;
-
-// FORWARDERS
-
-pub use self::wal::{history, patch as wal_patch, record as wal_record, summaries};

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use super::planner::{BackupAndStop, plan_recovery};
 use super::source::{CandidateBackup, RecoveryObstacle, RecoverySource, SearchOrder, StartingPoint, WalReach};
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::wal_record::WalRecord;
+use crate::postgres::on_disk::wal::record::WalRecord;
+use crate::recovery::plan::PlannedReplay;
 use crate::recovery::plan::{Recovery, RecoveryStop};
 use crate::recovery::query::RecordQuery;
 use crate::recovery::request::RecoveryTarget;
@@ -32,7 +33,9 @@ impl<'a> OwnArchive<'a> {
     pub fn plan(self, target: &RecoveryTarget, exclusive: bool) -> Result<Recovery<'a>> {
         let BackupAndStop { backup: manifest, stop } = plan_recovery(&self, target, exclusive)?;
         let replay = match (stop, manifest.online()) {
-            (Some(stop), Some(online)) if stop.last_record >= online.end() => Some((self.route, stop)),
+            (Some(stop), Some(online)) if stop.last_record >= online.end() => {
+                Some(PlannedReplay { route: self.route, stop })
+            }
             // The backup's own WAL holds all that is to be replayed.
             _ => None,
         };

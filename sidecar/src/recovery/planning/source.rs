@@ -10,7 +10,7 @@
 use jiff::Timestamp;
 
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::wal_record::WalRecord;
+use crate::postgres::on_disk::wal::record::WalRecord;
 use crate::recovery::plan::RecoveryStop;
 use crate::recovery::query::RecordQuery;
 use crate::recovery::request::RecoveryTarget;

@@ -3,7 +3,7 @@
 //! A number does not identify a timeline, since a restored copy and a promoted standby may both take the same one. An
 //! ID does, because it holds a hash of the timeline's whole history. Between two with one number, the user must choose.
 
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::{Result, invalid_settings};
 
 /// Returns the timeline whose number or ID is `name`. Without a name, it is the highest of those that pass

@@ -12,7 +12,7 @@ fn choose(cluster: &TestCluster, request: &RecoveryRequest) -> Result<String> {
     let backups = ClusterBackups::load(request, &cluster.repository, &warnings)?;
     let recovery = backups.plan_recovery(request, &cluster.repository, &warnings)?;
     let plan = match recovery.replay {
-        Some((route, _)) => format!("{} along {}", recovery.manifest.id, route.history.timeline.0),
+        Some(replay) => format!("{} along {}", recovery.manifest.id, replay.route.history.timeline.0),
         None => format!("{} alone", recovery.manifest.id),
     };
     Ok([vec![plan], warnings.reasons()].concat().join(", "))

@@ -10,7 +10,7 @@ use tiptoe_api::event::{Stage, Warning};
 use tiptoe_api::plan::Plan;
 
 use crate::postgres::lsn::{Lsn, Timeline, WalRange};
-use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
+use crate::postgres::on_disk::wal::record::{WalRecord, WalRecordKind};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
 use crate::repository::archive::piece::{NewPiece, PieceLink, PieceNotes, split_into_blocks};
@@ -89,30 +89,34 @@ impl TestCluster {
     pub fn commit(&mut self, seconds: i64) -> WalRecord {
         self.set_clock(seconds);
         let xid = Some(self.database.commits.len() as u32 + 1);
-        self.write(Meaning::TransactionEnd { time: time(seconds), xid }, |database| database.commit(time(seconds)))
+        self.write(WalRecordKind::TransactionEnd { time: time(seconds), xid }, |database| {
+            database.commit(time(seconds))
+        })
     }
 
     pub fn restore_point(&mut self, name: &str) -> WalRecord {
         let body = [&[255, 9 + name.len() as u8][..], &[0; 8], name.as_bytes(), &[0]].concat();
-        self.write(Meaning::RestorePoint { name: name.into() }, |database| database.write_record(RESTORE_POINT, &body))
+        self.write(WalRecordKind::RestorePoint { name: name.into() }, |database| {
+            database.write_record(RESTORE_POINT, &body)
+        })
     }
 
     /// Writes a record that means nothing to a recovery.
     pub fn filler(&mut self, bytes: u64) -> WalRecord {
-        self.write(Meaning::Other, |database| database.write_filler(bytes as usize))
+        self.write(WalRecordKind::Other, |database| database.write_filler(bytes as usize))
     }
 
     /// Writes the record after which the rest of a segment is padding.
     pub fn switch_segment(&mut self) -> WalRecord {
-        let record = self.write(Meaning::Switch, Database::switch_segment);
+        let record = self.write(WalRecordKind::Switch, Database::switch_segment);
         WalRecord { end: record.start.plus(SWITCH_BYTES), ..record }
     }
 
-    fn write(&mut self, meaning: Meaning, write_record: impl FnOnce(&mut Database)) -> WalRecord {
+    fn write(&mut self, kind: WalRecordKind, write_record: impl FnOnce(&mut Database)) -> WalRecord {
         let previous = self.database.last_record;
         write_record(&mut self.database);
-        let record = WalRecord { start: self.database.last_record, end: self.database.position, previous, meaning };
-        if record.meaning != Meaning::Other {
+        let record = WalRecord { start: self.database.last_record, end: self.database.position, previous, kind };
+        if record.kind != WalRecordKind::Other {
             self.notable_records.push(record.clone());
         }
         record

@@ -12,7 +12,7 @@ fn plan(cluster: &TestCluster, target: &RecoveryTarget, exclusive: bool) -> Resu
     let manifests = cluster.manifests.iter().collect();
     let archive = OwnArchive { repository: &cluster.repository, route: cluster.route(), manifests };
     let recovery = archive.plan(target, exclusive)?;
-    Ok((recovery.manifest.id.to_string(), recovery.replay.map(|(_, stop)| stop)))
+    Ok((recovery.manifest.id.to_string(), recovery.replay.map(|replay| replay.stop)))
 }
 
 #[test]

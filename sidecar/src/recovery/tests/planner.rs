@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::fixture::time;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
+use crate::postgres::on_disk::wal::record::{WalRecord, WalRecordKind};
 use crate::recovery::plan::RecoveryStop;
 use crate::recovery::planning::planner::{BackupAndStop, plan_recovery};
 use crate::recovery::planning::source::SearchOrder::{ByBackup, ByWindow};
@@ -55,12 +55,12 @@ impl<'a> FakeSource<'a> {
     }
 
     fn record_at(&self, start: u64) -> WalRecord {
-        let meaning = if self.archive.restore_points.contains(&start) {
-            Meaning::RestorePoint { name: "point".into() }
+        let kind = if self.archive.restore_points.contains(&start) {
+            WalRecordKind::RestorePoint { name: "point".into() }
         } else {
-            Meaning::TransactionEnd { time: time(start as i64), xid: Some(start as u32) }
+            WalRecordKind::TransactionEnd { time: time(start as i64), xid: Some(start as u32) }
         };
-        WalRecord { start: Lsn(start), end: Lsn(start + RECORD_BYTES), previous: Lsn(start - RECORD_BYTES), meaning }
+        WalRecord { start: Lsn(start), end: Lsn(start + RECORD_BYTES), previous: Lsn(start - RECORD_BYTES), kind }
     }
 
     /// The backup and the start of the last record to replay, or the obstacle.

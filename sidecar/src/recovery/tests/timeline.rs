@@ -1,7 +1,7 @@
 //! Choosing a timeline by its number, by its ID, or as the highest.
 
 use crate::postgres::lsn::Timeline;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::recovery::planning::timeline::choose_timeline;
 
 /// Timeline 1, two of its children that are both numbered 2, and another child that is numbered 3.

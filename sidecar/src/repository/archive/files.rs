@@ -10,10 +10,11 @@ use super::conflict::wal_conflict;
 use super::layout::Archive;
 use crate::concurrency::pipeline;
 use crate::postgres::lsn::Timeline;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
+use crate::postgres::on_disk::wal::history::TimelineSpan;
 use crate::reporting::error::{Result, damaged};
 use crate::repository::REQUESTS_AT_ONCE;
-use crate::store::{Object, Objects, Scan};
+use crate::store::{Object, Objects, ScanRequest};
 
 /// The document that holds one small file.
 #[derive(Serialize, Deserialize)]
@@ -65,19 +66,19 @@ impl<'a> Archive<'a> {
     /// that timeline's WAL. `file` is the timeline's own history file, where it is at hand.
     pub fn add_history(&self, history: &History, file: Option<&[u8]>) -> Result<()> {
         let stored_objects = self.history_objects()?;
-        for (leg, _) in history.legs() {
-            let key = self.history_key(&leg.id());
-            let is_newest = leg == *history;
+        for TimelineSpan { history: timeline_history, .. } in history.spans() {
+            let key = self.history_key(&timeline_history.id());
+            let is_newest = timeline_history == *history;
             if stored_objects.iter().any(|object| object.key == key) {
                 // No backup may know the newest timeline yet, so its history must also be one that can be read.
-                let must_be_readable = is_newest && !leg.forks.is_empty();
+                let must_be_readable = is_newest && !timeline_history.forks.is_empty();
                 if !must_be_readable || self.is_readable(&key)? {
                     continue;
                 }
             }
             let bytes = match file {
                 Some(file) if is_newest => file.to_vec(),
-                _ => leg.text().into_bytes(),
+                _ => timeline_history.text().into_bytes(),
             };
             self.repository.put_document(&key, &ArchivedFile { bytes })?;
         }
@@ -111,7 +112,7 @@ impl<'a> Archive<'a> {
 
     /// Lists the small files that are not timelines' histories.
     pub fn file_objects(&self) -> Objects<'a> {
-        self.repository.store.scan(Scan::of(self.key("files/")))
+        self.repository.store.scan(ScanRequest::under(self.key("files/")))
     }
 }
 

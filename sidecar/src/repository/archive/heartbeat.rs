@@ -13,10 +13,10 @@ use super::layout::Archive;
 use crate::concurrency::pipeline;
 use crate::host::random;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::Result;
 use crate::repository::REQUESTS_AT_ONCE;
-use crate::store::{Object, Scan};
+use crate::store::{Object, ScanRequest};
 
 /// Proof that a primary was idle: at `time` its WAL still ended at `position`, which was stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,7 +103,7 @@ impl<'a> Archive<'a> {
             candidates.push(HeartbeatCandidate { history_id, key });
         }
         for history_id in store.folders(&self.key("beats/"))? {
-            let scan = Scan::of(self.key(format_args!("beats/{history_id}/"))).in_pages_of(1);
+            let scan = ScanRequest::under(self.key(format_args!("beats/{history_id}/"))).in_pages_of(1);
             if let Some(newest) = store.scan(scan).next() {
                 candidates.push(HeartbeatCandidate { history_id, key: newest?.key });
             }
@@ -124,8 +124,8 @@ impl<'a> Archive<'a> {
     pub fn heartbeat_objects(&self) -> impl Iterator<Item = Result<StoredHeartbeat>> + use<'a> {
         let store = &self.repository.store;
         let beats_folder = self.key("beats/");
-        let overwritten = store.scan(Scan::of(self.key("idle/")));
-        let with_own_keys = store.scan(Scan::of(beats_folder.clone()));
+        let overwritten = store.scan(ScanRequest::under(self.key("idle/")));
+        let with_own_keys = store.scan(ScanRequest::under(beats_folder.clone()));
         let mut previous_history_id = None;
         overwritten.chain(with_own_keys).map(move |object| {
             let object = object?;

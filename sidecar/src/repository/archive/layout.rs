@@ -15,7 +15,7 @@ use crate::postgres::lsn::Lsn;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::format::names::ClusterId;
-use crate::store::Scan;
+use crate::store::ScanRequest;
 
 /// The start of the keys of every cluster's archive.
 pub const PREFIX: &str = "wal/";
@@ -47,7 +47,7 @@ impl<'a> Archive<'a> {
     }
 
     /// Lists pieces, and skips any object whose key is not that of a piece.
-    pub(super) fn scan_pieces(&self, scan: Scan) -> impl Iterator<Item = Result<WalPiece>> + use<'a> {
+    pub(super) fn scan_pieces(&self, scan: ScanRequest) -> impl Iterator<Item = Result<WalPiece>> + use<'a> {
         let objects = self.repository.store.scan(scan);
         objects.filter_map(|object| object.map(WalPiece::parse).transpose())
     }
@@ -59,12 +59,12 @@ impl<'a> Archive<'a> {
 
     /// Lists all of one timeline's own pieces, in the order of their starts. Its ancestors' are not among them.
     pub fn pieces(&self, history_id: &str) -> impl Iterator<Item = Result<WalPiece>> + use<'a> {
-        self.scan_pieces(Scan::of(self.timeline_folder(history_id)))
+        self.scan_pieces(ScanRequest::under(self.timeline_folder(history_id)))
     }
 
     /// Finds a timeline's earliest piece, at the cost of one small request.
     pub fn first_piece(&self, history_id: &str) -> Result<Option<WalPiece>> {
-        let scan = Scan::of(self.timeline_folder(history_id)).in_pages_of(2);
+        let scan = ScanRequest::under(self.timeline_folder(history_id)).in_pages_of(2);
         self.scan_pieces(scan).next().transpose()
     }
 
@@ -84,7 +84,7 @@ impl<'a> Archive<'a> {
         } else {
             self.timeline_folder(history_id)
         };
-        let scan = Scan::of(folder).after(self.key_before(history_id, first_segment, first_block));
+        let scan = ScanRequest::under(folder).after(self.key_before(history_id, first_segment, first_block));
         self.scan_pieces(scan).take_while(move |listed| match listed {
             Ok(piece) => piece.range.start < range.end,
             // The caller must see the failure, or it would take the listing for complete.

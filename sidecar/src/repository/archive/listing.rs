@@ -17,10 +17,10 @@ use super::piece::{BLOCK_BYTES, WalPiece};
 use super::reader::legs_overlapping;
 use super::route::Route;
 use crate::postgres::lsn::{Lsn, Timeline};
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::{Result, damaged};
 use crate::repository::format::names::ClusterId;
-use crate::store::Scan;
+use crate::store::ScanRequest;
 
 /// A merged piece is among this many at the start of its block.
 const FIRST_PIECES_OF_BLOCK: u16 = 32;
@@ -64,7 +64,7 @@ impl ArchiveListing {
         if self.histories.contains(history) {
             return;
         }
-        self.histories.extend(history.legs().map(|(leg, _)| leg));
+        self.histories.extend(history.spans().map(|span| span.history));
         self.histories.sort_by_cached_key(History::id);
         self.histories.dedup();
     }
@@ -201,7 +201,7 @@ impl Archive<'_> {
         let last_spans: Vec<_> = coverage.spans.iter().rev().take(SPANS_TO_CONFIRM).cloned().collect();
         for span in last_spans {
             let block_start = span.range.end.segment_start(BLOCK_BYTES);
-            let scan = Scan::of(self.timeline_folder(history_id))
+            let scan = ScanRequest::under(self.timeline_folder(history_id))
                 .after(self.key_before(history_id, span.last_segment, block_start))
                 .in_pages_of(FIRST_PIECES_OF_BLOCK);
             for piece in self.scan_pieces(scan).take(FIRST_PIECES_OF_BLOCK.into()) {

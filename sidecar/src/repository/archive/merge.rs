@@ -12,7 +12,7 @@ use std::ops::Range;
 use super::layout::Archive;
 use super::piece::{PieceLink, WalPiece, is_unreadable_piece};
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::Result;
 use crate::store::MAX_DELETE_KEYS;
 

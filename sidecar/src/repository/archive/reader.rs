@@ -11,7 +11,8 @@ use super::layout::Archive;
 use super::piece::{WalPiece, byte_offsets, split_into_blocks};
 use crate::concurrency::pipeline;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
+use crate::postgres::on_disk::wal::history::TimelineSpan;
 use crate::reporting::error::{Failure, Reason, Result, damaged};
 use crate::repository::REQUESTS_AT_ONCE;
 
@@ -48,11 +49,11 @@ impl RouteLeg {
 /// The timelines of `history` that may have pieces in `range`, oldest first.
 pub(super) fn legs_overlapping(history: &History, segment_bytes: u64, range: &Range<Lsn>) -> Vec<RouteLeg> {
     let mut legs = Vec::new();
-    for (leg, end) in history.legs() {
+    for TimelineSpan { history: timeline_history, end } in history.spans() {
         // A timeline's first segment starts with a copy of its parent's, so it may have pieces before its fork.
-        let first_segment = leg.forks.last().map_or(Lsn(0), |fork| fork.at.segment_start(segment_bytes));
+        let first_segment = timeline_history.forks.last().map_or(Lsn(0), |fork| fork.at.segment_start(segment_bytes));
         if first_segment < range.end && end > range.start {
-            legs.push(RouteLeg { history_id: leg.id(), end });
+            legs.push(RouteLeg { history_id: timeline_history.id(), end });
         }
     }
     legs

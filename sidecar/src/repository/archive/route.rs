@@ -11,7 +11,7 @@ use super::heartbeat::Heartbeat;
 use super::layout::Archive;
 use super::reader::WalReader;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::repository::Repository;
 use crate::repository::format::names::ClusterId;
 
@@ -37,14 +37,14 @@ impl Route {
     ) -> Self {
         let mut spans = Vec::new();
         let mut milestones = Vec::new();
-        for (leg, leg_end) in history.legs() {
-            let Some(coverage) = coverage_by_history_id.get(&leg.id()) else { continue };
+        for timeline in history.spans() {
+            let Some(coverage) = coverage_by_history_id.get(&timeline.history.id()) else { continue };
             // A timeline's first segment starts with a copy of its parent's, so nothing is cut from the front.
-            for span in coverage.spans.iter().filter_map(|span| span.cut_at(leg_end)) {
+            for span in coverage.spans.iter().filter_map(|span| span.cut_at(timeline.end)) {
                 insert_span(&mut spans, span);
             }
-            milestones.extend(coverage.milestones.iter().filter(|milestone| **milestone <= leg_end));
-            milestones.push(leg_end);
+            milestones.extend(coverage.milestones.iter().filter(|milestone| **milestone <= timeline.end));
+            milestones.push(timeline.end);
         }
         milestones.sort();
         Self { history: history.clone(), heartbeat, cluster: cluster.clone(), spans, milestones }

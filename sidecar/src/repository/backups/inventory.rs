@@ -13,7 +13,7 @@ use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::{self, ClusterId, DATA_PREFIX, RunId, RunObjectKind, RunObjectName};
 use crate::repository::format::run::RunRef;
 use crate::repository::leases::marks::Marks;
-use crate::store::{Object, Scan};
+use crate::store::{Object, ScanRequest};
 
 /// The runs that the store held when it was listed.
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl Repository {
             None => DATA_PREFIX.to_owned(),
         };
         let mut inventory = Inventory::default();
-        for object in self.store.scan(Scan::of(prefix)) {
+        for object in self.store.scan(ScanRequest::under(prefix)) {
             inventory.add(&object?);
         }
         for run in inventory.runs.values_mut() {

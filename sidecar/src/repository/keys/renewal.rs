@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::keyring::Keyring;
 use super::wrapping::{Wrapping, list_wrappings, new_spare_wrapping_key, wrapping_key};
 use crate::reporting::error::Result;
-use crate::store::Class;
+use crate::store::ObjectClass;
 
 impl Keyring {
     /// Writes each wrapping again that is not newer than `threshold`, so that no expiry rule takes it sooner than what
@@ -32,8 +32,8 @@ impl Keyring {
         let Wrapping { data_key, user_key_id, .. } = &copies[0];
         let usual_key = wrapping_key(data_key, user_key_id);
         let spare_key = new_spare_wrapping_key(data_key, user_key_id);
-        self.store.put(&spare_key, body.clone(), Class::Metadata)?;
-        let is_overwritten = self.store.put(&usual_key, body, Class::Metadata).is_ok();
+        self.store.put(&spare_key, body.clone(), ObjectClass::Metadata)?;
+        let is_overwritten = self.store.put(&usual_key, body, ObjectClass::Metadata).is_ok();
 
         let listed_keys = copies.iter().map(|copy| &copy.object.key);
         let mut needless_spares: Vec<_> = listed_keys.filter(|key| **key != usual_key).collect();

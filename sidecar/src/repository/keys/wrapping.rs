@@ -14,7 +14,7 @@ use crate::repository::document::get_unencrypted;
 use crate::repository::format::document;
 use crate::repository::format::encoding::cipher::Cipher;
 use crate::repository::format::names::KeyId;
-use crate::store::{Class, Object, Store};
+use crate::store::{Object, ObjectClass, Store};
 
 pub const KEYS_PREFIX: &str = "keys/";
 
@@ -69,7 +69,7 @@ pub(super) fn put_wrapping(store: &dyn Store, data_key: &KeyId, secret: &[u8], u
     let salt = random::hex::<16>();
     let sealed = wrapping_cipher(user_key, data_key, &salt).seal_once(secret);
     let body = document::encode(&WrappedKey { salt, sealed });
-    store.put(&wrapping_key(data_key, &user_key.id()), body, Class::Metadata)
+    store.put(&wrapping_key(data_key, &user_key.id()), body, ObjectClass::Metadata)
 }
 
 /// Reads the secret of a data key from the wrapping at `object_key`. `None` if there is no such object.

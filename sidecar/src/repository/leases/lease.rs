@@ -14,7 +14,7 @@ use super::snapshot::{LEASES_PREFIX, LeaseSnapshot, new_lease_key};
 use crate::reporting::error::{Failure, Reason, Result};
 use crate::repository::Repository;
 use crate::repository::format::document;
-use crate::store::{Class, Store};
+use crate::store::{ObjectClass, Store};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 const RENEWALS_PER_TIMEOUT: u32 = 5;
@@ -173,14 +173,14 @@ impl LeaseWriter {
     /// Overwrites the present key. Where there is none yet, or the store refuses, it takes a new one.
     fn put(&self, claims: &LeaseClaims) -> Result<()> {
         if let Some(key) = self.present_key() {
-            match self.store.put(&key, document::encode(claims), Class::Metadata) {
+            match self.store.put(&key, document::encode(claims), ObjectClass::Metadata) {
                 Ok(()) => return Ok(()),
                 Err(failure) if failure.reason.is_transient() => return Err(failure),
                 Err(_refusal) => {}
             }
         }
         let key = new_lease_key(self.intent, self.timeout);
-        self.store.put(&key, document::encode(claims), Class::Metadata)?;
+        self.store.put(&key, document::encode(claims), ObjectClass::Metadata)?;
         lock(&self.keys).push(key);
         Ok(())
     }

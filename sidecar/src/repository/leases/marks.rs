@@ -11,7 +11,7 @@ use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::{BackupId, ClusterId, RunId};
-use crate::store::Class;
+use crate::store::ObjectClass;
 
 const PINS_PREFIX: &str = "pins/";
 const DAMAGE_PREFIX: &str = "damage/";
@@ -61,7 +61,9 @@ impl Repository {
     }
 
     fn put_mark(&self, key: &str) -> Result<()> {
-        let Err(failure) = self.store.put(key, Bytes::from_static(MARK_BODY), Class::Metadata) else { return Ok(()) };
+        let Err(failure) = self.store.put(key, Bytes::from_static(MARK_BODY), ObjectClass::Metadata) else {
+            return Ok(());
+        };
         if failure.reason.is_transient() {
             return Err(failure);
         }

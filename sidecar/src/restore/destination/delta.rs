@@ -9,7 +9,7 @@ use super::claim::{MARKER, SERVER_IS_RUNNING, list_entries, refusal};
 use super::directories::Destination;
 use super::real_path::resolve_real_path;
 use crate::host::io::dir::Dir;
-use crate::postgres::on_disk::control::Control;
+use crate::postgres::on_disk::control::ControlFile;
 use crate::reporting::error::{Failure, Result, damaged, unwritable};
 use crate::repository::Repository;
 use crate::repository::backups::reading::resolver::Resolver;
@@ -82,7 +82,7 @@ fn why_unrelated(data_files: &StoredFiles, dir: &Path, entries: &[PathBuf]) -> R
 /// `None` if `dir` has no readable `pg_control`.
 fn read_system_id(dir: &Path) -> Option<String> {
     let dir = Dir::open(dir).ok()?;
-    let control = Control::read(&dir).ok()?;
+    let control = ControlFile::read(&dir).ok()?;
     Some(control.system_id.to_string())
 }
 

@@ -121,7 +121,7 @@ impl<W: Write> ExportOutput<W> {
         }
         let EntryContents { entry, range, bytes } = contents;
         if entry.has_path(recovery_settings::AUTO_CONF_PATH) {
-            let edited = recovery_settings::auto_conf(&bytes, ArchiveMode::Off);
+            let edited = recovery_settings::auto_conf_without_ties(&bytes, ArchiveMode::Off);
             self.tar.write_file(&entry, &edited)
         } else if entry.has_path(recovery_settings::CONF_PATH) {
             let edited = recovery_settings::without_data_directory(&bytes).unwrap_or(bytes);

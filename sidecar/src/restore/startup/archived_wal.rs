@@ -8,7 +8,8 @@ use std::ops::Range;
 use crate::concurrency::pipeline::{self, Abort, Submitter, Worker};
 use crate::host::io::buffer::AlignedBuf;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
+use crate::recovery::plan::PlannedReplay;
 use crate::recovery::plan::Recovery;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
@@ -54,8 +55,8 @@ impl<'a> ArchivedWal<'a> {
     /// `None` if the backup's own WAL is all that `recovery` needs.
     pub fn needed_by(repository: &'a Repository, recovery: &'a Recovery<'a>) -> Option<Self> {
         let manifest = recovery.manifest;
-        let (route, stop) = recovery.replay.as_ref()?;
-        let (history, _) = route.history.leg_at(stop.last_record);
+        let PlannedReplay { route, stop } = recovery.replay.as_ref()?;
+        let history = route.history.span_at(stop.last_record).history;
         Some(Self {
             reader: route.reader(repository, manifest.wal_segment_bytes()),
             range: manifest.archive_needed_from()?..stop.end,

@@ -14,7 +14,8 @@ use super::added_files::{finish_added_file, read_file};
 use super::configuration;
 use super::replay::ReplaySetup;
 use crate::host::io::writer::FileWriter;
-use crate::postgres::on_disk::backup_manifest::{self, BackupManifest};
+use crate::postgres::on_disk::backup_manifest::BackupManifestEntry;
+use crate::postgres::on_disk::backup_manifest::{self, BackupManifestWriter};
 use crate::postgres::on_disk::control;
 use crate::reporting::error::{Result, damaged, unwritable};
 use crate::reporting::observer::Observer;
@@ -31,7 +32,7 @@ pub struct BackupManifestRecorder<'a> {
     path: PathBuf,
     /// The file that `listing` writes to, kept here to give it its attributes and sync it.
     file: FileWriter,
-    listing: BackupManifest<BufWriter<File>>,
+    listing: BackupManifestWriter<BufWriter<File>>,
     /// Of as much as has been written of the current file.
     current_file: FileChecksum,
     /// The modification time in seconds of each file that is listed last, by its path.
@@ -68,7 +69,7 @@ impl<'a> BackupManifestRecorder<'a> {
         let cannot_write = |error| unwritable(&path, error);
         let file = FileWriter::create(&path, 0o600).map_err(cannot_write)?;
         let output = BufWriter::new(file.file().try_clone().map_err(cannot_write)?);
-        let listing = BackupManifest::start(output, postgres.major_version, system_id).map_err(cannot_write)?;
+        let listing = BackupManifestWriter::start(output, postgres.major_version, system_id).map_err(cannot_write)?;
         let current_file = FileChecksum::default();
         Ok(Some(Self { destination, path, file, listing, current_file, deferred_files: BTreeMap::new() }))
     }
@@ -99,8 +100,8 @@ impl<'a> BackupManifestRecorder<'a> {
             self.deferred_files.insert(path.to_owned(), mtime_seconds);
             return Ok(());
         }
-        let listed = self.listing.add(path, checksum.bytes, mtime_seconds, checksum.crc32c);
-        listed.map_err(|error| unwritable(&self.path, error))
+        let entry = BackupManifestEntry { path, bytes: checksum.bytes, mtime_seconds, crc32c: checksum.crc32c };
+        self.listing.add_file(&entry).map_err(|error| unwritable(&self.path, error))
     }
 
     fn may_be_changed(&self, path: &str, bytes: u64) -> bool {
@@ -127,7 +128,9 @@ impl<'a> BackupManifestRecorder<'a> {
         for (path, contents) in &files {
             let mtime_seconds = self.deferred_files.get(path).copied().unwrap_or_default();
             let crc32c = crc_fast::crc32_iscsi(contents);
-            self.listing.add(path.as_bytes(), contents.len() as u64, mtime_seconds, crc32c).map_err(cannot_write)?;
+            let entry =
+                BackupManifestEntry { path: path.as_bytes(), bytes: contents.len() as u64, mtime_seconds, crc32c };
+            self.listing.add_file(&entry).map_err(cannot_write)?;
         }
         // `pg_verifybackup` looks in `pg_wal` for the listed WAL, which is not there if recovery is to fetch it.
         let wal_ranges = match replay {

@@ -8,7 +8,7 @@ use tiptoe_api::event::Warning;
 use super::added_files::{read_file, replace_file};
 use super::self_contained::{ConfigurationEditor, ConfigurationFiles, copied_configuration};
 use crate::postgres::on_disk::configuration::SETTINGS_NAME;
-use crate::postgres::on_disk::control::Control;
+use crate::postgres::on_disk::control::ControlFile;
 use crate::postgres::on_disk::files;
 use crate::postgres::on_disk::recovery_settings::{self, AUTO_CONF_PATH, ArchiveMode, CONF_PATH};
 use crate::reporting::error::Result;
@@ -54,7 +54,7 @@ pub fn adapt_files<'p>(
     let mut adapted = restored.clone();
     comment_out_data_directory(&mut adapted, observer);
     if destination.request.startup_mode != StartupMode::Bare {
-        let capacity = Control::parse(control_bytes.to_vec()).map(|control| control.capacity).unwrap_or_default();
+        let capacity = ControlFile::parse(control_bytes.to_vec()).map(|control| control.capacity).unwrap_or_default();
         ConfigurationEditor { destination, tree, capacity, observer }.make_self_contained(&mut adapted);
         if may_have_ties(destination.manifest, &restored) {
             cut_ties(&restored, &mut adapted, destination.request.archive_mode, observer);
@@ -96,5 +96,5 @@ fn cut_ties(
         observer.warn(Warning::new("ArchiveModeOff", ARCHIVING_OFF));
     }
     let auto_conf = adapted.entry(AUTO_CONF_PATH.into()).or_default();
-    *auto_conf = recovery_settings::auto_conf(auto_conf, archive_mode);
+    *auto_conf = recovery_settings::auto_conf_without_ties(auto_conf, archive_mode);
 }

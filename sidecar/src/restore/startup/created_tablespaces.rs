@@ -9,7 +9,7 @@ use std::path::Path;
 
 use super::added_files::finish_added_directory;
 use super::inspection::CreatedTablespace;
-use crate::postgres::on_disk::wal_patch::WalPatches;
+use crate::postgres::on_disk::wal::patch::WalPatches;
 use crate::reporting::error::{Result, unwritable};
 use crate::repository::format::path::RelPath;
 use crate::restore::destination::claim::list_entries;

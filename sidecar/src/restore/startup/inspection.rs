@@ -5,10 +5,12 @@
 
 use super::archived_wal::{ArchivedWal, FetchedWalBlock};
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::control::Capacity;
-use crate::postgres::on_disk::wal::{Geometry, Scanner};
-use crate::postgres::on_disk::wal_patch::WalPatches;
-use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
+use crate::postgres::on_disk::capacity::CapacitySettings;
+use crate::postgres::on_disk::wal::geometry::SegmentHeader;
+use crate::postgres::on_disk::wal::geometry::WalGeometry;
+use crate::postgres::on_disk::wal::patch::WalPatches;
+use crate::postgres::on_disk::wal::record::{WalRecord, WalRecordKind};
+use crate::postgres::on_disk::wal::scanner::WalScanner;
 use crate::reporting::error::{Failure, Reason, Result, damaged};
 use crate::repository::archive::piece::BLOCK_BYTES;
 use crate::repository::backups::reading::stored_files::StoredFiles;
@@ -23,7 +25,7 @@ pub struct WalFindings {
     /// In the order in which the WAL creates them.
     pub(super) created_tablespaces: Vec<CreatedTablespace>,
     /// The highest settings, such as `max_connections`, that the server was started with after the backup.
-    pub(super) capacity: Capacity,
+    pub(super) capacity: CapacitySettings,
     /// How much must be downloaded to read all of the WAL once.
     pub(super) stored_bytes: u64,
 }
@@ -65,23 +67,23 @@ struct WalInspector<'a> {
 
 /// The reading of records, which goes on from one block into the next.
 struct RecordScan {
-    geometry: Geometry,
-    scanner: Scanner,
+    geometry: WalGeometry,
+    scanner: WalScanner,
 }
 
 impl RecordScan {
     fn starting_at(first_block: &FetchedWalBlock) -> Result<Self> {
-        let Some((geometry, _)) = Geometry::of_segment(first_block.wal()) else {
+        let Some(SegmentHeader { geometry, .. }) = SegmentHeader::parse(first_block.wal()) else {
             return Err(damaged("in the archive, a segment has no header"));
         };
-        Ok(Self { geometry, scanner: Scanner::at_segment(geometry, first_block.range.start) })
+        Ok(Self { geometry, scanner: WalScanner::at_segment(geometry, first_block.range.start) })
     }
 
     /// Checks the records in the next block, and returns those from `backup_end` on that a restore must prepare for.
     fn notable_records(&mut self, block: &FetchedWalBlock, backup_end: Lsn) -> Result<Vec<WalRecord>> {
         let mut notable = Vec::new();
         let scanned = self.scanner.feed(block.wal(), |record| {
-            if is_notable(&record.meaning) && record.start >= backup_end {
+            if is_notable(&record.kind) && record.start >= backup_end {
                 notable.push(record);
             }
         });
@@ -90,8 +92,8 @@ impl RecordScan {
     }
 }
 
-fn is_notable(meaning: &Meaning) -> bool {
-    matches!(meaning, Meaning::CreateTablespace { .. } | Meaning::SettingsChanged { .. })
+fn is_notable(kind: &WalRecordKind) -> bool {
+    matches!(kind, WalRecordKind::CreateTablespace { .. } | WalRecordKind::SettingsChanged { .. })
 }
 
 impl WalInspector<'_> {
@@ -111,11 +113,11 @@ impl WalInspector<'_> {
     }
 
     /// Adds what `record` needs to the findings, or fails if recovery cannot get past it.
-    fn note_record(&mut self, geometry: Geometry, record: WalRecord) -> Result<()> {
-        let WalRecord { start, end, previous, meaning } = record;
-        match meaning {
+    fn note_record(&mut self, geometry: WalGeometry, record: WalRecord) -> Result<()> {
+        let WalRecord { start, end, previous, kind } = record;
+        match kind {
             // A tablespace without a location lies inside the data directory, and needs nothing.
-            Meaning::CreateTablespace { oid, location, location_offset } if !location.is_empty() => {
+            WalRecordKind::CreateTablespace { oid, location, location_offset } if !location.is_empty() => {
                 let mut record_wal = vec![0; end.since(start).min(BLOCK_BYTES) as usize];
                 self.archived_wal.reader.read(start, &mut record_wal)?;
                 let patches = WalPatches::emptying_location(geometry, start, &record_wal, location_offset)
@@ -123,12 +125,12 @@ impl WalInspector<'_> {
                 let tablespace = Tablespace { oid, location };
                 self.findings.created_tablespaces.push(CreatedTablespace { tablespace, patches });
             }
-            Meaning::SettingsChanged { is_wal_level_minimal: true, .. } => {
+            WalRecordKind::SettingsChanged { is_wal_level_minimal: true, .. } => {
                 let message = format!("cannot recover past {start}: the server then ran with wal_level = minimal");
                 let hint = format!("restore a later backup; to accept the loss, pass --target-lsn {previous}");
                 return Err(Failure::new(Reason::WalGap, message, hint));
             }
-            Meaning::SettingsChanged { capacity, .. } => {
+            WalRecordKind::SettingsChanged { capacity, .. } => {
                 self.findings.capacity = self.findings.capacity.at_least(capacity);
             }
             _ => {}
@@ -161,7 +163,7 @@ impl WalInspector<'_> {
     fn read_own_wal(&self, start: Lsn, bytes: u64) -> Result<Vec<u8>> {
         let segment_bytes = self.archived_wal.segment_bytes();
         let last_byte_of_backup = Lsn(self.archived_wal.backup_end.0 - 1);
-        let (backup_history, _) = self.archived_wal.history.leg_at(last_byte_of_backup);
+        let backup_history = self.archived_wal.history.span_at(last_byte_of_backup).history;
         let name = start.segment_name(backup_history.timeline, segment_bytes);
         let offset = start.0 % segment_bytes;
         let pages = offset..offset + bytes.next_multiple_of(PAGE_BYTES as u64);

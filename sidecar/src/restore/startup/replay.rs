@@ -15,10 +15,13 @@ use super::inspection::WalFindings;
 use super::staging::WalStager;
 use crate::archiving::fetch::PREFETCH_DURING_RECOVERY;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::control::{Capacity, Control};
-use crate::postgres::on_disk::history::History;
-use crate::postgres::on_disk::recovery_settings::{self, AUTO_CONF_PATH, Fetching};
-use crate::postgres::on_disk::wal_patch;
+use crate::postgres::lsn::SegmentName;
+use crate::postgres::on_disk::capacity;
+use crate::postgres::on_disk::capacity::CapacitySettings;
+use crate::postgres::on_disk::control::ControlFile;
+use crate::postgres::on_disk::recovery_settings::{self, AUTO_CONF_PATH, WalFetchCommand};
+use crate::postgres::on_disk::wal::history::History;
+use crate::postgres::on_disk::wal::patch;
 use crate::reporting::error::{Result, damaged, unwritable};
 use crate::reporting::observer::Observer;
 use crate::repository::format::manifest::{Manifest, OnlineDetails};
@@ -92,7 +95,7 @@ impl ReplaySetup<'_> {
         let created = &self.findings.created_tablespaces;
         let patches = created_tablespaces::prepare(created, destination, tree, self.major_version())?;
         if let Some(contents) = patches.to_file() {
-            replace_file(tree, &format!("pg_wal/{}", wal_patch::FILE_NAME), &contents)?;
+            replace_file(tree, &format!("pg_wal/{}", patch::FILE_NAME), &contents)?;
         }
 
         let own_wal_dir = tree.real_path(&RelPath::known(recovery_settings::OWN_WAL_PATH))?;
@@ -109,10 +112,10 @@ impl ReplaySetup<'_> {
     /// Writes the history files, and has `pg_control` name the chosen timeline, which PostgreSQL then follows even
     /// without its `recovery.signal`.
     fn prepare_timelines(&self, tree: &DestinationTree) -> Result<()> {
-        for (path, text) in self.recovery_start(Capacity::default()).history_files(self.histories) {
-            replace_file(tree, &path, text.as_bytes())?;
+        for file in self.recovery_setup(CapacitySettings::default()).timeline_history_files(self.histories) {
+            replace_file(tree, &file.path, &file.contents)?;
         }
-        if let Some(changed_control) = read_restored_control(tree)?.leading_to(self.history())
+        if let Some(changed_control) = read_restored_control(tree)?.with_recovery_point_on(self.history())
             && self.request.startup_mode != StartupMode::Bare
         {
             replace_file(tree, STAGED_CONTROL_PATH, &changed_control)?;
@@ -127,9 +130,9 @@ impl ReplaySetup<'_> {
         fs::create_dir(own_wal_dir)?;
         for path in list_entries(wal_dir)? {
             let name = path.file_name().unwrap_or_default();
-            let segment = Lsn::of_segment(&name.to_string_lossy(), self.manifest.wal_segment_bytes());
-            let Some((_, segment_start)) = segment else { continue };
-            if segment_start < archived_from {
+            let segment = SegmentName::parse(&name.to_string_lossy(), self.manifest.wal_segment_bytes());
+            let Some(segment) = segment else { continue };
+            if segment.start < archived_from {
                 fs::rename(&path, own_wal_dir.join(name))?;
             } else {
                 // The archive has more of this segment than the backup has.
@@ -145,7 +148,7 @@ impl ReplaySetup<'_> {
         let mut auto_conf = read_file(tree, AUTO_CONF_PATH)?;
 
         // Recovery stops if a setting such as `max_connections` is lower than it was when the WAL was written.
-        let raised_settings = recovery_settings::assignments(self.findings.capacity.above(capacity_at_backup));
+        let raised_settings = capacity::as_config_lines(self.findings.capacity.higher_than(capacity_at_backup));
         if !raised_settings.is_empty() {
             let on_one_line = raised_settings.trim_end().replace('\n', ", ");
             let message = format!("postgresql.auto.conf sets {on_one_line}, as the source did after the backup");
@@ -155,15 +158,15 @@ impl ReplaySetup<'_> {
         }
 
         let highest_capacity = capacity_at_backup.at_least(self.findings.capacity);
-        for (path, contents) in self.recovery_start(highest_capacity).settings_files(auto_conf) {
-            replace_file(tree, path, &contents)?;
+        for file in self.recovery_setup(highest_capacity).settings_and_signal_files(auto_conf) {
+            replace_file(tree, &file.path, &file.contents)?;
         }
         Ok(())
     }
 
     /// Describes this recovery to the code that knows PostgreSQL's files for it.
-    fn recovery_start(&self, capacity: Capacity) -> recovery_settings::Start<'_> {
-        recovery_settings::Start {
+    fn recovery_setup(&self, capacity: CapacitySettings) -> recovery_settings::RecoverySetup<'_> {
+        recovery_settings::RecoverySetup {
             first: self.online.wal_ranges.first().map(|range| range.timeline),
             history: self.history(),
             last_record: self.last_record(),
@@ -175,14 +178,14 @@ impl ReplaySetup<'_> {
     }
 
     /// The command with which recovery fetches the archived WAL. `None` if it has none to fetch.
-    fn restore_command(&self) -> Option<Fetching> {
+    fn restore_command(&self) -> Option<WalFetchCommand> {
         let archived_wal = self.archived_wal.as_ref()?;
         let WalDelivery::Fetched { command } = self.request.wal_delivery() else { return None };
         let mut command = command.to_vec();
         command.push(format!("--cluster={}", self.manifest.cluster));
         command.push(format!("--prefetch={PREFETCH_DURING_RECOVERY}"));
         command.push(format!("--restored-up-to={}", archived_wal.range.end));
-        Some(Fetching { command, major_version: self.major_version() })
+        Some(WalFetchCommand { command, major_version: self.major_version() })
     }
 
     fn major_version(&self) -> u32 {
@@ -190,7 +193,7 @@ impl ReplaySetup<'_> {
     }
 }
 
-fn read_restored_control(tree: &DestinationTree) -> Result<Control> {
+fn read_restored_control(tree: &DestinationTree) -> Result<ControlFile> {
     let control_bytes = read_file(tree, STAGED_CONTROL_PATH)?;
-    Control::parse(control_bytes).ok_or_else(|| damaged("the backup's pg_control is malformed"))
+    ControlFile::parse(control_bytes).ok_or_else(|| damaged("the backup's pg_control is malformed"))
 }

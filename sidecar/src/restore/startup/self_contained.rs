@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 
 use tiptoe_api::event::Warning;
 
+use crate::postgres::on_disk::capacity;
+use crate::postgres::on_disk::capacity::CapacitySettings;
 use crate::postgres::on_disk::configuration::{
-    self, DEFAULT_TLS_FILES, HBA_NAME, IDENT_NAME, Include, Line, SETTINGS_NAME, TLS_FILE_SETTINGS, quote,
+    self, ConfigLine, DEFAULT_TLS_FILES, HBA_NAME, IDENT_NAME, IncludeKind, SETTINGS_NAME, TLS_FILE_SETTINGS, quote,
 };
-use crate::postgres::on_disk::control::Capacity;
 use crate::postgres::on_disk::recovery_settings;
 use crate::reporting::observer::Observer;
 use crate::repository::format::manifest::{CopiedConfiguration, Manifest};
@@ -21,8 +22,6 @@ use crate::restore::destination::directories::Destination;
 use crate::restore::destination::tree::DestinationTree;
 use crate::restore::request::TablespaceLinks;
 
-/// The reason of the warnings, from a backup or a restore, about configuration outside the data directory.
-const CONFIGURATION_OUTSIDE: &str = "ConfigurationOutside";
 const MAX_COPIES_NAMED_IN_WARNING: usize = 5;
 const STAND_IN_HEADER: &str =
     "# Written by tiptoe restore, since the backup does not hold this file. Put your own in its place.\n";
@@ -33,7 +32,7 @@ pub(super) type ConfigurationFiles = BTreeMap<String, Vec<u8>>;
 /// Whether `warning` says that the source kept configuration outside its data directory. A manifest stores a warning's
 /// reason as text, so this is the one place that compares it.
 pub fn is_about_configuration_outside(warning: &Warning) -> bool {
-    warning.reason == CONFIGURATION_OUTSIDE
+    warning.reason == Warning::CONFIGURATION_OUTSIDE
 }
 
 /// The files that the backup copied in from outside the data directory.
@@ -46,7 +45,7 @@ pub(super) struct ConfigurationEditor<'a> {
     pub destination: &'a Destination<'a>,
     pub tree: &'a DestinationTree,
     /// The settings such as `max_connections` that `pg_control` records. A stand-in must not be lower.
-    pub capacity: Capacity,
+    pub capacity: CapacitySettings,
     pub observer: &'a dyn Observer,
 }
 
@@ -66,7 +65,7 @@ impl ConfigurationEditor<'_> {
             *contents = lines.join(&b'\n');
         }
         let all_lines = files.values().flat_map(|contents| configuration::lines(contents));
-        let settings: Vec<_> = all_lines.filter_map(Line::parse).collect();
+        let settings: Vec<_> = all_lines.filter_map(ConfigLine::parse).collect();
         self.add_stand_ins(files, &settings);
         if let Some(missing) = self.missing_tls_file(&settings) {
             let message = format!("ssl is turned off in postgresql.auto.conf, since {missing} is missing");
@@ -83,9 +82,9 @@ impl ConfigurationEditor<'_> {
         }
     }
 
-    fn add_stand_ins(&self, files: &mut ConfigurationFiles, settings: &[Line]) {
+    fn add_stand_ins(&self, files: &mut ConfigurationFiles, settings: &[ConfigLine]) {
         if !self.is_restored(SETTINGS_NAME) {
-            let capacity = recovery_settings::assignments(self.capacity.above(Capacity::default()));
+            let capacity = capacity::as_config_lines(self.capacity.nonzero());
             self.warn_of_outside(format!("{SETTINGS_NAME} is a stand-in with PostgreSQL's defaults"));
             files.insert(SETTINGS_NAME.into(), format!("{STAND_IN_HEADER}{capacity}").into());
         }
@@ -105,7 +104,7 @@ impl ConfigurationEditor<'_> {
     }
 
     fn choose_edit(&self, file: &str, text: &[u8]) -> LineEdit {
-        let Some(line) = Line::parse(text) else { return LineEdit::Keep };
+        let Some(line) = ConfigLine::parse(text) else { return LineEdit::Keep };
         if line.value.is_empty() {
             return LineEdit::Keep;
         }
@@ -126,7 +125,7 @@ impl ConfigurationEditor<'_> {
 
     /// Edits a setting that names a file. `default_path` is given for `hba_file` and `ident_file`, and is where the
     /// server looks without the setting.
-    fn edit_file_setting(&self, line: &Line, default_path: Option<&str>) -> LineEdit {
+    fn edit_file_setting(&self, line: &ConfigLine, default_path: Option<&str>) -> LineEdit {
         let source = configuration::resolve(self.source_dir(), &line.value);
         let Some(restored) = self.restored_path_of(&source) else {
             let is_missing = default_path.is_some() && !self.will_have_source_paths() && !source.exists();
@@ -145,7 +144,7 @@ impl ConfigurationEditor<'_> {
     }
 
     /// Edits an include in `file`. `line` is what its `text` was parsed to.
-    fn edit_include(&self, file: &str, line: &Line, include: Include, text: &[u8]) -> LineEdit {
+    fn edit_include(&self, file: &str, line: &ConfigLine, include: IncludeKind, text: &[u8]) -> LineEdit {
         let dir = &self.destination.dir;
         let Some(on_source) = resolve_include(&self.source_path_of(file), &line.value) else { return LineEdit::Keep };
         let Some(here) = resolve_include(&dir.join(file), &line.value) else { return LineEdit::Keep };
@@ -161,11 +160,11 @@ impl ConfigurationEditor<'_> {
         }
 
         let may_be_on_unseen_volume = self.will_have_source_paths() && !here.starts_with(dir);
-        if include == Include::FileIfExists || here.exists() || may_be_on_unseen_volume {
+        if include == IncludeKind::FileIfExists || here.exists() || may_be_on_unseen_volume {
             return LineEdit::Keep;
         }
         self.warn_of_outside(format!("{file} no longer needs {}, which is missing", line.value));
-        if include == Include::File {
+        if include == IncludeKind::File {
             replace_include(text, "include_if_exists", &line.value)
         } else {
             LineEdit::CommentOut
@@ -174,7 +173,7 @@ impl ConfigurationEditor<'_> {
 
     /// The first TLS file that `settings` call for and that is not there. With `ssl = on`, the server does not start
     /// without it.
-    fn missing_tls_file(&self, settings: &[Line]) -> Option<String> {
+    fn missing_tls_file(&self, settings: &[ConfigLine]) -> Option<String> {
         let is_tls_on = values_of(settings, "ssl").into_iter().any(is_true);
         if !is_tls_on || self.will_have_source_paths() {
             return None;
@@ -236,7 +235,7 @@ impl ConfigurationEditor<'_> {
     }
 
     fn warn_of_outside(&self, message: String) {
-        self.observer.warn(Warning::new(CONFIGURATION_OUTSIDE, message));
+        self.observer.warn(Warning::new(Warning::CONFIGURATION_OUTSIDE, message));
     }
 }
 
@@ -254,7 +253,7 @@ fn replace_include(old_text: &[u8], directive: &str, path: &str) -> LineEdit {
 }
 
 /// Every value that `settings` give to the setting `name`.
-fn values_of<'a>(settings: &'a [Line], name: &str) -> Vec<&'a str> {
+fn values_of<'a>(settings: &'a [ConfigLine], name: &str) -> Vec<&'a str> {
     settings.iter().filter(|line| line.name == name).map(|line| line.value.as_str()).collect()
 }
 

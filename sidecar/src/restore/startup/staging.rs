@@ -8,7 +8,8 @@ use super::added_files::finish_added_file;
 use super::archived_wal::{ArchivedWal, FetchedWalBlock};
 use crate::host::io::writer::FileWriter;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::wal_patch::WalPatches;
+use crate::postgres::on_disk::wal::history::TimelineSpan;
+use crate::postgres::on_disk::wal::patch::WalPatches;
 use crate::reporting::error::{Result, unwritable};
 use crate::reporting::observer::Observer;
 use crate::restore::destination::tree::DestinationTree;
@@ -55,7 +56,7 @@ impl WalStager<'_> {
         let segment_end = position.segment_start(segment_bytes).plus(segment_bytes);
         let mut files = Vec::new();
         let mut timeline_start = Lsn(0);
-        for (history, timeline_end) in self.archived_wal.history.legs() {
+        for TimelineSpan { history, end: timeline_end } in self.archived_wal.history.spans() {
             let has_own_wal = timeline_start < timeline_end;
             if has_own_wal && timeline_start < segment_end && position < timeline_end {
                 let path = self.wal_dir.join(position.segment_name(history.timeline, segment_bytes));

@@ -211,7 +211,7 @@ fn unreadable_backup_stays(backup: &UnreadableBackupFacts) -> Warning {
         "backup {id} and the data stored before it stay, since it cannot be read: {failure}; if it is lost, run \
          `tiptoe delete {id}`"
     );
-    Warning::new("ManifestUnreadable", message)
+    Warning::new(Warning::MANIFEST_UNREADABLE, message)
 }
 
 #[cfg(test)]

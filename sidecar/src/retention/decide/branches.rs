@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::facts::{BackupFacts, PruneFacts};
 use super::rules::is_within;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::repository::format::names::{BackupId, ClusterId};
 
 /// One timeline of one cluster.

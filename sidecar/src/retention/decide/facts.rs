@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::Failure;
 use crate::repository::format::names::{BackupId, BackupName, ClusterId, RunId};
 use crate::repository::leases::claims::LeaseClaims;
@@ -66,7 +66,7 @@ pub struct BackupWalFacts {
 impl BackupWalFacts {
     /// Whether a recovery can start from this backup and follow `history`.
     pub fn leads_to(&self, history: &History) -> bool {
-        history.passes(&self.history, self.end)
+        history.includes_wal_of(&self.history, self.end)
     }
 }
 

@@ -93,8 +93,7 @@ impl<'a> WalRetention<'a, '_> {
     fn wal_window_bases(&self, online_backups: &[&BackupFacts]) -> BTreeSet<BackupId> {
         let Some(window) = self.wal_window else { return BTreeSet::new() };
         let mut candidates = online_backups.to_vec();
-        candidates
-            .retain(|backup| self.has_reason_that_keeps_wal(backup) && self.is_id_of_good_backup(&backup.name.id));
+        candidates.retain(|backup| self.has_reason_that_keeps_wal(backup) && backup.is_good);
         let mut bases = window_bases_on_branches(self.facts, &candidates, window);
         bases.extend(last_of_each_timeline_before(window, self.facts.now, &candidates));
         bases
@@ -104,11 +103,6 @@ impl<'a> WalRetention<'a, '_> {
     fn has_reason_that_keeps_wal(&self, backup: &BackupFacts) -> bool {
         let verdict = self.decision.verdicts.iter().find(|verdict| verdict.backup == backup.name);
         verdict.is_none_or(|verdict| verdict.reasons.iter().any(|reason| reason.keeps_wal()))
-    }
-
-    /// Whether a kept backup with this ID has no corrupt page, no known damage, and no object missing.
-    fn is_id_of_good_backup(&self, id: &BackupId) -> bool {
-        self.decision.kept_backups.iter().any(|backup| backup.name.id == *id && backup.is_good)
     }
 }
 

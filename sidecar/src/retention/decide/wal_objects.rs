@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::facts::BackupWalFacts;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::repository::archive::heartbeat::StoredHeartbeat;
 use crate::repository::archive::piece::{PieceLink, WalPiece};
 use crate::repository::format::names::ClusterId;
@@ -77,7 +77,7 @@ impl ArchiveNeeds<'_> {
 fn first_position_needed_by(backup: &BackupWalFacts, history: &History) -> Option<Lsn> {
     let first_segment = backup.first_segment?;
     // A backup of a later timeline may begin in a segment that starts on this one.
-    let begins_on_it = backup.history.legs().any(|(leg, leg_end)| leg == *history && first_segment < leg_end);
+    let begins_on_it = backup.history.spans().any(|span| span.history == *history && first_segment < span.end);
     (begins_on_it || backup.leads_to(history)).then_some(first_segment)
 }
 

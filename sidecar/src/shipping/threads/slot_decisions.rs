@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::postgres::client::shutdown::Postmaster;
+use crate::postgres::client::shutdown::PostmasterStatus;
 use crate::postgres::lsn::Lsn;
 use crate::reporting::error::Reason;
 
@@ -60,11 +60,11 @@ pub fn poll_interval(previous_position: Lsn, position: Lsn, max_delay: Duration)
 }
 
 /// Whether a server has stopped, given its pid file and how long the shipper has been without a session.
-pub fn has_server_stopped(postmaster: Postmaster, without_session_for: Duration) -> bool {
+pub fn has_server_stopped(postmaster: PostmasterStatus, without_session_for: Duration) -> bool {
     match postmaster {
-        Postmaster::Gone => true,
-        Postmaster::Stopping => false,
-        Postmaster::Present => without_session_for > CRASH_SILENCE,
+        PostmasterStatus::Gone => true,
+        PostmasterStatus::Stopping => false,
+        PostmasterStatus::Present => without_session_for > CRASH_SILENCE,
     }
 }
 
@@ -149,10 +149,10 @@ mod tests {
     #[test]
     fn a_server_has_stopped_once_its_pid_file_is_gone_or_stale() {
         for (postmaster, silent_seconds, expected) in [
-            (Postmaster::Gone, 0, true),
-            (Postmaster::Stopping, 600, false),
-            (Postmaster::Present, 10, false),
-            (Postmaster::Present, 11, true),
+            (PostmasterStatus::Gone, 0, true),
+            (PostmasterStatus::Stopping, 600, false),
+            (PostmasterStatus::Present, 10, false),
+            (PostmasterStatus::Present, 11, true),
         ] {
             let has_stopped = has_server_stopped(postmaster, seconds(silent_seconds));
             assert_eq!(has_stopped, expected, "{postmaster:?} after {silent_seconds} s");

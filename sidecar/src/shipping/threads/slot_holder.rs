@@ -15,12 +15,13 @@ use super::slot_decisions::{
 };
 use crate::postgres::client::login::Login;
 use crate::postgres::client::session::Session;
-use crate::postgres::client::shutdown::{self, Postmaster};
-use crate::postgres::client::slot::Progress;
-use crate::postgres::client::wal_guard::Gauge;
+use crate::postgres::client::session::SlotLifetime;
+use crate::postgres::client::session::WalProgress;
+use crate::postgres::client::shutdown::PostmasterStatus;
+use crate::postgres::client::wal_guard::WalVolumeGauge;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::control::Control;
-use crate::postgres::on_disk::history::{History, history_of};
+use crate::postgres::on_disk::control::ControlFile;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::{Failure, Reason, Result};
 use crate::shipping::backlog::Backlog;
 use crate::shipping::shipper::Shipper;
@@ -38,7 +39,7 @@ const HELD_SEGMENTS_WITHOUT_SESSION: [u64; 3] = [16, HELD_SEGMENTS, 2];
 struct SlotHolder<'a> {
     shipper: &'a Shipper,
     /// It measures the room on the WAL's volume.
-    gauge: Gauge,
+    gauge: WalVolumeGauge,
     /// Until the store has said where to go on, files are held open from here.
     guessed_start: Option<Lsn>,
 }
@@ -57,7 +58,7 @@ struct SlotSession {
 
 /// Logs in again whenever the session ends. It returns only if the first login shows that the settings are wrong.
 pub fn run(shipper: &Shipper) -> Failure {
-    let mut holder = SlotHolder { shipper, gauge: Gauge::new(0), guessed_start: None };
+    let mut holder = SlotHolder { shipper, gauge: WalVolumeGauge::new(0), guessed_start: None };
     let mut schedule = LoginSchedule::new(Instant::now());
     loop {
         let login = Login::from_environment();
@@ -110,12 +111,12 @@ impl SlotHolder<'_> {
         if previous_directory.is_some_and(|previous| previous.geometry != wal_directory.geometry) {
             self.forget_previous_cluster();
         }
-        self.gauge = Gauge::new(wal_directory.geometry.segment_bytes);
+        self.gauge = WalVolumeGauge::new(wal_directory.geometry.segment_bytes);
 
         let mut session = session.expect("the mode is online");
         session.prepare_for_shipping(settings.persistent_slot.as_deref())?;
-        let control = Control::read(&wal_directory.source.dir)?;
-        let history = Arc::new(history_of(&wal_directory.dir, control.timeline)?);
+        let control = ControlFile::read(&wal_directory.source.dir)?;
+        let history = Arc::new(History::read(&wal_directory.dir, control.timeline)?);
         Ok(SlotSession { session, wal_directory, history, redo_at_login: control.redo, slot_advanced_to: None })
     }
 
@@ -149,7 +150,7 @@ impl SlotHolder<'_> {
             wal_directory: slot_session.wal_directory.clone(),
             history: slot_session.history.clone(),
             position: progress.position,
-            complete_until: progress.primary.map(|(_, time)| time),
+            complete_until: progress.primary.map(|primary| primary.asked_at),
             asked_at,
         };
         self.hold_segments_open(&server, if may_hold_wal { HELD_SEGMENTS } else { 0 });
@@ -166,7 +167,7 @@ impl SlotHolder<'_> {
     fn may_hold_wal(
         &mut self,
         slot_session: &SlotSession,
-        progress: &Progress,
+        progress: &WalProgress,
         stored_lsn: Option<Lsn>,
     ) -> Result<bool> {
         // Until the store has said where to go on, the slot stays where it was made.
@@ -180,9 +181,13 @@ impl SlotHolder<'_> {
         let session = &slot_session.session;
         match choose_slot_action(facts) {
             SlotAction::Leave => {}
-            SlotAction::Drop => session.let_go_of_wal()?,
+            SlotAction::Drop => session.drop_slot()?,
             SlotAction::Create => {
-                session.hold_wal_again(self.shipper.settings.persistent_slot.is_some())?;
+                let lifetime = match self.shipper.settings.persistent_slot {
+                    Some(_) => SlotLifetime::Persistent,
+                    None => SlotLifetime::Temporary,
+                };
+                session.recreate_slot(lifetime)?;
                 slot_session.slot_advanced_to = None;
             }
             SlotAction::Advance => {
@@ -206,7 +211,7 @@ impl SlotHolder<'_> {
     fn watch_files(&mut self, session_lost_at: Instant) {
         let Some(mut server) = self.shipper.server_position() else { return };
         // The pid file is read first, so a server that is seen to be gone has its last WAL seen too.
-        let postmaster = shutdown::postmaster(&server.wal_directory.source.dir);
+        let postmaster = PostmasterStatus::read(&server.wal_directory.source.dir);
         let now = Timestamp::now();
         if let Some(end) = server.wal_directory.end_after_shutdown()
             && end.position > server.position
@@ -230,7 +235,8 @@ impl SlotHolder<'_> {
     }
 
     fn has_room_for_segments(&self, wal_directory: &WalDirectory, count: u64) -> bool {
-        let situation = self.gauge.with_backlog(&wal_directory.dir, count * wal_directory.geometry.segment_bytes);
+        let situation =
+            self.gauge.measure_with_backlog(&wal_directory.dir, count * wal_directory.geometry.segment_bytes);
         situation.is_ok_and(|situation| self.shipper.settings.limits.allow_holding(&situation))
     }
 
@@ -252,10 +258,10 @@ impl SlotHolder<'_> {
 
 impl SlotSession {
     /// Notices a switch of timeline. A primary names its timeline, while a standby's must be found from its files.
-    fn follow_timeline(&mut self, progress: &Progress) -> Result<()> {
+    fn follow_timeline(&mut self, progress: &WalProgress) -> Result<()> {
         let new_history = match progress.primary {
-            Some((timeline, _)) if timeline == self.history.timeline => None,
-            Some((timeline, _)) => Some(history_of(&self.wal_directory.dir, timeline)?),
+            Some(primary) if primary.timeline == self.history.timeline => None,
+            Some(primary) => Some(History::read(&self.wal_directory.dir, primary.timeline)?),
             None => self.wal_directory.later_timeline_at(&self.history, progress.position)?,
         };
         if let Some(new_history) = new_history {
@@ -267,7 +273,7 @@ impl SlotSession {
     /// Fails, and so ends the session, once this is the last client of a server that is stopping. A smart shutdown
     /// waits for every client, and must not wait for this one.
     fn leave_if_server_is_stopping(&self) -> Result<()> {
-        let is_stopping = shutdown::postmaster(&self.wal_directory.source.dir) == Postmaster::Stopping;
+        let is_stopping = PostmasterStatus::read(&self.wal_directory.source.dir) == PostmasterStatus::Stopping;
         if is_stopping && !self.session.has_other_clients()? {
             return Err(Failure::new(Reason::DatabaseUnreachable, "the server is shutting down", "start it again"));
         }

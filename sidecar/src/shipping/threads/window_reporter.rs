@@ -11,7 +11,7 @@ use tiptoe_api::wal::Survey;
 
 use super::merger;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::archive::{Archive, ArchiveListing, ListedWal};

@@ -5,7 +5,7 @@
 
 use super::wal_files::WalFiles;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::Result;
 use crate::repository::archive::Archive;
 use crate::repository::archive::piece::PieceLink;
@@ -106,16 +106,16 @@ impl ResumeSearch<'_> {
         let names = repository.find_backups(Some(self.archive.cluster), None)?;
         let manifests = repository.load_manifests(&names).manifests;
         let is_on_history = |manifest: &&Manifest| {
-            manifest.online().is_some_and(|online| self.options.history.passes(&online.history, online.end()))
+            manifest.online().is_some_and(|online| self.options.history.includes_wal_of(&online.history, online.end()))
         };
         Ok(manifests.iter().filter(is_on_history).filter_map(Manifest::archive_needed_from).max())
     }
 
     /// Whether the archive holds any WAL before `position`, on the server's timeline or on one of its ancestors.
     fn is_wal_stored_before(&self, position: Lsn) -> Result<bool> {
-        for (history, timeline_end) in self.options.history.legs().rev() {
-            let first_piece = self.archive.first_piece(&history.id())?;
-            if first_piece.is_some_and(|piece| piece.range.start < position.min(timeline_end)) {
+        for span in self.options.history.spans().rev() {
+            let first_piece = self.archive.first_piece(&span.history.id())?;
+            if first_piece.is_some_and(|piece| piece.range.start < position.min(span.end)) {
                 return Ok(true);
             }
         }

@@ -13,8 +13,9 @@ use super::wal_files::{WalFiles, wal_unavailable};
 use crate::concurrency::pipeline;
 use crate::host::io::buffer::AlignedBuf;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
-use crate::postgres::on_disk::wal::Scanner;
+use crate::postgres::on_disk::wal::history::History;
+use crate::postgres::on_disk::wal::history::TimelineSpan;
+use crate::postgres::on_disk::wal::scanner::WalScanner;
 use crate::reporting::error::{Failure, Result};
 use crate::repository::archive::piece::{BLOCK_BYTES, NewPiece, PieceLink, PieceNotes};
 use crate::repository::archive::writer::{PiecePurpose, PieceWriter};
@@ -45,7 +46,7 @@ pub struct WalUploader<'a> {
 #[derive(Clone)]
 struct WalCursor {
     position: Lsn,
-    scanner: Scanner,
+    scanner: WalScanner,
     last_commit: Option<Timestamp>,
 }
 
@@ -59,12 +60,12 @@ pub enum BlockMerging {
 
 /// WAL that has been read and checked. It stays in memory until it is stored, even if the server removes it.
 pub struct PendingPieces {
-    pieces: Vec<PendingPiece>,
+    pieces: Vec<PlannedPiece>,
     /// Why no more could be read.
     read_failure: Option<Failure>,
 }
 
-struct PendingPiece {
+struct PlannedPiece {
     /// Its own timeline, which may be an ancestor of the server's.
     history: History,
     start: Lsn,
@@ -104,7 +105,7 @@ impl<'a> WalUploader<'a> {
         archive.repository.prepare_for_writing()?;
         archive.add_history(options.history, files.history_file(options.history).as_deref())?;
         let start = ResumeSearch { archive, files, options }.find()?;
-        let scanner = Scanner::at_segment(files.geometry(), start.segment);
+        let scanner = WalScanner::at_segment(files.geometry(), start.segment);
         let cursor = WalCursor { position: start.segment, scanner, last_commit: None };
         Ok(Self {
             archive,
@@ -160,16 +161,16 @@ impl<'a> WalUploader<'a> {
     /// Reads the piece that follows `previous`, or else what is stored. `None` if there is no WAL left before `end`.
     fn read_piece_after(
         &self,
-        previous: Option<&PendingPiece>,
+        previous: Option<&PlannedPiece>,
         end: Lsn,
         merging: BlockMerging,
         complete_until: impl Fn(Lsn) -> Option<Timestamp>,
-    ) -> Result<Option<PendingPiece>> {
+    ) -> Result<Option<PlannedPiece>> {
         let next = previous.map_or(&self.cursor, |piece| &piece.wal.end);
         if next.position >= end {
             return Ok(None);
         }
-        let (history, timeline_end) = self.history.leg_at(next.position);
+        let TimelineSpan { history, end: timeline_end } = self.history.span_at(next.position);
         let block_end = timeline_end.min(next.position.segment_start(self.block_bytes()).plus(self.block_bytes()));
         let finishes_block = block_end <= end;
         let has_stored_parts = previous.is_none() && self.block_start.position < next.position;
@@ -185,7 +186,7 @@ impl<'a> WalUploader<'a> {
         let link = if previous.is_some() { PieceLink::Ahead } else { self.link };
         let piece_end = block_end.min(end);
         let wal = self.read_and_check(from, piece_end, complete_until(piece_end))?;
-        Ok(Some(PendingPiece { history, start: from.position, wal, link, purpose, finishes_block }))
+        Ok(Some(PlannedPiece { history, start: from.position, wal, link, purpose, finishes_block }))
     }
 
     /// Reads the WAL between `from` and `end`, and checks every record in it.
@@ -212,7 +213,7 @@ impl<'a> WalUploader<'a> {
         Ok(mergeable_blocks)
     }
 
-    fn store_piece(&self, piece: &PendingPiece) -> Result<Option<MergeableBlock>> {
+    fn store_piece(&self, piece: &PlannedPiece) -> Result<Option<MergeableBlock>> {
         let len = piece.wal.end.position.since(piece.start) as usize;
         let new_piece = NewPiece {
             segment: piece.start.segment_start(self.files.geometry().segment_bytes),

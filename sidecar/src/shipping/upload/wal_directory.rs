@@ -12,10 +12,11 @@ use crate::host::io::buffer::AlignedBuf;
 use crate::host::io::dir::Dir;
 use crate::host::io::reader::{FileReader, ReadMethod};
 use crate::postgres::lsn::{Lsn, Timeline};
-use crate::postgres::on_disk::control::Control;
-use crate::postgres::on_disk::history::{self, History, history_of};
-use crate::postgres::on_disk::wal::Geometry;
-use crate::postgres::on_disk::wal_patch::WalPatches;
+use crate::postgres::on_disk::control::ControlFile;
+use crate::postgres::on_disk::wal::geometry::SegmentHeader;
+use crate::postgres::on_disk::wal::geometry::WalGeometry;
+use crate::postgres::on_disk::wal::history::{self, History};
+use crate::postgres::on_disk::wal::patch::WalPatches;
 use crate::reporting::error::{Result, unreadable};
 use crate::source::Source;
 
@@ -28,7 +29,7 @@ pub struct WalDirectory {
     pub source: Source,
     /// `pg_wal` itself.
     pub dir: Dir,
-    pub geometry: Geometry,
+    pub geometry: WalGeometry,
     /// What a restore has changed in this WAL. Reading undoes it, so that the archive gets the original.
     patches: WalPatches,
     held_segments: Arc<Mutex<HeldSegments>>,
@@ -44,7 +45,7 @@ impl WalDirectory {
     /// `previous` is the last session's. If it is of the same cluster, the two share their open files, since an
     /// uploader that waits for the store may still read through it.
     pub fn open(source: Source, previous: Option<&Self>) -> Result<Self> {
-        let geometry = Control::read(&source.dir)?.geometry();
+        let geometry = ControlFile::read(&source.dir)?.geometry();
         let held_segments = match previous {
             Some(previous) if previous.geometry == geometry => previous.held_segments.clone(),
             _ => Arc::default(),
@@ -63,7 +64,7 @@ impl WalDirectory {
     fn segment_name(&self, history: &History, position: Lsn) -> String {
         let segment_bytes = self.geometry.segment_bytes;
         let last_byte = position.segment_start(segment_bytes).plus(segment_bytes - 1);
-        let (newest, _) = history.leg_at(last_byte);
+        let newest = history.span_at(last_byte).history;
         position.segment_name(newest.timeline, segment_bytes)
     }
 
@@ -103,9 +104,9 @@ impl WalDirectory {
             if !self.dir.contains(history::file_name(timeline)) {
                 break;
             }
-            let history = history_of(&self.dir, timeline)?;
+            let history = History::read(&self.dir, timeline)?;
             let has_forked = history.forks.last().is_some_and(|fork| fork.at < position);
-            let descends_from_known = has_forked && history.passes(known, Lsn(0));
+            let descends_from_known = has_forked && history.includes_wal_of(known, Lsn(0));
             if descends_from_known && self.dir.contains(self.segment_name(&history, Lsn(position.0 - 1))) {
                 followed = Some(history);
             }
@@ -121,7 +122,8 @@ impl WalDirectory {
             let next_segment = position.segment_start(segment_bytes).plus(segment_bytes);
             // A recycled file still has the header of the segment that it was before.
             let first_page = self.read(history, next_segment, self.geometry.page_bytes);
-            if first_page.ok().and_then(|page| Geometry::of_segment(&page)) != Some((self.geometry, next_segment)) {
+            let header = first_page.ok().and_then(|page| SegmentHeader::parse(&page));
+            if header != Some(SegmentHeader { geometry: self.geometry, start: next_segment }) {
                 return position;
             }
             position = next_segment;
@@ -130,12 +132,12 @@ impl WalDirectory {
 
     /// Where WAL ends, if the server has shut down cleanly as a primary: just after its shutdown checkpoint.
     pub fn end_after_shutdown(&self) -> Option<WalEnd> {
-        let control = Control::read(&self.source.dir).ok()?;
+        let control = ControlFile::read(&self.source.dir).ok()?;
         if control.geometry() != self.geometry {
             return None;
         }
         let checkpoint = control.shutdown_checkpoint?;
-        let history = history_of(&self.dir, control.timeline).ok()?;
+        let history = History::read(&self.dir, control.timeline).ok()?;
         // A record begins with its length.
         let record_head = self.read(&history, checkpoint, 8).ok()?;
         let record_bytes = u32::from_ne_bytes(*record_head.first_chunk()?);
@@ -144,7 +146,7 @@ impl WalDirectory {
 }
 
 impl WalFiles for WalDirectory {
-    fn geometry(&self) -> Geometry {
+    fn geometry(&self) -> WalGeometry {
         self.geometry
     }
 
@@ -166,7 +168,7 @@ impl WalFiles for WalDirectory {
     }
 
     fn redo(&self) -> Result<Lsn> {
-        Ok(Control::read(&self.source.dir)?.redo)
+        Ok(ControlFile::read(&self.source.dir)?.redo)
     }
 
     fn history_file(&self, history: &History) -> Option<Vec<u8>> {

@@ -2,8 +2,9 @@
 
 use crate::host::io::buffer::AlignedBuf;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
-use crate::postgres::on_disk::wal::Geometry;
+use crate::postgres::on_disk::wal::geometry::SegmentHeader;
+use crate::postgres::on_disk::wal::geometry::WalGeometry;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::{Failure, Reason, Result};
 
 /// This much holds the header of a segment's first page.
@@ -12,7 +13,7 @@ const SEGMENT_HEAD_BYTES: usize = 64;
 /// One server's `pg_wal`.
 pub trait WalFiles: Sync {
     /// The cluster's identity and segment size, which every segment's header repeats.
-    fn geometry(&self) -> Geometry;
+    fn geometry(&self) -> WalGeometry;
 
     /// Reads `len` bytes from `start` on, along `history`. They must lie within one segment.
     fn read(&self, history: &History, start: Lsn, len: usize) -> Result<AlignedBuf>;
@@ -27,7 +28,7 @@ pub trait WalFiles: Sync {
     /// files for later use.
     fn has_segment(&self, history: &History, segment: Lsn) -> bool {
         let Ok(head) = self.read(history, segment, SEGMENT_HEAD_BYTES) else { return false };
-        Geometry::of_segment(&head) == Some((self.geometry(), segment))
+        SegmentHeader::parse(&head) == Some(SegmentHeader { geometry: self.geometry(), start: segment })
     }
 }
 

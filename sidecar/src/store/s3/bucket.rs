@@ -17,6 +17,8 @@ use crate::host::random;
 use crate::reporting::error::{Failure, Result};
 use crate::store::location::Location;
 
+/// The size to state for a request that moves no object's contents.
+pub(super) const NO_BODY_BYTES: u64 = 0;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);
 /// An attempt gets one more timeout for each this many bytes that it moves.

@@ -8,7 +8,7 @@ use aws_sdk_s3::types::{Delete, ObjectIdentifier};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use md5::{Digest, Md5};
 
-use super::bucket::S3Store;
+use super::bucket::{NO_BODY_BYTES, S3Store};
 use super::error::{S3Error, S3Result};
 use crate::concurrency::pipeline::{self, Abort};
 use crate::reporting::error::Result;
@@ -19,7 +19,7 @@ const SINGLE_DELETES_AT_ONCE: usize = 16;
 impl S3Store {
     /// Deletes one object. A key that does not exist is no error.
     pub(super) fn delete_object(&self, key: &str) -> Result<()> {
-        let outcome = self.retry(0, async |client| {
+        let outcome = self.retry(NO_BODY_BYTES, async |client| {
             let answer = client.delete_object().bucket(&self.bucket).key(self.full_key(key)).send().await;
             answer.map_err(|error| S3Error::from_sdk(error, client))
         });
@@ -51,7 +51,7 @@ impl S3Store {
 
     /// Deletes up to [`MAX_DELETE_KEYS`] objects with one request, and then singly those that it did not delete.
     fn delete_batch(&self, keys: &[String]) -> Result<()> {
-        match self.retry(0, async |client| self.send_delete_objects(client, keys).await) {
+        match self.retry(NO_BODY_BYTES, async |client| self.send_delete_objects(client, keys).await) {
             Ok(undeleted_keys) => self.delete_one_by_one(&undeleted_keys),
             Err(error) if error.is_transient() => Err(self.failure("delete", &keys[0], error)),
             // Stores that lack the operation refuse it in many ways. A refusal that has another cause comes again.
@@ -71,8 +71,9 @@ impl S3Store {
         let request = client.delete_objects().bucket(&self.bucket).delete(delete);
         let answer = request.customize().mutate_request(add_content_md5).send().await;
         let output = answer.map_err(|error| S3Error::from_sdk(error, client))?;
-        let undeleted_keys = output.errors().iter().filter_map(|error| error.key()?.strip_prefix(&self.prefix));
-        Ok(undeleted_keys.map(String::from).collect())
+        let failed_keys = output.errors().iter().map(|error| error.key()?.strip_prefix(&self.prefix).map(String::from));
+        // A failure that names none of our keys could be about any of them.
+        Ok(failed_keys.collect::<Option<_>>().unwrap_or_else(|| keys.to_vec()))
     }
 
     fn object_identifier(&self, key: &str) -> ObjectIdentifier {

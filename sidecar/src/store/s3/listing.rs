@@ -4,7 +4,7 @@ use aws_sdk_s3::Client;
 use aws_sdk_s3::operation::list_objects_v2::ListObjectsV2Output;
 use jiff::Timestamp;
 
-use super::bucket::S3Store;
+use super::bucket::{NO_BODY_BYTES, S3Store};
 use super::error::{S3Error, S3Result};
 use crate::reporting::error::Result;
 use crate::store::object::{Object, ScanRequest};
@@ -33,7 +33,7 @@ impl<'a> BucketScan<'a> {
 
     /// Fetches a page, and notes its objects and where the next one starts.
     fn load_page(&mut self, start: &PageStart) -> Result<()> {
-        let outcome = self.store.retry(0, async |client| self.request_page(client, start).await);
+        let outcome = self.store.retry(NO_BODY_BYTES, async |client| self.request_page(client, start).await);
         let page = outcome.map_err(|error| self.store.failure("list", &self.request.prefix, error))?;
         let listed = page.contents().iter().filter_map(|entry| self.to_object(entry));
         let wanted: Vec<Object> = listed.filter(|object| self.is_past_start(object)).collect();

@@ -69,10 +69,3 @@ impl Store for S3Store {
         self.is_abandoned.send_replace(abandoned);
     }
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use S3Options")]
-pub type Options = S3Options;
-#[deprecated(note = "use S3Credentials")]
-pub type Keys = S3Credentials;

@@ -5,12 +5,14 @@ use std::sync::LazyLock;
 use crc_fast::crc32_iscsi;
 
 use super::{Sample, fuzz};
-use crate::postgres::lsn::{Lsn, Timeline};
-use crate::postgres::on_disk::control::{self, Control};
-use crate::postgres::on_disk::files::Relation;
-use crate::postgres::on_disk::history::{self, History};
-use crate::postgres::on_disk::summaries::{self, Changes};
-use crate::postgres::on_disk::wal::{Geometry, Scanner};
+use crate::postgres::lsn::SegmentName;
+use crate::postgres::lsn::Timeline;
+use crate::postgres::on_disk::control::{self, ControlFile};
+use crate::postgres::on_disk::relation::Relation;
+use crate::postgres::on_disk::wal::geometry::SegmentHeader;
+use crate::postgres::on_disk::wal::history::{self, History};
+use crate::postgres::on_disk::wal::scanner::WalScanner;
+use crate::postgres::on_disk::wal::summaries::{self, SummarizedChanges};
 use crate::repository::archive::Archive;
 use crate::repository::archive::piece::PieceNotes;
 use crate::restore::export::export;
@@ -24,8 +26,8 @@ pub static SEGMENT: LazyLock<Vec<u8>> = LazyLock::new(|| {
 });
 
 fn scan(wal: &[u8], feed_bytes: usize) -> bool {
-    let Some((geometry, start)) = Geometry::of_segment(wal) else { return false };
-    let (mut scanner, mut notes) = (Scanner::at_segment(geometry, start), PieceNotes::default());
+    let Some(SegmentHeader { geometry, start }) = SegmentHeader::parse(wal) else { return false };
+    let (mut scanner, mut notes) = (WalScanner::at_segment(geometry, start), PieceNotes::default());
     let fed = wal[..wal.len() / 8 * 8].chunks(feed_bytes).try_for_each(|bytes| scanner.feed(bytes, |it| notes.add(it)));
     let _ = (scanner.ends_in_notable_record(), scanner.whole_up_to(), scanner.finish());
     fed.is_ok()
@@ -43,9 +45,10 @@ fn pg_control() {
         if let Some((head, crc)) = bytes.split_at_mut_checked(292).filter(|(_, rest)| rest.len() >= 4) {
             crc[..4].copy_from_slice(&crc32_iscsi(head).to_ne_bytes());
         }
-        let name =
-            |it: Control| it.redo.segment_start(it.wal_segment_bytes).segment_name(it.timeline, it.wal_segment_bytes);
-        Control::parse(bytes).map(name).is_some()
+        let name = |it: ControlFile| {
+            it.redo.segment_start(it.wal_segment_bytes).segment_name(it.timeline, it.wal_segment_bytes)
+        };
+        ControlFile::parse(bytes).map(name).is_some()
     });
 }
 
@@ -111,14 +114,14 @@ fn wal_records() {
 fn histories_and_names() {
     fuzz(20_000, |mutator| {
         let segment_bytes = 1 << (20 + mutator.below(11));
-        Lsn::of_segment(&mutator.text("0000000A00000016000000B3"), segment_bytes);
+        SegmentName::parse(&mutator.text("0000000A00000016000000B3"), segment_bytes);
         history::timeline_of(mutator.text("0000000A.history").as_ref());
         summaries::range_of(&mutator.text("0000000100000000010000280000000001000ABC.summary"));
         let text =
             mutator.bytes(b"1\t0/3000158\tno recovery target specified\n\n# note\n2\t7FFFFFFF/5000000\tat \"a b\"\n");
         let Some(history) = History::parse(Timeline(4), &text) else { return false };
         assert_eq!(History::parse(history.timeline, history.text().as_bytes()).as_ref(), Some(&history));
-        history.legs().all(|(leg, end)| history.passes(&leg, end))
+        history.spans().all(|span| history.includes_wal_of(&span.history, span.end))
     });
 }
 
@@ -133,7 +136,7 @@ fn wal_summaries() {
         let far = if mutator.below(50) == 0 { &far[..] } else { &[] };
         let mut bytes = [&mutator.bytes(&near), far, &[0; 24]].concat();
         bytes.extend(crc32_iscsi(&bytes).to_ne_bytes());
-        let mut changes = Changes::default();
+        let mut changes = SummarizedChanges::default();
         let is_accepted = changes.add(&bytes[..]).is_ok();
         changes.untouched(Relation { tablespace: 1663, database: 5, number: 9 })(mutator.below(1 << 33) as u64);
         is_accepted

@@ -8,10 +8,10 @@ use super::mutator::Mutator;
 use super::postgres::SEGMENT;
 use super::{Sample, fuzz};
 use crate::environment::env_file;
-use crate::postgres::on_disk::wal::{Geometry, Scanner};
+use crate::postgres::on_disk::wal::geometry::SegmentHeader;
+use crate::postgres::on_disk::wal::scanner::WalScanner;
 use crate::testing::simulation::world::Silent;
 use crate::verify::findings::VerifyDepth;
-use crate::walg::operations::verify;
 use crate::walg::operations::verify::WalgVerifier;
 use crate::walg::repository::catalog::{LoadedWalgBackups, WalgCatalog};
 
@@ -59,9 +59,10 @@ impl OneOf<'_> {
 
 /// Returns how many things could have been mutated.
 fn write(sample: &Sample, mutator: &mut Mutator, which: usize) -> usize {
-    let (mut one, (geometry, segment)) = (OneOf { mutator, left: which }, Geometry::of_segment(&SEGMENT).unwrap());
+    let (mut one, SegmentHeader { geometry, start: segment }) =
+        (OneOf { mutator, left: which }, SegmentHeader::parse(&SEGMENT).unwrap());
     let mut records = Vec::new();
-    Scanner::at_segment(geometry, segment).feed(&SEGMENT[..8192], |record| records.push(record)).ok();
+    WalScanner::at_segment(geometry, segment).feed(&SEGMENT[..8192], |record| records.push(record)).ok();
     let (first, start, end) =
         (segment.segment_name(crate::postgres::lsn::Timeline(1), 1 << 20), records[0].start, records[1].end);
     let (full, delta) = (format!("base_{first}"), format!("base_{first}_D_{first}"));

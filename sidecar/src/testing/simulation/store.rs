@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use crate::host::io::buffer::AlignedBuf;
 use crate::reporting::error::{Failure, Reason, Result};
-use crate::store::{Class, Location, Object, Objects, Scan, Store, missing, too_short};
+use crate::store::{Location, Object, ObjectClass, Objects, ScanRequest, Store, missing, too_short};
 
 const PAGE_OBJECTS: usize = 20;
 
@@ -97,13 +97,13 @@ impl Store for Connection {
         &self.location
     }
 
-    fn put(&self, key: &str, body: Bytes, _: Class) -> Result<()> {
+    fn put(&self, key: &str, body: Bytes, _: ObjectClass) -> Result<()> {
         self.operate(|mut bucket| bucket.put(key, &body))?
     }
 
     /// The invariants must hold on a store that ignores the condition.
     fn put_if_absent(&self, key: &str, body: Bytes) -> Result<bool> {
-        self.put(key, body, Class::Metadata).map(|()| true)
+        self.put(key, body, ObjectClass::Metadata).map(|()| true)
     }
 
     fn get(&self, key: &str, _: u64) -> Result<Option<Vec<u8>>> {
@@ -118,7 +118,7 @@ impl Store for Connection {
         Ok(&buffer[..len])
     }
 
-    fn scan(&self, scan: Scan) -> Objects<'_> {
+    fn scan(&self, scan: ScanRequest) -> Objects<'_> {
         let mut after = Some(scan.after.unwrap_or_default().max(scan.prefix.clone()));
         // Pages are short, so that a rival can get between two of them.
         let next_page = move || {

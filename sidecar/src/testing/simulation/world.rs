@@ -11,12 +11,13 @@ use tiptoe_api::event::{Stage, Warning};
 use tiptoe_api::plan::{self, IoMode, Machine, Plan, Settings};
 
 use super::store::{Bucket, Connection, Sudden};
+use crate::backup;
 use crate::backup::RequestedBackupType;
 use crate::backup::governor::GovernorBudget;
 use crate::backup::governor::pace::ReaderPace;
 use crate::host::cpu::hold::CpuHold;
 use crate::host::cpu::share::CpuShare;
-use crate::postgres::client::session::Checkpoint;
+use crate::postgres::client::session::CheckpointPace;
 use crate::recovery::plan::Recovery;
 use crate::reporting::error::Result;
 use crate::reporting::observer::Observer;
@@ -25,12 +26,11 @@ use crate::repository::format::encoding::codec::Codec;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::BackupId;
 use crate::repository::keys::user_key::{UserKey, UserKeys};
-use crate::restore::RestoreJob;
+use crate::restore::RunningRestore;
 use crate::restore::failure::RestoreFailure;
 use crate::restore::request::{RestoreMode, RestoreRequest};
 use crate::retention::{self, PruneMode, PruneRequest, PruneSelection, RetentionRules};
-use crate::source::{OpenedSource, Source, SourceAddress, SourceMode};
-use crate::{backup, restore};
+use crate::source::{OpenedSource, SourceAddress, SourceMode};
 
 pub struct Silent;
 
@@ -66,24 +66,24 @@ pub fn backup_request(id: BackupId, cpu: &CpuShare) -> backup::BackupRequest<'_>
     let plan = Plan { part_size_bytes: 256 << 10, ..plan::plan(&machine, &Settings::default()).unwrap() };
     backup::BackupRequest {
         id,
-        wanted: RequestedBackupType::Auto,
+        requested_type: RequestedBackupType::Auto,
         acknowledgement: Default::default(),
         full_every: Duration::from_secs(86_400),
         max_incrementals: None,
-        checkpoint: Checkpoint::Fast,
+        checkpoint: CheckpointPace::Fast,
         codec: Codec::Lz4,
         io_mode: IoMode::Buffered,
         pace: ReaderPace::new(CpuHold::default(), None),
         max_upload_bytes_per_second: None,
-        cpu,
-        budget: GovernorBudget { latency_percent: 20, floor_percent: 100 },
+        cpu_share: cpu,
+        slowdown_budget: GovernorBudget { latency_percent: 20, floor_percent: 100 },
         plan,
         warnings: Vec::new(),
     }
 }
 
 pub fn restore_without_lease(repository: &Repository, recovery: &Recovery, request: &RestoreRequest) -> Result<()> {
-    let job = RestoreJob { repository, recovery, histories: &[], request, observer: &Silent };
+    let job = RunningRestore { repository, recovery, histories: &[], request, observer: &Silent };
     job.run_without_lease().map(drop).map_err(RestoreFailure::into_failure)
 }
 
@@ -108,7 +108,12 @@ impl World {
         self.bucket.lock().unwrap().ahead += Duration::from_secs(3600);
     }
 
-    pub fn back_up(&self, repository: &Repository, wanted: RequestedBackupType, codec: Codec) -> Result<Manifest> {
+    pub fn back_up(
+        &self,
+        repository: &Repository,
+        requested_type: RequestedBackupType,
+        codec: Codec,
+    ) -> Result<Manifest> {
         let id: BackupId = self.backups.fetch_add(1, Relaxed).to_string().parse().unwrap();
         self.expected.lock().unwrap().insert(id.clone(), files_under(&self.source(), "".as_ref()));
         let OpenedSource { source, .. } = OpenedSource::open(&SourceAddress {
@@ -117,7 +122,7 @@ impl World {
             mode: SourceMode::Offline,
         })?;
         let cpu = CpuShare::default();
-        let request = backup::BackupRequest { wanted, codec, ..backup_request(id, &cpu) };
+        let request = backup::BackupRequest { requested_type, codec, ..backup_request(id, &cpu) };
         backup::take(&source, None, repository, &request, &Silent)
     }
 

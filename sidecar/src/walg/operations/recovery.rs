@@ -9,8 +9,8 @@ use std::ops::ControlFlow;
 use jiff::Timestamp;
 
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
-use crate::postgres::on_disk::wal_record::WalRecord;
+use crate::postgres::on_disk::wal::history::History;
+use crate::postgres::on_disk::wal::record::WalRecord;
 use crate::recovery::plan::RecoveryStop;
 use crate::recovery::planning::planner::{self, BackupAndStop};
 use crate::recovery::planning::source::{
@@ -46,7 +46,7 @@ pub fn plan_recovery<'a>(
     let source = WalgRecoverySource { archive, history, backups };
     let BackupAndStop { backup, stop } = planner::plan_recovery(&source, &target, request.exclusive)?;
     let stop = stop.ok_or_else(|| has_no_wal(backup))?;
-    let (history, _) = history.leg_at(stop.last_record);
+    let history = history.span_at(stop.last_record).history;
     Ok(WalgRecovery { archive, backup, history, stop })
 }
 
@@ -65,7 +65,7 @@ pub fn plan_to_end_of_backup<'a>(archive: &'a WalgWalArchive<'a>, backup: &'a Wa
 
 /// Whether all the WAL that a backup needs is also that of `history`.
 fn lies_on(archive: &WalgWalArchive, history: &History, backup: &WalgBackup) -> bool {
-    history.passes(&archive.history_of(backup), backup.end())
+    history.includes_wal_of(&archive.history_of(backup), backup.end())
 }
 
 fn has_no_wal(backup: &WalgBackup) -> Failure {

@@ -13,9 +13,10 @@ use tiptoe_api::event::Warning;
 
 use super::recovery::WalgRecovery;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::control::{Capacity, Control};
+use crate::postgres::on_disk::capacity::CapacitySettings;
+use crate::postgres::on_disk::control::ControlFile;
 use crate::postgres::on_disk::recovery_settings::{self, AUTO_CONF_PATH, CONF_PATH};
-use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
+use crate::postgres::on_disk::wal::record::{WalRecord, WalRecordKind};
 use crate::reporting::error::{Result, invalid_settings, unwritable};
 use crate::reporting::observer::Observer;
 use crate::restore::destination::claim::STAGED_CONTROL_PATH;
@@ -52,7 +53,7 @@ pub fn stage_wal(recovery: &WalgRecovery, dir: &Path, request: &RestoreRequest) 
 /// The directory of the tablespace that a record creates. A record before `replay_start` is never replayed, and a
 /// tablespace with no location lies inside the data directory, so neither counts.
 fn tablespace_created_by(record: WalRecord, replay_start: Lsn) -> Option<PathBuf> {
-    let Meaning::CreateTablespace { location, .. } = record.meaning else { return None };
+    let WalRecordKind::CreateTablespace { location, .. } = record.kind else { return None };
     if location.is_empty() || record.start < replay_start {
         return None;
     }
@@ -71,27 +72,28 @@ pub fn write_settings(
         observer.warn(Warning::new("SettingRemoved", recovery_settings::DATA_DIRECTORY_REMOVED));
         replace_file(dir, CONF_PATH, &changed)?;
     }
-    let start = recovery_settings::Start {
+    let start = recovery_settings::RecoverySetup {
         first: Some(archive.history_of(backup).timeline),
         history,
         last_record: Some(stop.last_record),
         standby: request.startup_mode == StartupMode::Standby,
         primary_conninfo: request.primary_conninfo.as_deref(),
-        capacity: Capacity::default(),
+        capacity: CapacitySettings::default(),
         fetching: None,
     };
-    if let Some(control) = Control::parse(read_or_empty(dir, STAGED_CONTROL_PATH))
-        && let Some(changed) = control.leading_to(history)
+    if let Some(control) = ControlFile::parse(read_or_empty(dir, STAGED_CONTROL_PATH))
+        && let Some(changed) = control.with_recovery_point_on(history)
     {
         replace_file(dir, STAGED_CONTROL_PATH, &changed)?;
     }
-    for (path, text) in start.history_files(archive.histories()) {
-        replace_file(dir, &path, text.as_bytes())?;
+    for file in start.timeline_history_files(archive.histories()) {
+        replace_file(dir, &file.path, &file.contents)?;
     }
-    let auto_conf = recovery_settings::auto_conf(&read_or_empty(dir, AUTO_CONF_PATH), request.archive_mode);
+    let auto_conf =
+        recovery_settings::auto_conf_without_ties(&read_or_empty(dir, AUTO_CONF_PATH), request.archive_mode);
     replace_file(dir, AUTO_CONF_PATH, &auto_conf)?;
-    for (path, contents) in start.settings_files(auto_conf) {
-        replace_file(dir, path, &contents)?;
+    for file in start.settings_and_signal_files(auto_conf) {
+        replace_file(dir, &file.path, &file.contents)?;
     }
     Ok(())
 }

@@ -11,16 +11,19 @@ use jiff::Timestamp;
 use super::backup::WalgBackup;
 use super::object;
 use crate::concurrency::pipeline;
+use crate::postgres::lsn::SegmentName;
 use crate::postgres::lsn::{Lsn, Timeline};
-use crate::postgres::on_disk::history::{self, History};
-use crate::postgres::on_disk::wal::{Geometry, MIN_SEGMENT_BYTES, Scanner};
-use crate::postgres::on_disk::wal_record::WalRecord;
+use crate::postgres::on_disk::wal::geometry::SegmentHeader;
+use crate::postgres::on_disk::wal::geometry::{MIN_SEGMENT_BYTES, WalGeometry};
+use crate::postgres::on_disk::wal::history::{self, History};
+use crate::postgres::on_disk::wal::record::WalRecord;
+use crate::postgres::on_disk::wal::scanner::WalScanner;
 use crate::reporting::error::{Result, damaged};
 use crate::repository::Repository;
 use crate::repository::archive::reader::WalReader;
 use crate::repository::archive::{Archive, ArchiveListing};
 use crate::repository::format::names::ClusterId;
-use crate::store::{Scan, Store};
+use crate::store::{ScanRequest, Store};
 
 const PREFIX: &str = "wal_005/";
 const SEGMENT_NAME_DIGITS: usize = 24;
@@ -44,13 +47,13 @@ pub fn fetch_file(store: &dyn Store, name: &str) -> Result<Option<Vec<u8>>> {
 }
 
 fn is_whole_segment(contents: &[u8]) -> bool {
-    Geometry::of_segment(contents).is_some_and(|(geometry, _)| geometry.segment_bytes == contents.len() as u64)
+    SegmentHeader::parse(contents).is_some_and(|header| header.geometry.segment_bytes == contents.len() as u64)
 }
 
 /// When wal-g last archived anything, by the store's clock.
 pub fn last_written(store: &dyn Store) -> Result<Option<Timestamp>> {
     let mut latest = None;
-    for object in store.scan(Scan::of(PREFIX)) {
+    for object in store.scan(ScanRequest::under(PREFIX)) {
         latest = latest.max(Some(object?.modified));
     }
     Ok(latest)
@@ -63,7 +66,7 @@ pub struct WalgWalArchive<'a> {
     keys: BTreeMap<String, String>,
     /// What tiptoe's own archive holds, with the timelines of both archives.
     listing: ArchiveListing,
-    geometry: Geometry,
+    geometry: WalGeometry,
 }
 
 /// How far WAL goes on without a break.
@@ -110,8 +113,8 @@ impl<'a> WalgWalArchive<'a> {
     /// The history of the timeline that a backup starts on.
     pub fn history_of(&self, backup: &WalgBackup) -> History {
         // Only the timeline is wanted, and with the smallest size of segment every valid name can be parsed.
-        let timeline = match Lsn::of_segment(backup.first_segment(), MIN_SEGMENT_BYTES) {
-            Some((timeline, _)) => timeline,
+        let timeline = match SegmentName::parse(backup.first_segment(), MIN_SEGMENT_BYTES) {
+            Some(name) => name.timeline,
             None => Timeline(1),
         };
         match self.histories().iter().find(|history| history.timeline == timeline) {
@@ -124,7 +127,7 @@ impl<'a> WalgWalArchive<'a> {
     /// newest timeline that begins in it or before.
     pub fn segment_name(&self, history: &History, segment: Lsn) -> String {
         let last_byte = segment.plus(self.segment_bytes() - 1);
-        let (newest, _) = history.leg_at(last_byte);
+        let newest = history.span_at(last_byte).history;
         segment.segment_name(newest.timeline, self.segment_bytes())
     }
 
@@ -148,7 +151,9 @@ impl<'a> WalgWalArchive<'a> {
     /// Whether wal-g has archived a segment of `history` that starts after `position`.
     fn has_segment_after(&self, history: &History, position: Lsn) -> bool {
         for name in self.keys.keys() {
-            let Some((_, segment)) = Lsn::of_segment(name, self.segment_bytes()) else { continue };
+            let Some(SegmentName { start: segment, .. }) = SegmentName::parse(name, self.segment_bytes()) else {
+                continue;
+            };
             if segment > position && *name == self.segment_name(history, segment) {
                 return true;
             }
@@ -181,7 +186,7 @@ impl<'a> WalgWalArchive<'a> {
         let segments: Vec<Range<Lsn>> = starts.map(|start| start..start.plus(segment_bytes).min(range.end)).collect();
         let segments_at_once = (PREFETCH_BYTES / segment_bytes).clamp(1, PREFETCH_SEGMENTS) as usize;
 
-        let mut scanner = Scanner::at_segment(self.geometry, first_segment);
+        let mut scanner = WalScanner::at_segment(self.geometry, first_segment);
         let mut has_broken_off = false;
         for batch in segments.chunks(segments_at_once) {
             let fetched = pipeline::map(batch, batch.len(), |segment| self.read_segment(history, segment));
@@ -237,10 +242,10 @@ fn fetch_history(store: &dyn Store, key: &str, timeline: Timeline) -> Result<His
 
 /// Reads the cluster's identifier and its sizes of segment and page, which wal-g's documents do not all give, from the
 /// first segment of the newest backup that has it in the archive.
-fn fetch_geometry(store: &dyn Store, keys: &BTreeMap<String, String>, backups: &[WalgBackup]) -> Result<Geometry> {
+fn fetch_geometry(store: &dyn Store, keys: &BTreeMap<String, String>, backups: &[WalgBackup]) -> Result<WalGeometry> {
     if let Some(key) = backups.iter().rev().find_map(|backup| keys.get(backup.first_segment()))
         && let Some(segment) = object::fetch_whole(store, key, MAX_SEGMENT_BYTES)?
-        && let Some((geometry, _)) = Geometry::of_segment(&segment)
+        && let Some(SegmentHeader { geometry, .. }) = SegmentHeader::parse(&segment)
     {
         return Ok(geometry);
     }

@@ -2,15 +2,15 @@
 
 use serde_json::json;
 
-use crate::postgres::on_disk::history;
-use crate::postgres::on_disk::wal_record::WalRecord;
+use crate::postgres::on_disk::wal::history;
+use crate::postgres::on_disk::wal::record::WalRecord;
 use crate::recovery::tests::fixture::{TestCluster, time};
 use crate::repository::archive::piece::split_into_blocks;
-use crate::store::Class;
+use crate::store::ObjectClass;
 use crate::testing::simulation::year::database::SEGMENT_BYTES;
 
 pub fn put(cluster: &TestCluster, key: &str, body: impl Into<Vec<u8>>) {
-    cluster.repository.store().put(key, body.into().into(), Class::Metadata).unwrap();
+    cluster.repository.store().put(key, body.into().into(), ObjectClass::Metadata).unwrap();
 }
 
 /// Takes a backup that finishes at `seconds`. Its WAL is the one record that is returned, which starts a segment.

@@ -1,7 +1,7 @@
 //! Planning against wal-g's archive: where each target stops, and the wording of each refusal.
 
 use super::fixture::{archive_with_walg, back_up_with_walg};
-use crate::postgres::on_disk::wal_record::WalRecord;
+use crate::postgres::on_disk::wal::record::WalRecord;
 use crate::recovery::plan::RecoveryStop;
 use crate::recovery::request::RecoveryTarget::{self, Latest, Lsn, Name, Time, Xid};
 use crate::recovery::request::{RecoveryRequest, RequestedTimeline};

@@ -1,4 +1,4 @@
-//! Parsing an increment: the changed pages of one file, as an incremental backup of wal-g's stores them.
+//! Parsing an increment: the changed pages of one file, as wal-g's delta (incremental) backups store them.
 //!
 //! An increment holds `wi1` and 0x55, the file's size in 8 bytes, the count of pages in 4, each page's block number in
 //! 4, and then the pages. Numbers are little-endian.
@@ -14,7 +14,8 @@ const PAGE_BYTES: u64 = 8192;
 /// Relation files end at 1 GiB in stock builds, so this leaves room for others and still bounds memory.
 const MAX_FILE_BYTES: u64 = 64 << 30;
 
-/// Gives each page and its offset in the file to `write_page`, and returns the file's size.
+/// Gives each page and its offset in the file to `write_page`, and returns the file's size. Pages past that
+/// size are skipped, and one that straddles it is given whole, so the caller must cut the file to that size.
 pub fn read_pages(mut input: impl Read, mut write_page: impl FnMut(&[u8], u64) -> io::Result<()>) -> io::Result<u64> {
     match read_array(&mut input)? {
         MAGIC => {}

@@ -8,6 +8,7 @@ pub mod incremental;
 pub mod operator;
 pub mod quiet;
 pub mod repository;
+pub mod rotation;
 pub mod saturation;
 pub mod stall;
 pub mod traffic;

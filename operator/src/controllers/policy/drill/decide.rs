@@ -15,10 +15,10 @@ use crate::controllers::attempt::jobs;
 use crate::controllers::attempt::judge::Attempt;
 use crate::reporting::clock;
 use crate::reporting::problem::Problem;
-use crate::settings::config::Config;
-use crate::settings::schedule::Schedule;
+use crate::settings::config::OperatorConfig;
+use crate::settings::schedule::{Schedule, ScheduledRun};
 use crate::target::Targets;
-use crate::workload;
+use crate::workload::drill::DrillJob;
 
 /// All that the decision about a policy's drills rests on.
 pub struct DrillInputs<'a> {
@@ -30,7 +30,7 @@ pub struct DrillInputs<'a> {
     pub targets: &'a Result<Targets, Problem>,
     /// What the cluster shows of the drill that the status says is running.
     pub attempt: &'a Attempt,
-    pub config: &'a Config,
+    pub config: &'a OperatorConfig,
     pub now: Timestamp,
 }
 
@@ -114,10 +114,11 @@ impl DrillInputs<'_> {
         };
         let spread = SignedDuration::from_secs(self.config.start_spread.into());
         let policy_uid = self.policy.uid().unwrap_or_default();
-        let Some((time_on_schedule, starts_at)) = schedule.run_after(last_start, spread, &policy_uid) else {
+        let Some(ScheduledRun { scheduled_at, starts_at }) = schedule.next_run_after(last_start, spread, &policy_uid)
+        else {
             return Err(Problem::invalid_spec("drill.schedule names a time that never comes", "correct it"));
         };
-        let job_name = names::child(self.policy, &format!("drill-{}", time_on_schedule.strftime("%m%d-%H%M")));
+        let job_name = names::child(self.policy, &format!("drill-{}", scheduled_at.strftime("%m%d-%H%M")));
         Ok(NextDrill { job_name, starts_at })
     }
 
@@ -125,8 +126,15 @@ impl DrillInputs<'_> {
     fn build_job(&self, job_name: String, cluster: &KnownCluster) -> Result<Job, Problem> {
         let targets = self.targets.as_ref().map_err(Problem::clone)?;
         let own_target = targets.all.iter().find(|target| Some(&target.name) == cluster.target.as_ref());
-        let model = own_target.unwrap_or_else(|| targets.chosen()[0]);
-        workload::drill::build(job_name, (self.policy, self.drill), &cluster.system_id, model, self.config)
+        let database = own_target.unwrap_or_else(|| targets.chosen()[0]);
+        let job = DrillJob {
+            policy: self.policy,
+            drill: self.drill,
+            system_id: &cluster.system_id,
+            database,
+            config: self.config,
+        };
+        job.build(job_name)
     }
 }
 

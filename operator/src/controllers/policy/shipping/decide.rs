@@ -14,15 +14,15 @@ use tiptoe_crds::wal::WalStatus;
 
 use super::problems;
 use super::replacement::ShipperReplacement;
-use super::shipper::{Shipper, target_uid};
+use super::shipper::{ObservedShipper, target_uid};
 use super::windows::WindowUpdate;
 use crate::metrics::wal::{WalFigures, WalLag};
 use crate::reporting::clock;
 use crate::reporting::conditions::{ConditionStatus, ConditionType};
 use crate::reporting::problem::Problem;
-use crate::settings::config::Config;
+use crate::settings::config::OperatorConfig;
 use crate::target::{Target, Targets};
-use crate::workload;
+use crate::workload::shipper::ShipperPod;
 
 /// The sidecar's own default for how soon a commit is stored.
 const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(10);
@@ -31,10 +31,10 @@ const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(10);
 pub struct ShippingInputs<'a> {
     pub policy: &'a BackupPolicy,
     pub targets: &'a Result<Targets, Problem>,
-    pub shippers: &'a [Shipper],
+    pub shippers: &'a [ObservedShipper],
     /// Those of the last decision, unless the operator has been restarted since.
     pub earlier_figures: Option<&'a WalFigures>,
-    pub config: &'a Config,
+    pub config: &'a OperatorConfig,
     pub now: Timestamp,
 }
 
@@ -105,12 +105,14 @@ impl ShippingInputs<'_> {
     /// A pod for each target that is ready.
     fn wanted_pods(&self) -> Vec<Pod> {
         let Ok(targets) = self.targets else { return Vec::new() };
-        let build = |target| workload::shipper::build(self.policy, &targets.settings, target, self.config);
+        let build = |target| {
+            ShipperPod { policy: self.policy, settings: &targets.settings, target, config: self.config }.build()
+        };
         targets.all.iter().filter_map(build).collect()
     }
 
     /// The shipper that speaks for a target. Of several, that is one that stays, then one that reports, then the newest.
-    fn shipper_of(&self, target: &Target) -> Option<&Shipper> {
+    fn shipper_of(&self, target: &Target) -> Option<&ObservedShipper> {
         let candidates = self.shippers.iter().filter(|shipper| target_uid(&shipper.pod) == target.instance);
         candidates
             .max_by_key(|shipper| (shipper.is_staying(), shipper.report.is_some(), clock::created_at(&shipper.pod)))

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use tiptoe_api::duration;
 use tiptoe_api::wal::Shipping;
 
-use super::shipper::{Shipper, ShipperReport};
+use super::shipper::{ObservedShipper, ShipperReport};
 use crate::cluster::pods;
 use crate::controllers::attempt::obstacle;
 use crate::reporting::problem::Problem;
@@ -18,7 +18,7 @@ use crate::reporting::reason::StatusReason;
 const LAG_TOLERANCE: Duration = Duration::from_secs(20);
 
 /// The problem names the shipper's database. `max_delay` is how soon the policy wants a commit to be stored.
-pub fn of_shipper(shipper: &Shipper, max_delay: Duration) -> Option<Problem> {
+pub fn of_shipper(shipper: &ObservedShipper, max_delay: Duration) -> Option<Problem> {
     let problem = match &shipper.report {
         None => not_started(&shipper.pod),
         Some(ShipperReport::Exit(failure)) => failure.clone().into(),

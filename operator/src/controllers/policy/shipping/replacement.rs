@@ -6,7 +6,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::shipper::{Shipper, target_uid};
+use super::shipper::{ObservedShipper, target_uid};
 use crate::cluster::pods;
 use crate::reporting::problem::Problem;
 use crate::reporting::reason::StatusReason;
@@ -17,7 +17,7 @@ const NAME_SUFFIXES: [&str; 3] = ["", "-2", "-3"];
 
 /// The shippers that a policy has, against those that it should have.
 pub struct ShipperReplacement<'a> {
-    pub existing: &'a [Shipper],
+    pub existing: &'a [ObservedShipper],
     /// A pod for each database that is ready.
     pub wanted: &'a [Pod],
     /// The databases that the policy matches, ready or not.
@@ -47,11 +47,11 @@ impl ShipperReplacement<'_> {
         Some(pod)
     }
 
-    fn is_obsolete(&self, shipper: &Shipper) -> bool {
+    fn is_obsolete(&self, shipper: &ObservedShipper) -> bool {
         self.has_lost_its_database(shipper) || pods::has_ended(&shipper.pod) || self.is_taken_over(shipper)
     }
 
-    fn has_lost_its_database(&self, shipper: &Shipper) -> bool {
+    fn has_lost_its_database(&self, shipper: &ObservedShipper) -> bool {
         match self.targets {
             Ok(targets) => targets.all.iter().all(|target| target.instance != target_uid(&shipper.pod)),
             // A mistake in the policy is no reason to stop shipping.
@@ -60,7 +60,7 @@ impl ShipperReplacement<'_> {
     }
 
     /// Whether a successor exists, and either ships already or has nothing to take over from `old`.
-    fn is_taken_over(&self, old: &Shipper) -> bool {
+    fn is_taken_over(&self, old: &ObservedShipper) -> bool {
         let for_same_database = self.wanted.iter().find(|wanted| target_uid(wanted) == target_uid(&old.pod));
         let Some(wanted) = for_same_database.filter(|wanted| !old.is_made_from(wanted)) else { return false };
         let mut successors =
@@ -69,6 +69,6 @@ impl ShipperReplacement<'_> {
     }
 }
 
-fn is_holding_and_storing(shipper: &Shipper) -> bool {
+fn is_holding_and_storing(shipper: &ObservedShipper) -> bool {
     shipper.state().is_some_and(|state| state.holds_wal && state.problem.is_none() && state.stored_lsn.is_some())
 }

@@ -9,7 +9,7 @@ use tiptoe_api::wal::Shipping;
 use crate::cluster::pods;
 use crate::workload::shipper::{INSTANCE_ANNOTATION, TARGET_ANNOTATION};
 
-pub struct Shipper {
+pub struct ObservedShipper {
     pub pod: Pod,
     /// `None` if it has not reported yet, or has been silent for too long.
     pub report: Option<ShipperReport>,
@@ -33,7 +33,7 @@ impl ShipperReport {
     }
 }
 
-impl Shipper {
+impl ObservedShipper {
     pub fn state(&self) -> Option<&Shipping> {
         match self.report.as_ref()? {
             ShipperReport::State(state) => Some(state),

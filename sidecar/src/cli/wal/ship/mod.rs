@@ -17,7 +17,7 @@ use super::metrics;
 use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::output::report::Report;
 use crate::host::heap;
-use crate::postgres::client::wal_guard::Limits;
+use crate::postgres::client::wal_guard::WalHoldLimits;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::format::encoding::codec::Codec;
@@ -89,7 +89,7 @@ pub fn run(args: ShipArgs, repository: RepositoryArgs, report: &Report) -> Resul
         address: SourceAddress { path: args.data_dir, root: args.root, mode: SourceMode::Online },
         codec: args.compression,
         max_delay: args.max_delay,
-        limits: Limits { max_backlog_bytes: args.max_backlog, min_free_bytes: args.min_free },
+        limits: WalHoldLimits { max_backlog_bytes: args.max_backlog, min_free_bytes: args.min_free },
         persistent_slot: args.slot,
     };
     let shipper = shipping::start(settings, repository);

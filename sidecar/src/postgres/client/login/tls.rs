@@ -15,7 +15,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::environment::pem;
+use crate::environment::pem::CertificateFile;
 use crate::reporting::error::{Failure, Result, invalid_settings};
 
 /// libpq's `sslmode`.
@@ -85,7 +85,7 @@ fn with_client_certificate(
 ) -> Result<ClientConfig> {
     let key =
         PrivateKeyDer::from_pem_file(&files.key).map_err(|_| unusable_key(files, "no key can be read from it"))?;
-    let (_, certificates) = pem::read_certificates(&files.certificate)?;
+    let certificates = CertificateFile::read(&files.certificate)?.certificates;
     builder.with_client_auth_cert(certificates, key).map_err(|error| unusable_key(files, &error.to_string()))
 }
 
@@ -110,9 +110,8 @@ impl TrustedCertificates {
         if let Some(path) = &settings.root_certificate
             && path.as_os_str() != "system"
         {
-            let (_, roots) = pem::read_authorities(path)?;
-            let (_, pinned) = pem::read_certificates(path)?;
-            return Ok(Self { roots, pinned });
+            let file = CertificateFile::read(path)?;
+            return Ok(Self { roots: file.authorities()?, pinned: file.certificates });
         }
         // Anyone can get a certificate from a public CA, so it proves nothing unless the name is checked too.
         if settings.mode != SslMode::VerifyFull {

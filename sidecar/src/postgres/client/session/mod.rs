@@ -46,7 +46,7 @@ pub struct Session {
     /// Aborting this task closes the connection.
     socket_task: AbortHandle,
     /// This knows whether [`Self::close_on_shutdown`] has closed the session.
-    pub departure: ShutdownWatch,
+    pub shutdown_watch: ShutdownWatch,
     pub server: ServerInfo,
     /// The name of the session's replication slot, which need not exist yet.
     slot_name: String,
@@ -62,46 +62,15 @@ impl Session {
         grants::check_grants(&client, major_version)?;
         let server = ServerInfo::fetch(&client, login.address(), major_version)?;
         let slot_name = format!("tiptoe_{}", random::hex::<8>());
-        Ok(Self { client, socket_task, departure: ShutdownWatch::default(), server, slot_name })
+        Ok(Self { client, socket_task, shutdown_watch: ShutdownWatch::default(), server, slot_name })
     }
 
     /// Has this session closed as soon as the server begins to shut down, whatever its owner is waiting for.
     pub fn close_on_shutdown(&self, data_dir: Dir) {
-        self.departure.start(data_dir, self.socket_task.clone());
+        self.shutdown_watch.start(data_dir, self.socket_task.clone());
     }
 
     pub fn is_closed(&self) -> bool {
         self.client.is_closed()
-    }
-}
-
-// FORWARDERS
-
-#[deprecated(note = "use CheckpointPace")]
-pub type Checkpoint = CheckpointPace;
-#[deprecated(note = "use ServerInfo")]
-pub type Server = ServerInfo;
-#[deprecated(note = "use StoppedBackup")]
-pub type Stopped = StoppedBackup;
-
-impl Session {
-    #[deprecated(note = "use close_on_shutdown")]
-    pub fn leave_on_shutdown(&self, data_dir: Dir) {
-        self.close_on_shutdown(data_dir)
-    }
-
-    #[deprecated(note = "use stop_holding_wal")]
-    pub fn rest(&self) -> Result<()> {
-        self.stop_holding_wal()
-    }
-
-    #[deprecated(note = "use drop_slot")]
-    pub fn let_go_of_wal(&self) -> Result<()> {
-        self.drop_slot()
-    }
-
-    #[deprecated(note = "use recreate_slot")]
-    pub fn hold_wal_again(&self, is_persistent: bool) -> Result<()> {
-        self.recreate_slot(if is_persistent { SlotLifetime::Persistent } else { SlotLifetime::Temporary })
     }
 }

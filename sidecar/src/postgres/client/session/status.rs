@@ -28,8 +28,8 @@ const WAL_PROGRESS_SQL: &str = "
 pub struct WalProgress {
     /// The files in `pg_wal` are good up to here: a primary has flushed this far, and a standby has replayed this far.
     pub position: Lsn,
-    /// A primary's timeline, and its time just before `position` was taken. It is `None` on a standby.
-    pub primary: Option<(Timeline, Timestamp)>,
+    /// It is `None` on a standby.
+    pub primary: Option<PrimaryProgress>,
     /// Whether the session's replication slot exists and has not been invalidated.
     pub holds_wal: bool,
     pub max_wal_size_bytes: u64,
@@ -37,6 +37,14 @@ pub struct WalProgress {
     pub expires_idle_slots: bool,
     /// Whether the server is a standby that is not streaming from a primary.
     pub is_cut_off: bool,
+}
+
+/// What only a primary can say about its WAL.
+#[derive(Clone, Copy)]
+pub struct PrimaryProgress {
+    pub timeline: Timeline,
+    /// The server's time just before the position was taken. All that was committed by then lies before the position.
+    pub asked_at: Timestamp,
 }
 
 impl Session {
@@ -59,7 +67,7 @@ impl Session {
         let max_wal_size_bytes: i64 = row.get("max_wal_size_bytes");
         Ok(WalProgress {
             position: lsn_column(&row, "position")?,
-            primary: timeline.map(|timeline| (timeline, asked_at)),
+            primary: timeline.map(|timeline| PrimaryProgress { timeline, asked_at }),
             holds_wal: row.get("holds_wal"),
             max_wal_size_bytes: max_wal_size_bytes.unsigned_abs(),
             expires_idle_slots: row.get("expires_idle_slots"),

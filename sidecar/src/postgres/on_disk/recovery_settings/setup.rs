@@ -160,20 +160,3 @@ primary_conninfo = {quoted_conninfo}
 "
     )
 }
-
-// FORWARDERS
-
-impl RecoverySetup<'_> {
-    #[deprecated(note = "use timeline_history_files")]
-    pub fn history_files(&self, known: &[History]) -> Vec<(String, String)> {
-        let files = self.timeline_history_files(known).into_iter();
-        files.map(|file| (file.path, String::from_utf8(file.contents).expect("a history is text"))).collect()
-    }
-
-    #[deprecated(note = "use settings_and_signal_files")]
-    pub fn settings_files(&self, auto_conf: Vec<u8>) -> [(&'static str, Vec<u8>); 2] {
-        let paths = [AUTO_CONF_PATH, STANDBY_SIGNAL_PATH, SETTINGS_PATH, SIGNAL_PATH];
-        let static_path = |path: &str| paths.into_iter().find(|known| *known == path).expect("it is one of these");
-        self.settings_and_signal_files(auto_conf).map(|file| (static_path(&file.path), file.contents))
-    }
-}

@@ -96,12 +96,3 @@ impl SegmentHeader {
         can_start_there.then_some(Self { geometry, start })
     }
 }
-
-// FORWARDERS
-
-impl WalGeometry {
-    #[deprecated(note = "use SegmentHeader::parse")]
-    pub fn of_segment(head: &[u8]) -> Option<(Self, Lsn)> {
-        SegmentHeader::parse(head).map(|header| (header.geometry, header.start))
-    }
-}

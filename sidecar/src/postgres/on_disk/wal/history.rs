@@ -202,37 +202,3 @@ mod tests {
         assert_eq!(parse(2, CHILD_TEXT), None);
     }
 }
-
-// FORWARDERS
-
-#[allow(dead_code)]
-#[deprecated(note = "use TimelineFork")]
-pub type Fork = TimelineFork;
-
-#[deprecated(note = "use read_history_files")]
-pub fn history_files(dir: &Dir) -> Result<Vec<(Timeline, Vec<u8>)>> {
-    Ok(read_history_files(dir)?.into_iter().map(|file| (file.timeline, file.contents)).collect())
-}
-
-#[deprecated(note = "use History::read")]
-pub fn history_of(dir: &Dir, timeline: Timeline) -> Result<History> {
-    History::read(dir, timeline)
-}
-
-impl History {
-    #[deprecated(note = "use spans")]
-    pub fn legs(&self) -> impl DoubleEndedIterator<Item = (Self, Lsn)> + '_ {
-        self.spans().map(|span| (span.history, span.end))
-    }
-
-    #[deprecated(note = "use span_at")]
-    pub fn leg_at(&self, position: Lsn) -> (Self, Lsn) {
-        let span = self.span_at(position);
-        (span.history, span.end)
-    }
-
-    #[deprecated(note = "use includes_wal_of")]
-    pub fn passes(&self, other: &Self, end: Lsn) -> bool {
-        self.includes_wal_of(other, end)
-    }
-}

@@ -6,14 +6,3 @@ pub mod patch;
 pub mod record;
 pub mod scanner;
 pub mod summaries;
-
-// FORWARDERS
-
-#[cfg(test)]
-pub use self::geometry::MIN_SEGMENT_BYTES;
-pub use self::geometry::is_segment_size;
-
-#[deprecated(note = "use wal::geometry::WalGeometry")]
-pub type Geometry = geometry::WalGeometry;
-#[deprecated(note = "use wal::scanner::WalScanner")]
-pub type Scanner = scanner::WalScanner;

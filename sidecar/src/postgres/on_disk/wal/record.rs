@@ -61,7 +61,7 @@ pub struct WalRecord {
     pub end: Lsn,
     /// Where the record before it starts.
     pub previous: Lsn,
-    pub meaning: WalRecordKind,
+    pub kind: WalRecordKind,
 }
 
 /// The kinds of record that tiptoe tells apart, each with what it needs of the body.
@@ -189,8 +189,3 @@ fn main_data(head: &[u8]) -> Option<&[u8]> {
         }
     }
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use WalRecordKind")]
-pub type Meaning = WalRecordKind;

@@ -269,7 +269,7 @@ impl WalScanner {
         if kind == WalRecordKind::Switch {
             self.skip_rest_of_segment(end);
         }
-        Ok(WalRecord { start, end, previous: stated_previous, meaning: kind })
+        Ok(WalRecord { start, end, previous: stated_previous, kind })
     }
 }
 

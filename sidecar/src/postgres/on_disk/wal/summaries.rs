@@ -204,8 +204,3 @@ impl<R: Read> SummaryReader<R> {
 fn malformed(why: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, why)
 }
-
-// FORWARDERS
-
-#[deprecated(note = "use SummarizedChanges")]
-pub type Changes = SummarizedChanges;

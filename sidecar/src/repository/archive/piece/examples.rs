@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::name::{PieceLink, WalPiece};
 use crate::postgres::lsn::{Lsn, Timeline};
-use crate::postgres::on_disk::history::{Fork, History};
+use crate::postgres::on_disk::wal::history::{History, TimelineFork};
 use crate::store::Object;
 
 pub const SEGMENT_BYTES: u64 = 100;
@@ -25,7 +25,11 @@ pub fn piece(range: Range<u64>, link: PieceLink) -> WalPiece {
 pub fn history(fork_positions: &[u64]) -> History {
     let mut history = History::without_forks(Timeline(1));
     for &position in fork_positions {
-        history.forks.push(Fork { timeline: history.timeline, at: Lsn(position), reason: "promoted".to_owned() });
+        history.forks.push(TimelineFork {
+            timeline: history.timeline,
+            at: Lsn(position),
+            reason: "promoted".to_owned(),
+        });
         history.timeline.0 += 1;
     }
     history

@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::postgres::on_disk::wal_record::{Meaning, WalRecord};
+use crate::postgres::on_disk::wal::record::{WalRecord, WalRecordKind};
 
 const MAX_RESTORE_POINTS: usize = 100;
 
@@ -28,14 +28,14 @@ pub struct PieceNotes {
 impl PieceNotes {
     /// Takes note of a record that ends in the piece.
     pub fn add(&mut self, record: WalRecord) {
-        match record.meaning {
-            Meaning::TransactionEnd { time, xid } => {
+        match record.kind {
+            WalRecordKind::TransactionEnd { time, xid } => {
                 self.last_commit = self.last_commit.max(Some(time));
                 if let Some(xid) = xid {
                     self.add_xid(xid);
                 }
             }
-            Meaning::RestorePoint { name } => self.add_restore_point(name),
+            WalRecordKind::RestorePoint { name } => self.add_restore_point(name),
             _ => {}
         }
     }

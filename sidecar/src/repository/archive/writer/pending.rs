@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::{Failure, Reason, Result};
 use crate::repository::archive::conflict::wal_conflict;
 use crate::repository::archive::layout::Archive;

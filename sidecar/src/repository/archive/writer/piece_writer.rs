@@ -14,13 +14,13 @@ use std::sync::{Mutex, MutexGuard};
 use super::overlaps::OverlappingPieces;
 use super::pending::PendingPiece;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::history::History;
+use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::{Reason, Result};
 use crate::repository::archive::layout::Archive;
 use crate::repository::archive::merge::MergeableBlock;
 use crate::repository::archive::piece::{BLOCK_BYTES, NewPiece, PieceLink, WalPiece};
 use crate::repository::format::encoding::codec::Codec;
-use crate::store::Scan;
+use crate::store::ScanRequest;
 
 /// A listing starts this many pieces before the new one, to see those of others that began earlier.
 const PIECES_TO_LOOK_BACK: usize = 8;
@@ -233,13 +233,13 @@ impl PieceWriter {
     }
 
     /// A listing that starts a few pieces before the pending WAL, or else at the start of its block.
-    fn scan_around(&self, pending: &PendingPiece) -> Scan {
+    fn scan_around(&self, pending: &PendingPiece) -> ScanRequest {
         let PendingPiece { archive, history, piece } = pending;
         let history_id = history.id();
         let block_start = piece.start.segment_start(BLOCK_BYTES).max(piece.segment);
         let recent_start = self.memory().earliest_recent_start_in(block_start..piece.start);
         let key_before = archive.key_before(&history_id, piece.segment, recent_start.unwrap_or(block_start));
-        Scan::of(archive.segment_folder(&history_id, piece.segment)).after(key_before)
+        ScanRequest::under(archive.segment_folder(&history_id, piece.segment)).after(key_before)
     }
 }
 

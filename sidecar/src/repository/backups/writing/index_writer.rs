@@ -16,7 +16,7 @@ use crate::repository::format::index::{FileTotals, IndexObject, IndexRef, RootRo
 use crate::repository::format::names::index_key;
 use crate::repository::format::path::FilePosition;
 use crate::repository::format::record::{Entry, RecordList};
-use crate::store::Class;
+use crate::store::ObjectClass;
 
 /// A segment closes only after the call that fills it, and the records of one call stay far below the excess.
 const SEGMENT_BUFFER_BYTES: usize = 2 * INDEX_SEGMENT_BYTES as usize;
@@ -118,7 +118,7 @@ impl<'a> IndexWriter<'a> {
 
     fn queue_upload(&self, object: IndexObject, body: Bytes) -> Result<()> {
         let key = index_key(&self.run.cluster, &self.run.id, object.number);
-        let upload = ObjectUpload { key, body, class: Class::Metadata, priority: UploadPriority::Urgent };
+        let upload = ObjectUpload { key, body, class: ObjectClass::Metadata, priority: UploadPriority::Urgent };
         self.run.queue_upload(self.uploads, upload)
     }
 }

@@ -18,7 +18,7 @@ use crate::repository::format::frame::{Frame, PackId, Page};
 use crate::repository::format::names::pack_key;
 use crate::repository::format::pack::PackFooter;
 use crate::repository::format::record::{Entry, MAX_RECORD_PAIR_BYTES, RecordList};
-use crate::store::Class;
+use crate::store::ObjectClass;
 
 /// Writers put this many raw bytes in a frame. Small frames keep partial restores cheap, and stay in the CPU's cache
 /// from checksum to compression.
@@ -170,7 +170,7 @@ impl<'a> PackWriter<'a> {
         let upload = ObjectUpload {
             key: pack_key(&self.run.cluster, &self.run.id, pack.number),
             body: pack.buffer.freeze(pack.filled_bytes + PackFooter::BYTES),
-            class: Class::Data,
+            class: ObjectClass::Data,
             priority: self.priority,
         };
         self.run.queue_upload(self.uploads, upload)

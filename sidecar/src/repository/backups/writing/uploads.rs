@@ -12,7 +12,7 @@ use crate::concurrency::pipeline::{self, Abort};
 use crate::concurrency::rate::RateLimit;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
-use crate::store::{Class, Store};
+use crate::store::{ObjectClass, Store};
 
 const ABORT_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -27,7 +27,7 @@ pub struct UploadQueue<'a> {
 pub(super) struct ObjectUpload {
     pub key: String,
     pub body: Bytes,
-    pub class: Class,
+    pub class: ObjectClass,
     pub priority: UploadPriority,
 }
 

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::file_set::FileSet;
 use crate::postgres::lsn::{Lsn, WalRange};
-use crate::postgres::on_disk::history::History;
-use crate::postgres::on_disk::wal;
+use crate::postgres::on_disk::wal::geometry::is_segment_size;
+use crate::postgres::on_disk::wal::history::History;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,7 +27,7 @@ pub struct ClusterDetails {
 impl ClusterDetails {
     /// Whether its segment size, history and WAL positions are ones that a cluster could have.
     pub(super) fn is_sound(&self) -> bool {
-        wal::is_segment_size(self.wal_segment_bytes) && self.online.as_ref().is_none_or(OnlineDetails::is_sound)
+        is_segment_size(self.wal_segment_bytes) && self.online.as_ref().is_none_or(OnlineDetails::is_sound)
     }
 }
 

@@ -11,7 +11,8 @@ use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
 
 use super::options::S3Options;
 use crate::concurrency::runtime;
-use crate::environment::{credential, pem, trimmed, variable};
+use crate::environment::pem::CertificateFile;
+use crate::environment::{credential, trimmed, variable};
 use crate::reporting::error::{Result, invalid_settings};
 
 /// Checks the options, reads the files that they name, and builds a client that makes each request once.
@@ -90,8 +91,10 @@ fn region_chain(options: &S3Options) -> RegionProviderChain {
 fn http_client(options: &S3Options) -> Result<SharedHttpClient> {
     let mut trust_store = TrustStore::default();
     if let Some(ca_file) = &options.ca_file {
-        let (pem_text, _) = pem::read_authorities(ca_file)?;
-        trust_store.add_pem_certificate(pem_text);
+        let file = CertificateFile::read(ca_file)?;
+        // The SDK would panic on a certificate that it cannot trust, so that is found out first.
+        file.authorities()?;
+        trust_store.add_pem_certificate(file.text);
     }
     let context = TlsContext::builder().with_trust_store(trust_store).build().expect("a trust store makes a context");
     let builder = aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::AwsLc));

@@ -9,6 +9,7 @@ use tiptoe_api::wal::Survey;
 use super::database::{Database, SEGMENT_BYTES};
 use super::site::{DATA_FILE, Site, data_file};
 use crate::postgres::lsn::Lsn;
+use crate::recovery::plan::PlannedReplay;
 use crate::recovery::planning::own_archive::OwnArchive;
 use crate::recovery::request::RecoveryTarget;
 use crate::recovery::window;
@@ -115,7 +116,7 @@ impl<'a> View<'a> {
         let recovery = planner.plan(&RecoveryTarget::Time(time), false).map_err(check.blame())?;
         read_backup(repository, recovery.manifest, check)?;
         let mut end = recovery.manifest.online().unwrap().end();
-        if let Some((route, stop)) = &recovery.replay {
+        if let Some(PlannedReplay { route, stop }) = &recovery.replay {
             end = stop.end;
             for block in split_into_blocks(recovery.manifest.archive_needed_from().unwrap()..end, SEGMENT_BYTES) {
                 let mut wal = vec![0; block.end.since(block.start) as usize];

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use crate::host::io::buffer::AlignedBuf;
 use crate::postgres::lsn::{Lsn, Timeline};
-use crate::postgres::on_disk::history::{Fork, History};
-use crate::postgres::on_disk::wal::{Geometry, MIN_SEGMENT_BYTES};
+use crate::postgres::on_disk::wal::geometry::{MIN_SEGMENT_BYTES, WalGeometry};
+use crate::postgres::on_disk::wal::history::{History, TimelineFork};
 use crate::reporting::error::Result;
 use crate::repository::format::names::ClusterId;
 use crate::shipping::upload::wal_files::{WalFiles, wal_unavailable};
@@ -128,7 +128,11 @@ impl Database {
 
     /// Call on a copy that was taken earlier: it stands for a standby that had replayed no more.
     pub fn promote(&mut self, timeline: Timeline) {
-        self.history.forks.push(Fork { timeline: self.history.timeline, at: self.position, reason: "promoted".into() });
+        self.history.forks.push(TimelineFork {
+            timeline: self.history.timeline,
+            at: self.position,
+            reason: "promoted".into(),
+        });
         self.history.timeline = timeline;
         self.write_filler(8);
     }
@@ -154,8 +158,8 @@ impl Database {
 }
 
 impl WalFiles for Mutex<Database> {
-    fn geometry(&self) -> Geometry {
-        Geometry {
+    fn geometry(&self) -> WalGeometry {
+        WalGeometry {
             system_id: self.lock().unwrap().system_id,
             page_bytes: PAGE_BYTES as usize,
             segment_bytes: SEGMENT_BYTES,

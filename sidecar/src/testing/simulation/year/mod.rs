@@ -315,7 +315,7 @@ impl Year {
             backup.parent.is_none()
                 && backup.resumed_bytes == 0
                 && backup.cluster == database.cluster()
-                && database.history.passes(&online.history, online.end())
+                && database.history.includes_wal_of(&online.history, online.end())
         };
         let Some(cutoff) = self.promises.backups.iter().rfind(is_base).map(|base| base.started_at) else { return };
         let is_old = |_: &String, (_, written): &mut (_, Timestamp)| *written < cutoff;

@@ -15,7 +15,7 @@ use crate::repository::Repository;
 use crate::repository::backups::succession::ClusterAcknowledgement;
 use crate::repository::format::manifest::{Manifest, OnlineDetails};
 use crate::repository::keys::user_key::UserKeys;
-use crate::source::{OpenedSource, Source, SourceAddress, SourceMode};
+use crate::source::{OpenedSource, SourceAddress, SourceMode};
 use crate::testing::simulation::store::{Bucket, Connection, Sudden};
 use crate::testing::simulation::world::{Silent, backup_request};
 

@@ -1,7 +1,7 @@
 //! Getting each shipper's last report from wherever it can be had. A shipper is the pod that stores one database's WAL.
 //!
 //! A running shipper is asked on its status page. Where it has no port, or a NetworkPolicy closes it, its log serves.
-//! If that is empty, as just after a rotation, the last report stands until it is too old. A shipper that is not
+//! If that is empty, as just after a rotation, the last report stands for one more poll. A shipper that is not
 //! running is judged by what it said last, in its termination message or its log.
 //!
 //! A running shipper's report is never used once it is older than [`SILENCE_LIMIT`], or once the shipper has restarted.
@@ -17,10 +17,12 @@ use kube::{Api, ResourceExt};
 use super::status_page;
 use crate::cluster::logs::{self, LogRange, LogRead, LoggedEvent};
 use crate::cluster::pods;
-use crate::controllers::policy::shipping::shipper::{Shipper, ShipperReport};
+use crate::controllers::policy::shipping::shipper::{ObservedShipper, ShipperReport};
 
 /// A shipper prints its state every 10 s, so an older report is that of one that hangs.
 const SILENCE_LIMIT: SignedDuration = SignedDuration::from_secs(40);
+/// A remembered report stands in for an empty log for this long, which covers one poll and not two.
+const MEMORY_LIMIT: SignedDuration = SignedDuration::from_secs(20);
 /// A port that did not answer is left alone for this long, so that its timeout is seldom paid.
 const CLOSED_PORT_PAUSE: SignedDuration = SignedDuration::from_mins(5);
 /// Every shipper that exists is read several times a minute, so one that has not been for this long is gone.
@@ -52,10 +54,10 @@ struct DatedReport {
 }
 
 impl DatedReport {
-    /// The age counts from the earlier of the two times, so that a node whose clock is ahead gains nothing by it.
+    /// The first limit is by the operator's own clock, so it holds for a node whose clock is ahead too.
     fn is_fresh(&self, now: Timestamp) -> bool {
-        let made_at = self.printed_at.map_or(self.received_at, |printed_at| printed_at.min(self.received_at));
-        now.duration_since(made_at) <= SILENCE_LIMIT
+        now.duration_since(self.received_at) <= MEMORY_LIMIT
+            && self.printed_at.is_none_or(|printed_at| now.duration_since(printed_at) <= SILENCE_LIMIT)
     }
 }
 
@@ -65,7 +67,7 @@ impl ReportReader {
     }
 
     /// Pairs each pod with its report.
-    pub async fn read_all(&self, api: &Api<Pod>, pods: Vec<Pod>) -> Vec<Shipper> {
+    pub async fn read_all(&self, api: &Api<Pod>, pods: Vec<Pod>) -> Vec<ObservedShipper> {
         let mut reports = Vec::new();
         for some_pods in pods.chunks(CONCURRENT_READS) {
             let now = Timestamp::now();
@@ -73,7 +75,7 @@ impl ReportReader {
             reports.extend(join_all(reads).await);
         }
         self.forget_pods_that_are_gone(Timestamp::now());
-        pods.into_iter().zip(reports).map(|(pod, report)| Shipper { pod, report }).collect()
+        pods.into_iter().zip(reports).map(|(pod, report)| ObservedShipper { pod, report }).collect()
     }
 
     /// Returns `None` for a shipper that has not reported yet, or has been silent for too long.
@@ -109,15 +111,20 @@ impl ShipperMemory {
             return Some(report);
         }
         // The kubelet gives only lines that are fresh by its own clock, so they count whatever time they show.
-        if let Some(logged) = last_report_in_log(api, pod, LogRange::Last(SILENCE_LIMIT), now).await {
-            let is_known = self.last_report.as_ref().is_some_and(|last| last.printed_at == logged.printed_at);
-            if !is_known {
-                self.last_report = Some(logged.clone());
+        match last_report_in_log(api, pod, LogRange::Last(SILENCE_LIMIT), now).await {
+            LoggedReport::Found(logged) => {
+                let is_known = self.last_report.as_ref().is_some_and(|last| last.printed_at == logged.printed_at);
+                if !is_known {
+                    self.last_report = Some(logged.clone());
+                }
+                Some(logged.report)
             }
-            return Some(logged.report);
+            LoggedReport::Absent => {
+                let last = self.last_report.as_ref()?;
+                last.is_fresh(now).then(|| last.report.clone())
+            }
+            LoggedReport::Unreadable => None,
         }
-        let last = self.last_report.as_ref()?;
-        last.is_fresh(now).then(|| last.report.clone())
     }
 
     async fn ask_status_page(&mut self, pod: &Pod, now: Timestamp) -> Option<ShipperReport> {
@@ -140,8 +147,10 @@ async fn read_stopped(api: &Api<Pod>, pod: &Pod, now: Timestamp) -> Option<Shipp
     if let Some(report) = report_in_termination_message(pod) {
         return Some(report);
     }
-    let logged = last_report_in_log(api, pod, LogRange::Whole, now).await?;
-    Some(logged.report)
+    match last_report_in_log(api, pod, LogRange::Whole, now).await {
+        LoggedReport::Found(logged) => Some(logged.report),
+        LoggedReport::Absent | LoggedReport::Unreadable => None,
+    }
 }
 
 /// While a container waits to be restarted, how it ended is in its last state.
@@ -151,8 +160,14 @@ fn report_in_termination_message(pod: &Pod) -> Option<ShipperReport> {
     ShipperReport::from_event(pods::termination_event(end)?)
 }
 
-/// Returns `None` also if the log could not be read to its end, since a later report may say otherwise.
-async fn last_report_in_log(api: &Api<Pod>, pod: &Pod, range: LogRange, now: Timestamp) -> Option<DatedReport> {
+enum LoggedReport {
+    Found(DatedReport),
+    Absent,
+    /// The log could not be read to its end. What was read does not count, since a later report may say otherwise.
+    Unreadable,
+}
+
+async fn last_report_in_log(api: &Api<Pod>, pod: &Pod, range: LogRange, now: Timestamp) -> LoggedReport {
     let mut last = None;
     let keep_if_report = |logged: LoggedEvent| {
         if let Some(report) = ShipperReport::from_event(logged.event) {
@@ -160,7 +175,7 @@ async fn last_report_in_log(api: &Api<Pod>, pod: &Pod, range: LogRange, now: Tim
         }
     };
     match logs::read_events(api, pod, range, keep_if_report).await {
-        LogRead::Complete => last,
-        LogRead::CutShort => None,
+        LogRead::Complete => last.map_or(LoggedReport::Absent, LoggedReport::Found),
+        LogRead::CutShort => LoggedReport::Unreadable,
     }
 }

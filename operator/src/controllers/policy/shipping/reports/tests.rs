@@ -98,8 +98,8 @@ async fn a_shipper_that_answers_needs_no_log() {
     let node_lost = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
     let pod = patched(json!(pod), node_lost);
     rig.rotate_log();
-    assert_eq!(rig.read_at(40, &pod).await, "page", "what it said on its page is remembered");
-    assert_eq!(rig.read_at(41, &pod).await, "silent");
+    assert_eq!(rig.read_at(20, &pod).await, "page", "what it said on its page is remembered");
+    assert_eq!(rig.read_at(21, &pod).await, "silent");
     assert_eq!(shipper.request_count(), 1, "its address may be another pod's by now");
 }
 
@@ -156,10 +156,20 @@ async fn a_shipper_that_stops_printing_falls_silent_in_time_whatever_its_nodes_c
     for lead_seconds in [-3600, 0, 3600] {
         let mut rig = ReaderRig::with_log(vec![state_line(lead_seconds, "log")]).await;
         rig.node_clock_lead_seconds = lead_seconds;
-        for (second, expected) in [(0, "log"), (40, "log"), (41, "silent")] {
+        for (second, expected) in [(15, "log"), (40, "log"), (41, "silent")] {
             assert_eq!(rig.read_at(second, &pod).await, expected, "at second {second}, {lead_seconds} s ahead");
         }
     }
+}
+
+#[tokio::test]
+async fn no_remembered_report_stands_in_for_a_log_that_cannot_be_read() {
+    let pod = shipper_pod(None, json!({}));
+    let rig = ReaderRig::with_log(vec![state_line(0, "log")]).await;
+    assert_eq!(rig.read_at(0, &pod).await, "log");
+    let failing = StandIn::start(|_| Reply::Status(StatusCode::INTERNAL_SERVER_ERROR)).await;
+    let api = Api::namespaced(failing.client(), "db");
+    assert_eq!(in_words(rig.reader.read(&api, &pod, seconds_later(1)).await), "silent");
 }
 
 #[tokio::test]

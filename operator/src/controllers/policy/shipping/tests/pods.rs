@@ -5,7 +5,7 @@ use serde_json::json;
 use tiptoe_api::failure::{Failure, Reason};
 
 use super::scene::{ShippingScene, shipper, shipper_of};
-use crate::controllers::policy::shipping::shipper::Shipper;
+use crate::controllers::policy::shipping::shipper::ObservedShipper;
 use crate::testing::pod;
 
 /// Each row says what is done, with `new` for the name of the pod that the policy wants for the database `db`.
@@ -21,7 +21,7 @@ fn assert_changes<const ROWS: usize>(table: [(ShippingScene, &str); ROWS]) {
     }
 }
 
-fn with_suffix(suffix: &str) -> Shipper {
+fn with_suffix(suffix: &str) -> ObservedShipper {
     let name = shipper().pod.name_any() + suffix;
     shipper().with_pod(json!({"metadata": {"name": name}}))
 }

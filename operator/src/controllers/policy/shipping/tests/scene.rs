@@ -10,7 +10,7 @@ use tiptoe_crds::policy::PolicyStatus;
 
 use crate::controllers::policy::decide::PolicyInputs;
 use crate::controllers::policy::shipping::decide::{ShippingDecision, ShippingInputs};
-use crate::controllers::policy::shipping::shipper::{Shipper, ShipperReport};
+use crate::controllers::policy::shipping::shipper::{ObservedShipper, ShipperReport};
 use crate::metrics::wal::{WalFigures, WalLag};
 use crate::target;
 use crate::testing::{CREATED, config, in_state, observed, patched, pod, policy, time};
@@ -23,7 +23,7 @@ pub const NOW: &str = "2026-03-01T14:00:45Z";
 pub struct ShippingScene {
     pub policy_patch: Value,
     pub databases: Vec<Pod>,
-    pub shippers: Vec<Shipper>,
+    pub shippers: Vec<ObservedShipper>,
     pub earlier_figures: Option<WalFigures>,
 }
 
@@ -34,7 +34,7 @@ pub struct ShippingOutcome {
 
 impl ShippingScene {
     /// The policy matches the database `db`, and the operator remembers that its WAL was stored until [`LAST_STORED`].
-    pub fn with_shippers(shippers: Vec<Shipper>) -> Self {
+    pub fn with_shippers(shippers: Vec<ObservedShipper>) -> Self {
         let window_ends = BTreeMap::from([("7".to_owned(), time(LAST_STORED))]);
         let earlier_figures = Some(WalFigures { lag: WalLag::Reported(Duration::ZERO), lag_bytes: None, window_ends });
         Self { policy_patch: json!({}), databases: vec![pod("db", json!({}))], shippers, earlier_figures }
@@ -82,18 +82,19 @@ pub fn state(patch: Value) -> Shipping {
 }
 
 /// The sound, running shipper that the policy wants for this database.
-pub fn shipper_of(database: &str) -> Shipper {
+pub fn shipper_of(database: &str) -> ObservedShipper {
     let wanted =
         ShippingScene::with_shippers(vec![]).with_databases(&[database]).decide().shipping.pods_to_create.remove(0);
-    let created = Shipper { pod: wanted, report: None }.with_pod(json!({"metadata": {"creationTimestamp": CREATED}}));
+    let created =
+        ObservedShipper { pod: wanted, report: None }.with_pod(json!({"metadata": {"creationTimestamp": CREATED}}));
     created.with_pod(in_state(json!({"running": {}}))).reporting(json!({}))
 }
 
-pub fn shipper() -> Shipper {
+pub fn shipper() -> ObservedShipper {
     shipper_of("db")
 }
 
-impl Shipper {
+impl ObservedShipper {
     pub fn with_pod(self, patch: Value) -> Self {
         Self { pod: patched(json!(self.pod), patch), ..self }
     }

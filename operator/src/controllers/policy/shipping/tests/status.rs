@@ -8,7 +8,7 @@ use tiptoe_crds::policy::PolicyStatus;
 
 use super::scene::{FROM, LAST_STORED, NOW, ShippingScene, shipper, shipper_of};
 use crate::controllers::policy::shipping::WalGap;
-use crate::controllers::policy::shipping::shipper::{Shipper, ShipperReport};
+use crate::controllers::policy::shipping::shipper::{ObservedShipper, ShipperReport};
 use crate::metrics::wal::WalLag;
 use crate::reporting::clock;
 use crate::reporting::conditions::ConditionType;
@@ -29,7 +29,7 @@ fn reporting(state_patch: Value) -> ShippingScene {
 }
 
 /// The policy matches the databases `a` and `b`.
-fn two_databases(shipper_of_a: Shipper, shipper_of_b: Shipper) -> ShippingScene {
+fn two_databases(shipper_of_a: ObservedShipper, shipper_of_b: ObservedShipper) -> ShippingScene {
     ShippingScene::with_shippers(vec![shipper_of_a, shipper_of_b]).with_databases(&["a", "b"])
 }
 
@@ -60,7 +60,8 @@ fn every_failure_shows_in_the_conditions_the_lag_and_the_window() {
     for reason in Reason::ALL {
         let failure = Failure::new(reason, "cause", "remedy");
         table.push((reason.to_string(), reporting(json!({"problem": failure}))));
-        let exited = Shipper { report: Some(ShipperReport::Exit(failure)), ..shipper().waiting("CrashLoopBackOff") };
+        let exited =
+            ObservedShipper { report: Some(ShipperReport::Exit(failure)), ..shipper().waiting("CrashLoopBackOff") };
         table.push((reason.to_string(), only(exited)));
     }
     for (reason, scene) in table {
@@ -76,7 +77,7 @@ fn every_failure_shows_in_the_conditions_the_lag_and_the_window() {
 
 #[test]
 fn the_gravest_problem_among_the_shippers_shows_with_its_database() {
-    let lagging = |shipper: Shipper| shipper.reporting(json!({"lagMillis": 80_001}));
+    let lagging = |shipper: ObservedShipper| shipper.reporting(json!({"lagMillis": 80_001}));
     let cut_off_from =
         |cluster: &str| shipper_of("a").reporting(json!({"isCutOff": true, "survey": {"cluster": cluster}}));
     let pair = |first, second| ShippingScene::with_shippers(vec![first, second]);
