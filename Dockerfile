@@ -4,8 +4,8 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN cargo build --release --locked -p tiptoe -p tiptoe-operator
-RUN strip target/release/tiptoe target/release/tiptoe-operator
-RUN image/rootfs /rootfs target/release/tiptoe target/release/tiptoe-operator
+RUN image/link-static target/release /tiptoe && strip target/release/tiptoe-operator
+RUN image/rootfs /rootfs /tiptoe target/release/tiptoe-operator
 
 FROM scratch
 COPY --from=build /rootfs /

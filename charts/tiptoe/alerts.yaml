@@ -31,6 +31,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The last restore drill of {{ $labels.namespace }}/{{ $labels.policy }} failed.
+      - alert: TiptoeQuickDrillFailed
+        expr: max by (namespace, policy) (tiptoe_quick_drill_passed) == 0
+        labels: {severity: critical}
+        annotations:
+          summary: The last quick drill of {{ $labels.namespace }}/{{ $labels.policy }} failed.
       - alert: TiptoeOperatorDown
         expr: absent(tiptoe_leader == 1)
         for: 10m

@@ -30,7 +30,7 @@ backups:
   # Each policy starts late by its own share of this, and by a twentieth of its period at most.
   startSpreadSeconds: 300
 
-# The PostgreSQL image for drills of databases that run on a node. A pod's drills use its own.
+# The PostgreSQL image for drills and Clones of databases that run on a node. Those of a pod use its own.
 drillImage: ""
 
 # These need the Prometheus Operator's CRDs.

@@ -1,5 +1,5 @@
-//! The `tiptoe.dev/v1alpha1` API, with three kinds: `policy::BackupPolicy`, `backup::Backup` and `restore::Restore`.
-//! The other public modules hold parts of their specs and statuses.
+//! The `tiptoe.dev/v1alpha1` API, with four kinds: `policy::BackupPolicy`, `backup::Backup`, `restore::Restore` and
+//! `clone::DatabaseClone`. The other public modules hold parts of their specs and statuses.
 //!
 //! The doc comments on these types and their fields are written for users. They become `kubectl explain`,
 //! `crds/yaml/` and `docs/reference.md`, so after changing one, run `cargo run -p tiptoe-crds`.
@@ -7,6 +7,7 @@
 #![expect(clippy::duplicated_attributes, reason = "printer columns repeat their types")]
 
 pub mod backup;
+pub mod clone;
 pub mod drill;
 mod generate;
 pub mod impact;

@@ -65,6 +65,11 @@ pub struct PolicySpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drill: Option<Drill>,
 
+    /// A drill that opens the latest point without restoring it, runs amcheck on the catalogs alone, and then sql. It has
+    /// the fields of drill, and runs beside that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quick_drill: Option<Drill>,
+
     /// How many of the Backup objects that it made to keep, of the succeeded and of the failed. Default: 5.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100))]
@@ -104,7 +109,8 @@ pub struct PolicyStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
-    /// Ready, and while it is false, Reconciling or Stalled. Also WalShipping and DrillPassed, where they apply.
+    /// Ready, and while it is false, Reconciling or Stalled. Also WalShipping, DrillPassed and QuickDrillPassed,
+    /// where they apply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -148,6 +154,9 @@ pub struct PolicyStatus {
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drill: Option<DrillStatus>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quick_drill: Option<DrillStatus>,
 }
 
 /// Of the last backup that succeeded.

@@ -29,6 +29,7 @@ use crate::storage::Storage;
 #[x_kube(validation = Rule::new("self == oldSelf").message("a Restore's spec cannot be changed; create another Restore"))]
 #[x_kube(validation = Rule::new("has(self.policyRef) != has(self.storage)").message("set exactly one of policyRef and storage"))]
 #[x_kube(validation = Rule::new("!(has(self.standby) && has(self.target))").message("a standby takes no target"))]
+#[x_kube(validation = Rule::new("!(has(self.standby) && has(self.targetAction))").message("a standby takes no targetAction"))]
 #[serde(rename_all = "camelCase")]
 pub struct RestoreSpec {
     /// The policy whose storage, service account and pod labels to use.
@@ -53,6 +54,11 @@ pub struct RestoreSpec {
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<Target>,
+
+    /// pause has PostgreSQL serve reads at the target until pg_wal_replay_resume(). Default: promote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["promote", "pause"]))]
+    pub target_action: Option<String>,
 
     /// Its number in quotes, or its ID where two have the same. Default: the highest.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -159,7 +165,8 @@ pub struct Tablespace {
     .message("set exactly one of time, lsn, name and xid"))]
 #[serde(rename_all = "camelCase")]
 pub struct Target {
-    /// With its zone, such as 2026-03-01T14:30:00Z or "2026-03-01 14:30:00 Europe/Berlin".
+    /// With its zone, such as 2026-03-01T14:30:00Z or "2026-03-01 14:30:00 Europe/Berlin". Or a time before the
+    /// object was created, such as "2 hours ago".
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 100))]
     pub time: Option<String>,
@@ -220,6 +227,9 @@ pub struct RestoreStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeline: Option<i64>,
 
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_commit: Option<LastCommit>,
+
     /// The Job of the current attempt. It is deleted once its result is recorded here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job_name: Option<String>,
@@ -242,4 +252,12 @@ pub struct RestoreStatus {
 
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
+}
+
+/// The last commit that PostgreSQL replays. There is none if nothing was committed from the backup's start on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LastCommit {
+    pub xid: i64,
+    /// To the microsecond, by the database's clock.
+    pub time: String,
 }

@@ -45,6 +45,7 @@ remove_workspace() {
 build_binaries() {
   cargo build --release --locked --workspace
   cp "$CARGO_TARGET_DIR"/release/{tiptoe,tiptoe-operator} "$TIPTOE_BIN"
+  image/link-static "$CARGO_TARGET_DIR/release" "$TIPTOE_BIN/tiptoe-static"
 }
 
 in_cluster() {

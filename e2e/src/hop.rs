@@ -3,6 +3,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
+use std::time::Duration;
 
 use crate::http::{self, Reply, Request};
 
@@ -23,6 +24,8 @@ pub struct Traffic {
     /// The requests that put a piece, which is an object of the WAL archive.
     pub pieces: u64,
     pub uploaded_bytes: u64,
+    /// The length of the server's answers to reads of backups' packs and indexes.
+    pub downloaded_bytes: u64,
 }
 
 /// Returns the reply with which S3 refuses a request that its policy forbids.
@@ -47,7 +50,13 @@ impl Hop {
         let handler_state = Arc::clone(&state);
         let url = http::serve_on(host, move |request| {
             handler_state.count(request);
-            handler_state.intercept(request).unwrap_or_else(|| Reply::Bytes(request.forward_to(host, port)))
+            handler_state.intercept(request).unwrap_or_else(|| {
+                let answer = request.forward_to(host, port);
+                if request.is("GET", "/data/") {
+                    handler_state.downloaded_bytes.fetch_add(answer.len() as u64, Relaxed);
+                }
+                Reply::Bytes(answer)
+            })
         });
         Self { url, state }
     }
@@ -56,6 +65,16 @@ impl Hop {
     /// gets it and the hop does not forward the request.
     pub fn interfere(&self, interference: impl Fn(&Request) -> Option<Reply> + Send + Sync + 'static) {
         *self.state.interference.write().expect("no panic holds this lock") = Some(Arc::new(interference));
+    }
+
+    /// Holds each later read of a pack back for so long.
+    pub fn delay_packs(&self, delay: Duration) {
+        self.interfere(move |request| {
+            if request.is("GET", ".pack") {
+                std::thread::sleep(delay);
+            }
+            None
+        });
     }
 
     /// Lets every request through again.
@@ -69,6 +88,7 @@ impl Hop {
             requests: self.state.requests.swap(0, Relaxed),
             pieces: self.state.pieces.swap(0, Relaxed),
             uploaded_bytes: self.state.uploaded_bytes.swap(0, Relaxed),
+            downloaded_bytes: self.state.downloaded_bytes.swap(0, Relaxed),
         }
     }
 }
@@ -80,6 +100,7 @@ struct HopState {
     requests: AtomicU64,
     pieces: AtomicU64,
     uploaded_bytes: AtomicU64,
+    downloaded_bytes: AtomicU64,
 }
 
 impl HopState {

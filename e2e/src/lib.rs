@@ -5,7 +5,7 @@
 //!
 //! | Job | Modules |
 //! |---|---|
-//! | The product | [`tiptoe`], [`shipper`], [`manual`] |
+//! | The product | [`tiptoe`], [`shipper`], [`mount`], [`manual`] |
 //! | PostgreSQL | [`postgres`], [`wal_rus`] |
 //! | S3 servers, and faults on the way to them | [`minio`], [`other_stores`], [`hop`], [`http`] |
 //! | The lab, which is a Kubernetes cluster on this machine | [`kube`], [`node_database`] |
@@ -20,6 +20,7 @@ pub mod http;
 pub mod kube;
 pub mod manual;
 pub mod minio;
+pub mod mount;
 pub mod node_database;
 pub mod other_stores;
 pub mod postgres;

@@ -16,6 +16,10 @@ pub const IN_A_CLUSTER: [&str; 6] = [
     "tiptoe logs",
 ];
 
+/// The same for `tests/open/manual.rs`.
+pub const ON_A_MOMENT: [&str; 4] =
+    ["tiptoe history --since", ">orders.sql", "tiptoe open -- psql", "tiptoe mount /mnt/pg"];
+
 /// A phrase from the shell block that `tests/walg/restores.rs` runs.
 pub const ON_WALGS_BACKUPS: &str = "--env-file /etc/wal-g.env list";
 

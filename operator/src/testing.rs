@@ -19,6 +19,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tiptoe_crds::backup::Backup;
+use tiptoe_crds::clone::DatabaseClone;
 use tiptoe_crds::policy::BackupPolicy;
 use tiptoe_crds::restore::Restore;
 use tokio::net::TcpListener;
@@ -75,6 +76,11 @@ pub fn backup(name: &str, patch: Value) -> Backup {
 pub fn restore(patch: Value) -> Restore {
     let spec = json!({"policyRef": {"name": "orders"}, "into": {"claimName": "new"}});
     patched(json!({"metadata": metadata("back"), "spec": spec}), patch)
+}
+
+/// The Clone `then`, of the policy `orders`.
+pub fn database_clone(patch: Value) -> DatabaseClone {
+    patched(json!({"metadata": metadata("then"), "spec": {"policyRef": {"name": "orders"}}}), patch)
 }
 
 pub fn job(patch: Value) -> Job {

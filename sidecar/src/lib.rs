@@ -5,6 +5,7 @@
 
 pub mod cli;
 
+mod open;
 mod walg;
 
 mod restore;

@@ -187,6 +187,53 @@ spec:
                   as the database's UID, and cannot set its cgroup's CPU weight.
                 nullable: true
                 type: boolean
+              quickDrill:
+                description: |-
+                  A drill that opens the latest point without restoring it, runs amcheck on the catalogs alone, and then sql. It has
+                  the fields of drill, and runs beside that.
+                nullable: true
+                properties:
+                  database:
+                    description: "Where sql runs. Default: postgres."
+                    maxLength: 63
+                    nullable: true
+                    type: string
+                  memoryLimit:
+                    description: "The most memory that the restored server may use. Default: 2Gi."
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)? ?([KkMmGgTt]i?)?[Bb]?$
+                    x-kubernetes-int-or-string: true
+                  schedule:
+                    description: As the policy's own, and in its time zone.
+                    maxLength: 200
+                    type: string
+                  scratchSize:
+                    description: "Asks for a volume of this size, such as 500Gi. Default: an emptyDir on the node's own disk."
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)? ?([KkMmGgTt]i?)?[Bb]?$
+                    x-kubernetes-int-or-string: true
+                  sql:
+                    description: |-
+                      Run by a role that can read every table. The drill fails on an error, or if the last row starts with
+                      false or null.
+                    maxLength: 16384
+                    nullable: true
+                    type: string
+                  storageClassName:
+                    description: "That volume's storage class. Default: the cluster's."
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  timeout:
+                    description: "Default: 24h."
+                    maxLength: 30
+                    nullable: true
+                    pattern: ^([0-9]+ ?[A-Za-z]+ ?)+$
+                    type: string
+                required:
+                - schedule
+                type: object
               retention:
                 description: |-
                   Applied after each backup that succeeds, to that cluster's backups in the repository, whoever took them.
@@ -694,9 +741,9 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: >-
-                  Ready, and while it is false, Reconciling or Stalled. Also WalShipping and
-                  DrillPassed, where they apply.
+                description: |-
+                  Ready, and while it is false, Reconciling or Stalled. Also WalShipping, DrillPassed and QuickDrillPassed,
+                  where they apply.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -925,6 +972,64 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              quickDrill:
+                nullable: true
+                properties:
+                  jobName:
+                    description: While one is running.
+                    nullable: true
+                    type: string
+                  lastResult:
+                    nullable: true
+                    properties:
+                      backupId:
+                        nullable: true
+                        type: string
+                      completionTime:
+                        description: >-
+                          Time is a wrapper around time.Time which supports correct marshaling to YAML
+                          and JSON.  Wrappers are provided for many of the factory methods that the time
+                          package offers.
+                        format: date-time
+                        type: string
+                      message:
+                        type: string
+                      passed:
+                        type: boolean
+                      reason:
+                        type: string
+                      seconds:
+                        description: From the start of the restore to the end of the checks.
+                        format: int64
+                        type: integer
+                    required:
+                    - completionTime
+                    - message
+                    - passed
+                    - reason
+                    - seconds
+                    type: object
+                  lastScheduleTime:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  lastSuccessTime:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  systemId:
+                    description: The cluster of the latest drill. A policy with several takes them in turn.
+                    nullable: true
+                    type: string
+                type: object
               targets:
                 description: The databases that the source matches.
                 items:

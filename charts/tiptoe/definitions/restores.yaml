@@ -349,9 +349,9 @@ spec:
                     nullable: true
                     type: string
                   time:
-                    description: >-
-                      With its zone, such as 2026-03-01T14:30:00Z or "2026-03-01 14:30:00
-                      Europe/Berlin".
+                    description: |-
+                      With its zone, such as 2026-03-01T14:30:00Z or "2026-03-01 14:30:00 Europe/Berlin". Or a time before the
+                      object was created, such as "2 hours ago".
                     maxLength: 100
                     nullable: true
                     type: string
@@ -365,6 +365,13 @@ spec:
                 x-kubernetes-validations:
                 - message: set exactly one of time, lsn, name and xid
                   rule: "[has(self.time), has(self.lsn), has(self.name), has(self.xid)].exists_one(set, set)"
+              targetAction:
+                description: "pause has PostgreSQL serve reads at the target until pg_wal_replay_resume(). Default: promote."
+                enum:
+                - promote
+                - pause
+                nullable: true
+                type: string
               timeline:
                 description: "Its number in quotes, or its ID where two have the same. Default: the highest."
                 nullable: true
@@ -386,6 +393,8 @@ spec:
               rule: has(self.policyRef) != has(self.storage)
             - message: a standby takes no target
               rule: "!(has(self.standby) && has(self.target))"
+            - message: a standby takes no targetAction
+              rule: "!(has(self.standby) && has(self.targetAction))"
           status:
             default:
               observedGeneration: -1
@@ -464,6 +473,22 @@ spec:
                 description: The Job of the current attempt. It is deleted once its result is recorded here.
                 nullable: true
                 type: string
+              lastCommit:
+                description: >-
+                  The last commit that PostgreSQL replays. There is none if nothing was committed
+                  from the backup's start on.
+                nullable: true
+                properties:
+                  time:
+                    description: To the microsecond, by the database's clock.
+                    type: string
+                  xid:
+                    format: int64
+                    type: integer
+                required:
+                - time
+                - xid
+                type: object
               observedGeneration:
                 format: int64
                 nullable: true

@@ -1,13 +1,13 @@
 {{- /* No Secrets, no exec, and no change to any spec. */ -}}
 {{- define "tiptoe.namespacedRules" }}
 - apiGroups: [tiptoe.dev]
-  resources: [backuppolicies, restores]
+  resources: [backuppolicies, clones, restores]
   verbs: [get, list, watch]
 - apiGroups: [tiptoe.dev]
   resources: [backups]
   verbs: [get, list, watch, create, delete]
 - apiGroups: [tiptoe.dev]
-  resources: [backuppolicies/status, backups/status, restores/status]
+  resources: [backuppolicies/status, backups/status, clones/status, restores/status]
   verbs: [patch]
 - apiGroups: [batch]
   resources: [jobs]
@@ -16,6 +16,10 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch, create, delete]
+# A Clone is reached through a Service of its own.
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, create, delete]
 # Progress, and a service account's opt-in.
 - apiGroups: [""]
   resources: [pods/log, serviceaccounts]

@@ -8,6 +8,7 @@ use kube::CustomResourceExt;
 use serde_json::json;
 
 use crate::backup::Backup;
+use crate::clone::DatabaseClone;
 use crate::policy::BackupPolicy;
 use crate::restore::Restore;
 
@@ -25,8 +26,8 @@ pub fn generated_files() -> Vec<(String, String)> {
     files
 }
 
-fn definitions() -> [CustomResourceDefinition; 3] {
-    [BackupPolicy::crd(), Backup::crd(), Restore::crd()]
+fn definitions() -> [CustomResourceDefinition; 4] {
+    [BackupPolicy::crd(), Backup::crd(), Restore::crd(), DatabaseClone::crd()]
 }
 
 fn render_yaml(definition: &CustomResourceDefinition) -> String {

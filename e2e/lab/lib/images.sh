@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Builds the lab's images from local files, as archives in $STATE/images that containerd imports.
 
-readonly PRODUCT_BINARIES=(tiptoe tiptoe-operator)
+readonly PRODUCT_BINARIES=(tiptoe-static tiptoe-operator)
 
 require_binaries() {
   local binary
@@ -58,7 +58,7 @@ build_tiptoe_image() {
   rm -rf "$work"
   mkdir -p "$work/bin"
   for binary in "${PRODUCT_BINARIES[@]}"; do
-    strip -o "$work/bin/$binary" "$TIPTOE_BIN/$binary"
+    strip -o "$work/bin/${binary%-static}" "$TIPTOE_BIN/$binary"
   done
   "$LAB_SOURCE/../../image/rootfs" "$work/build/rootfs" "$work"/bin/*
   unshare --net buildah --root "$work/storage" --runroot "$work/run" --storage-driver vfs build --quiet \

@@ -3,8 +3,11 @@
 //! Scenarios log in as the superuser `postgres`, who is always trusted. The product logs in as the role `tiptoe`.
 
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::installation::{as_owner, bin};
 use crate::command::{Run, free_port};
@@ -172,11 +175,28 @@ impl Server {
         self.dir.join(self.sql(&format!("SELECT pg_relation_filepath('{relation}')")))
     }
 
+    /// Returns the running server's main process, for a scenario that is about to take its files away.
+    pub fn postmaster(&self) -> Postmaster {
+        let pid_file = fs::read_to_string(self.dir.join("postmaster.pid")).expect("it runs");
+        let pid = pid_file.lines().next().and_then(|pid| Pid::from_raw(pid.parse().ok()?)).expect("a PID");
+        Postmaster(pidfd_open(pid, PidfdFlags::empty()).expect("it runs"))
+    }
+
     fn print_end_of_log(&self) {
         let log = fs::read_to_string(self.log()).unwrap_or_default();
         let lines: Vec<_> = log.lines().collect();
         let first_shown = lines.len().saturating_sub(LOG_LINES_SHOWN);
         eprintln!("--- {}\n{}", self.log().display(), lines[first_shown..].join("\n"));
+    }
+}
+
+/// A server's main process. Unlike a process ID, this never comes to mean another.
+pub struct Postmaster(OwnedFd);
+
+impl Postmaster {
+    /// Has it and its children quit at once, if they have not, and waits until it is gone.
+    pub fn quit(self) {
+        wait::until("the server to quit", || pidfd_send_signal(&self.0, Signal::QUIT).is_err());
     }
 }
 

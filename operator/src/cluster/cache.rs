@@ -34,6 +34,11 @@ impl ClusterCache {
         namespace.labels().get(POD_SECURITY_LABEL).cloned()
     }
 
+    /// Whether the object's namespace admits privileged containers.
+    pub fn allows_privileged(&self, object: &impl Resource) -> bool {
+        self.pod_security_level(object).is_none_or(|level| level == "privileged")
+    }
+
     /// Whether the object's namespace forbids pods that run as root.
     pub fn is_in_restricted_namespace(&self, object: &impl Resource) -> bool {
         self.pod_security_level(object).is_some_and(|level| level == "restricted")

@@ -8,6 +8,4 @@ pub mod names;
 pub mod pods;
 pub mod requests;
 pub mod selectors;
-#[cfg(test)]
-mod throwaway;
 pub mod wording;

@@ -7,7 +7,8 @@ use kube::{Resource, ResourceExt};
 
 /// The operator's name as a field manager, and as the source of Events.
 pub const OPERATOR_NAME: &str = "tiptoe-operator";
-/// Jobs and their pods carry this label. Its value is the UID of the Backup, the Restore, or a drill's policy.
+/// Jobs and their pods carry this label. Its value is the UID of the Backup, the Restore, the Clone, or a
+/// drill's policy.
 pub const RUN_LABEL: &str = "tiptoe.dev/run-of";
 /// Shippers carry this label. Its value is the policy's UID.
 pub const SHIPPER_LABEL: &str = "tiptoe.dev/shipper-of";

@@ -1,6 +1,7 @@
 //! What a pod's status says of its phase and its containers.
 //!
-//! The operator's pods have one main container. A drill's pod also has an init container, which restores the backup.
+//! The operator's pods have one main container. That of a drill or a Clone also has one that provides the backup:
+//! an init container that restores it, or a container that serves it beside the main one.
 
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, ContainerStatus, Pod, PodCondition};
 use tiptoe_api::event::Event;
@@ -9,6 +10,8 @@ use crate::reporting::conditions::ConditionStatus;
 
 pub const MAIN_CONTAINER: &str = "tiptoe";
 pub const RESTORE_CONTAINER: &str = "restore";
+/// From here on, an exit code says that the program could not be run, or that a signal killed it.
+const FIRST_ABNORMAL_EXIT_CODE: i32 = 126;
 
 fn phase(pod: &Pod) -> Option<&str> {
     pod.status.as_ref()?.phase.as_deref()
@@ -43,7 +46,7 @@ fn false_condition<'a>(pod: &'a Pod, type_: &str) -> Option<&'a PodCondition> {
 }
 
 pub fn main_container(pod: &Pod) -> Option<&ContainerStatus> {
-    pod.status.as_ref()?.container_statuses.as_ref()?.first()
+    pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|container| container.name != RESTORE_CONTAINER)
 }
 
 /// How the main container ended, if it has.
@@ -52,20 +55,36 @@ pub fn main_container_end(pod: &Pod) -> Option<&ContainerStateTerminated> {
 }
 
 fn restore_container_state(pod: &Pod) -> Option<&ContainerState> {
-    let init_containers = pod.status.as_ref()?.init_container_statuses.as_ref()?;
-    init_containers.iter().find(|container| container.name == RESTORE_CONTAINER)?.state.as_ref()
+    let status = pod.status.as_ref()?;
+    let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    containers.find(|container| container.name == RESTORE_CONTAINER)?.state.as_ref()
 }
 
-/// How a drill's init container ended, if it has.
+/// How the container that provides the backup ended, if it has.
 pub fn restore_container_end(pod: &Pod) -> Option<&ContainerStateTerminated> {
     restore_container_state(pod)?.terminated.as_ref()
 }
 
-/// The state of the container that the pod has come to: a drill's init container until it succeeds, else the main one.
+/// The state of the container that the pod has come to: the one that provides the backup until it succeeds, and then the
+/// main one. While the two run side by side, it is the main one if that could not start or was killed.
 pub fn current_state(pod: &Pod) -> Option<&ContainerState> {
     let main_state = main_container(pod)?.state.as_ref();
+    let restore_state = restore_container_state(pod);
     let is_restored = restore_container_end(pod).is_some_and(|end| end.exit_code == 0);
-    if is_restored { main_state } else { restore_container_state(pod).or(main_state) }
+    let is_serving = restore_state.is_some_and(|state| state.running.is_some()) && !has_restore_init_container(pod);
+    // A main container that gave up by itself may have done so for the other's sake, whose own end is then near.
+    let has_main_given_up = main_container_end(pod).is_some_and(|end| end.exit_code < FIRST_ABNORMAL_EXIT_CODE);
+    if is_restored || (is_serving && !has_main_given_up) { main_state } else { restore_state.or(main_state) }
+}
+
+fn has_restore_init_container(pod: &Pod) -> bool {
+    let mut init_containers = pod.status.iter().flat_map(|status| &status.init_container_statuses).flatten();
+    init_containers.any(|container| container.name == RESTORE_CONTAINER)
+}
+
+/// Whether the main container passes its readiness probe, and the pod is not on its way out.
+pub fn is_ready(pod: &Pod) -> bool {
+    main_container(pod).is_some_and(|container| container.ready) && !is_marked_not_ready(pod) && !is_being_deleted(pod)
 }
 
 /// Whether the container that the pod has come to is running.

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{Node, Pod, ServiceAccount};
 use kube::{Api, Resource, ResourceExt};
+use tiptoe_crds::NameRef;
 use tiptoe_crds::policy::BackupPolicy;
 
 use super::context::ControllerContext;
 use crate::cluster::names::{RUN_LABEL, SHIPPER_LABEL};
 use crate::cluster::{pods, selectors};
 use crate::reporting::problem::Problem;
+use crate::reporting::reason::StatusReason;
 use crate::target::{self, ClusterFacts, SERVICE_ACCOUNT_OPT_IN, Targets};
 
 /// The outer error is the API server's. The inner one says why the policy has no targets, and belongs in its status.
@@ -29,6 +31,19 @@ pub async fn find_targets(
     let service_account = policy.spec.service_account_name.as_ref();
     observed.service_account_opted_in = has_opted_in(context, policy, service_account).await?;
     Ok(target::resolve(policy, &observed, &context.config))
+}
+
+/// Reads the policy that `object` refers to, if it refers to one. The inner error says that there is no such policy.
+pub async fn find_policy(
+    context: &ControllerContext,
+    object: &(impl Resource<DynamicType = ()> + Sync),
+    policy_ref: Option<&NameRef>,
+) -> kube::Result<Result<Option<BackupPolicy>, Problem>> {
+    let Some(NameRef { name }) = policy_ref else { return Ok(Ok(None)) };
+    let policy = context.api_beside::<BackupPolicy>(object).get_opt(name).await?;
+    let cause = format!("there is no BackupPolicy {name} in this namespace");
+    let hint = format!("create it, or give storage in a new {}", object.object_ref(&()).kind.unwrap_or_default());
+    Ok(policy.map(Some).ok_or_else(|| Problem::transient(StatusReason::PolicyNotFound, cause, &hint)))
 }
 
 /// Whether the service account in the namespace of `object` lets backups use it. Gives `None` if there is none.

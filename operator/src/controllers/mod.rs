@@ -1,11 +1,12 @@
-//! The three controllers, and what they share. Each observes, decides without a client, applies and reports.
+//! The four controllers, and what they share. Each observes, decides without a client, applies and reports.
 //!
 //! `policy` creates Backups, drills and shippers. `backup` and `restore` take their objects through the `lifecycle`
-//! that they share, with a Job for each `attempt`.
+//! that they share, with a Job for each `attempt`. `clone` keeps such a Job running until its object expires.
 
 mod admission;
 mod attempt;
 mod backup;
+mod clone;
 mod context;
 mod discovery;
 mod lifecycle;
@@ -22,7 +23,7 @@ use self::context::{ControllerContext, WatchScope};
 use crate::metrics::OperatorMetrics;
 use crate::settings::config::OperatorConfig;
 
-/// Runs the three controllers in every watched namespace. It returns only if they all end, which is an error.
+/// Runs the four controllers in every watched namespace. It returns only if they all end, which is an error.
 pub async fn run(client: kube::Client, config: OperatorConfig, metrics: Arc<OperatorMetrics>) -> anyhow::Result<()> {
     let context = Arc::new(ControllerContext::new(client, config, metrics).await);
     let mut scopes = Vec::new();
@@ -37,5 +38,10 @@ pub async fn run(client: kube::Client, config: OperatorConfig, metrics: Arc<Oper
 
 async fn run_in_scope(context: Arc<ControllerContext>, scope: WatchScope<'_>, backup_controller: BackupController) {
     let backups = backup_controller.store();
-    tokio::join!(backup_controller.run(), policy::run(context.clone(), scope, backups), restore::run(context, scope));
+    tokio::join!(
+        backup_controller.run(),
+        policy::run(context.clone(), scope, backups),
+        restore::run(context.clone(), scope),
+        clone::run(context, scope)
+    );
 }

@@ -12,6 +12,7 @@ use kube::ResourceExt;
 use kube::core::DeserializeGuard;
 use kube::runtime::reflector::Store;
 use prometheus::{CounterVec, Gauge, GaugeVec, Opts, Registry, TextEncoder};
+use tiptoe_crds::clone::DatabaseClone;
 use tiptoe_crds::policy::BackupPolicy;
 
 use super::policy::{MetricKind, POLICY_METRICS, PolicyFacts, PolicyMetric};
@@ -40,6 +41,7 @@ pub struct OperatorMetrics {
 struct MetricSources {
     /// One for each watch. A replica that is not leading has none.
     policy_stores: Vec<Store<DeserializeGuard<BackupPolicy>>>,
+    clone_stores: Vec<Store<DeserializeGuard<DatabaseClone>>>,
     wal_figures_by_policy_uid: HashMap<String, WalFigures>,
 }
 
@@ -50,6 +52,10 @@ impl OperatorMetrics {
 
     pub fn add_policy_store(&self, policies: Store<DeserializeGuard<BackupPolicy>>) {
         self.sources().policy_stores.push(policies);
+    }
+
+    pub fn add_clone_store(&self, clones: Store<DeserializeGuard<DatabaseClone>>) {
+        self.sources().clone_stores.push(clones);
     }
 
     pub fn wal_figures(&self, policy: &BackupPolicy) -> Option<WalFigures> {
@@ -73,8 +79,10 @@ impl OperatorMetrics {
         let policies: Vec<_> = stored.iter().filter_map(|guarded| guarded.0.as_ref().ok()).collect();
         sources.forget_all_but(&policies);
         let facts: Vec<_> = policies.iter().filter_map(|policy| sources.facts(policy, now)).collect();
+        let stored_clones: Vec<_> = sources.clone_stores.iter().flat_map(Store::state).collect();
         drop(sources);
-        encode(is_leading, &facts).expect("the metrics' names and labels are valid")
+        let clones: Vec<_> = stored_clones.iter().filter_map(|guarded| guarded.0.as_ref().ok()).collect();
+        encode(is_leading, &facts, &clones).expect("the metrics' names and labels are valid")
     }
 }
 
@@ -93,7 +101,7 @@ impl MetricSources {
     }
 }
 
-fn encode(is_leading: bool, policies: &[PolicyFacts]) -> prometheus::Result<String> {
+fn encode(is_leading: bool, policies: &[PolicyFacts], clones: &[&DatabaseClone]) -> prometheus::Result<String> {
     let registry = Registry::new();
     let leader = Gauge::new("tiptoe_leader", "Whether this replica is the one at work.")?;
     leader.set(f64::from(is_leading));
@@ -101,6 +109,7 @@ fn encode(is_leading: bool, policies: &[PolicyFacts]) -> prometheus::Result<Stri
     for metric in POLICY_METRICS {
         register(&registry, metric, policies)?;
     }
+    super::clone::register(&registry, clones)?;
     TextEncoder::new().encode_to_string(&registry.gather())
 }
 

@@ -2,6 +2,7 @@
 //!
 //! All but the WAL figures come from the policies' status, so a restart loses nothing.
 
+mod clone;
 mod exporter;
 mod policy;
 pub mod wal;

@@ -153,6 +153,24 @@ pub const POLICY_METRICS: &[PolicyMetric] = &[
         kind: MetricKind::Gauge,
         read: |facts| facts.status.drill.as_ref()?.last_success_time.as_ref().map(unix_seconds),
     },
+    PolicyMetric {
+        name: "tiptoe_quick_drill_passed",
+        help: "Whether the QuickDrillPassed condition is true.",
+        kind: MetricKind::Gauge,
+        read: |facts| facts.condition(ConditionType::QuickDrillPassed),
+    },
+    PolicyMetric {
+        name: "tiptoe_quick_drill_duration_seconds",
+        help: "Of the last quick drill.",
+        kind: MetricKind::Gauge,
+        read: |facts| Some(facts.status.quick_drill.as_ref()?.last_result.as_ref()?.seconds as f64),
+    },
+    PolicyMetric {
+        name: "tiptoe_quick_drill_last_success_timestamp_seconds",
+        help: "When a quick drill last passed.",
+        kind: MetricKind::Gauge,
+        read: |facts| facts.status.quick_drill.as_ref()?.last_success_time.as_ref().map(unix_seconds),
+    },
 ];
 
 /// All that is known of one policy at the time of a scrape.

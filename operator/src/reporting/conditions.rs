@@ -18,6 +18,7 @@ pub enum ConditionType {
     Stalled,
     WalShipping,
     DrillPassed,
+    QuickDrillPassed,
     /// Present only while it is true.
     RetentionAtRisk,
 }
@@ -30,6 +31,7 @@ impl ConditionType {
             Self::Stalled => "Stalled",
             Self::WalShipping => "WalShipping",
             Self::DrillPassed => "DrillPassed",
+            Self::QuickDrillPassed => "QuickDrillPassed",
             Self::RetentionAtRisk => "RetentionAtRisk",
         }
     }

@@ -24,6 +24,7 @@ pub enum StatusReason {
     ContainerNotFound,
     ForbiddenHostPath,
     InvalidSpec,
+    NameTaken,
     NoImage,
     NoMatch,
     PolicyNotFound,
@@ -40,13 +41,15 @@ pub enum StatusReason {
     PodRefused,
     PodSecurityRefused,
     SecretMissing,
+    ServiceRefused,
     StartTimedOut,
     Unschedulable,
 
-    // These say how a Backup, a Restore or a drill ended badly.
+    // These say how a Backup, a Restore, a Clone or a drill ended badly.
     Cancelled,
     ChecksFailed,
     CorruptPages,
+    Expired,
     MemberDeleted,
     OutOfMemory,
     PodLost,

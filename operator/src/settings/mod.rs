@@ -1,6 +1,7 @@
 //! What the operator is told to do: the administrator's flags, and the text fields of users' objects, parsed.
 
 pub mod config;
+pub mod drill;
 pub mod fields;
 pub mod host_path;
 mod policy;

@@ -18,6 +18,7 @@ pub enum Component {
     Backup,
     Restore,
     Drill,
+    Clone,
     Shipper,
 }
 
@@ -27,6 +28,7 @@ impl Component {
             Self::Backup => "backup",
             Self::Restore => "restore",
             Self::Drill => "drill",
+            Self::Clone => "clone",
             Self::Shipper => "shipper",
         }
     }
@@ -34,7 +36,7 @@ impl Component {
     /// Gives the label that holds the owner's UID, by which the controllers find their pods and Jobs.
     fn owner_label(self) -> &'static str {
         match self {
-            Self::Backup | Self::Restore | Self::Drill => RUN_LABEL,
+            Self::Backup | Self::Restore | Self::Drill | Self::Clone => RUN_LABEL,
             Self::Shipper => SHIPPER_LABEL,
         }
     }

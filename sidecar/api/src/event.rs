@@ -179,9 +179,21 @@ pub struct RestoreSummary {
     pub recovers_to: Option<String>,
     /// The timeline of that record.
     pub timeline: Option<u32>,
+    /// The last commit that PostgreSQL will replay. There is none if nothing was committed from the backup's start on.
+    #[serde(default)]
+    pub last_commit: Option<Commit>,
     /// Nothing was written or fetched; the figures say what would be.
     pub dry_run: bool,
     pub seconds: f64,
+}
+
+/// The commit of one transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Commit {
+    /// The transaction's ID as WAL has it, in 32 bits.
+    pub xid: u32,
+    /// This is by the database's clock.
+    pub time: Timestamp,
 }
 
 /// The result of applying retention.

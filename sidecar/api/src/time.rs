@@ -2,9 +2,9 @@
 //!
 //! These times become recovery targets, so text that could mean two different times is refused, and never guessed at.
 
-use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
+use jiff::{Span, Timestamp};
 
 /// The zone abbreviations that mean one thing everywhere, with their hours east of UTC. `CST` and `IST` do not.
 const ZONE_ABBREVIATIONS: [(&str, i8); 15] = [
@@ -28,7 +28,8 @@ const ZONE_ABBREVIATIONS: [(&str, i8); 15] = [
 /// Text that does not name exactly one point in time.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "{text:?} {cause}: write 2026-03-01T14:30:00Z, '2026-03-01 14:30:00+01' or '2026-03-01 14:30:00 Europe/Berlin'"
+    "{text:?} {cause}: write 2026-03-01T14:30:00Z, '2026-03-01 14:30:00+01', '2026-03-01 14:30:00 Europe/Berlin' or \
+     '2 hours ago'"
 )]
 pub struct InvalidTime {
     text: String,
@@ -55,6 +56,16 @@ pub fn parse(text: &str) -> Result<Timestamp, InvalidTime> {
     };
     let candidates = zone.to_ambiguous_timestamp(local_time);
     candidates.unambiguous().map_err(|_| invalid("comes twice or never there, as the clocks change"))
+}
+
+/// Works as [`parse`] does, and also takes a time before `now`, such as `2 hours ago`. A day has 24 hours.
+pub fn parse_relative_to(text: &str, now: Timestamp) -> Result<Timestamp, InvalidTime> {
+    let tidy = without_quotes_or_extra_blanks(text).to_ascii_lowercase();
+    if !tidy.ends_with(" ago") {
+        return parse(text);
+    }
+    let earlier = tidy.parse::<Span>().and_then(|span| now.to_zoned_datetime(TimeZone::UTC).checked_add(span));
+    earlier.map(|time| time.timestamp()).map_err(|_| InvalidTime { text: text.to_owned(), cause: "is not a time" })
 }
 
 fn without_quotes_or_extra_blanks(text: &str) -> String {
@@ -127,6 +138,26 @@ mod tests {
             "2026-07-01T14:30:00.5[Europe/Berlin]",
         ] {
             assert_eq!(parse(text).map(|time| time.to_string()).as_deref(), Ok("2026-07-01T12:30:00.5Z"), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_time_may_be_given_as_so_long_ago() {
+        let now = parse("2026-07-01T12:00:00Z").unwrap();
+        for (text, expected) in [
+            ("2 hours ago", Some("2026-07-01T10:00:00Z")),
+            (" '1 Hour  30 minutes AGO'", Some("2026-07-01T10:30:00Z")),
+            ("90s ago", Some("2026-07-01T11:58:30Z")),
+            ("1.5 hours ago", Some("2026-07-01T10:30:00Z")),
+            ("2 days ago", Some("2026-06-29T12:00:00Z")),
+            ("2026-01-01T00:00:00Z", Some("2026-01-01T00:00:00Z")),
+            ("2 hours", None),
+            ("-2 hours ago", None),
+            ("long ago", None),
+            ("19000 years ago", None),
+        ] {
+            let parsed = parse_relative_to(text, now).ok().map(|time| time.to_string());
+            assert_eq!(parsed.as_deref(), expected, "{text:?}");
         }
     }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use super::backups::{backup, export, list, restore, show, verify};
+use super::moments::{extract, history, mount, open, serve};
 use super::options::repository::RepositoryArgs;
 use super::retention::prune;
 use super::setup::{check, key, plan};
@@ -40,6 +41,14 @@ pub enum Command {
     Backup(backup::BackupArgs),
     /// Restore a backup
     Restore(restore::RestoreArgs),
+    /// List what was dropped, truncated, or deleted or updated in bulk
+    History(history::HistoryArgs),
+    /// Start a private server at any moment, without restoring first
+    Open(open::OpenArgs),
+    /// Take tables or a database from any moment, as SQL or into a server
+    Extract(extract::ExtractArgs),
+    /// Show a backup as a data directory at once, and perhaps restore it meanwhile
+    Mount(mount::MountArgs),
     /// Write a backup to standard output as a tar
     Export(export::ExportArgs),
     /// List the backups, oldest first
@@ -68,6 +77,10 @@ pub enum Command {
     Plan(plan::PlanArgs),
     /// Print a script that completes commands and options in a shell
     Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Serve(serve::ServeArgs),
+    #[command(hide = true)]
+    CopySelf { destination: PathBuf },
     #[command(hide = true)]
     BackupList(backup_list::BackupListArgs),
     #[command(hide = true)]

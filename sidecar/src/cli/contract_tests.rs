@@ -187,6 +187,7 @@ fn a_restore() {
         cluster: text("7"),
         timeline: text("2"),
         recovery_target: None,
+        pauses_at_target: false,
         archive_mode: Some(api::ArchiveMode::Off),
         standby: Some(api::StandbyOptions { primary_conninfo: text("host=db user=r") }),
         repository: repository(),
@@ -213,6 +214,7 @@ fn each_recovery_target() {
         ParsedOptions::of(&api::RestoreInvocation {
             target_directory: "/t".into(),
             recovery_target,
+            pauses_at_target: true,
             ..Default::default()
         })
     };
@@ -222,6 +224,7 @@ fn each_recovery_target() {
     let to_lsn = restore_to(api::RecoveryTarget::Lsn { lsn: "1/A".into(), exclusive: true });
     to_lsn.assert_value("target_lsn", Lsn(0x1_0000_000A));
     to_lsn.assert_value("exclusive", true);
+    to_lsn.assert_words("target_action", &["pause"]);
 
     let to_name = restore_to(api::RecoveryTarget::RestorePoint { name: "--before drop".into(), exclusive: false });
     to_name.assert_words("target_name", &["--before drop"]);
@@ -229,6 +232,52 @@ fn each_recovery_target() {
 
     restore_to(api::RecoveryTarget::Transaction { xid: 1 << 33, exclusive: true })
         .assert_value("target_xid", 1_u64 << 33);
+}
+
+#[test]
+fn the_three_commands_of_an_opened_moment() {
+    ParsedOptions::of(&api::CopySelfInvocation { destination: "/bin/t".into() })
+        .assert_words("destination", &["/bin/t"]);
+
+    let mount = ParsedOptions::of(&api::HandOverInvocation {
+        socket: "/shared/socket".into(),
+        scratch_directory: "/scratch".into(),
+        backup_id: text("nightly"),
+        cluster: text("7"),
+        timeline: text("2"),
+        recovery_target: Some(api::RecoveryTarget::Transaction { xid: 9, exclusive: true }),
+        repository: repository(),
+        output: output(),
+    });
+    mount.assert_value("hand_over", true);
+    for (name, word) in [
+        ("dir", "/shared/socket"),
+        ("scratch", "/scratch"),
+        ("backup", "nightly"),
+        ("cluster", "7"),
+        ("timeline", "2"),
+        ("target_xid", "9"),
+    ] {
+        mount.assert_words(name, &[word]);
+    }
+    assert_repository_and_output(&mount);
+
+    let serve = ParsedOptions::of(&api::ServeInvocation {
+        data_directory: "/data".into(),
+        mounted_by: text("/shared/socket"),
+        port: Some(5432),
+        writable: true,
+        database: text("--shop"),
+        command: vec!["sh".into(), "-c".into(), "exit".into()],
+        output: output(),
+    });
+    for (name, word) in
+        [("dir", "/data"), ("mounted_by", "/shared/socket"), ("port", "5432"), ("listen", "*"), ("database", "--shop")]
+    {
+        serve.assert_words(name, &[word]);
+    }
+    serve.assert_value("writable", true);
+    serve.assert_words("command", &["sh", "-c", "exit"]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod backups;
 #[cfg(test)]
 mod contract_tests;
 mod early_exit;
+mod moments;
 mod options;
 mod output;
 mod retention;
@@ -22,6 +23,7 @@ use tracing_subscriber::EnvFilter;
 
 use self::arguments::{Cli, Command};
 use self::backups::{backup, export, list, restore, show, verify};
+use self::moments::{extract, history, mount, open, serve};
 use self::options::repository::RepositoryArgs;
 use self::output::report::Report;
 use self::retention::{delete, pin, prune};
@@ -122,6 +124,12 @@ fn dispatch(command: Command, repository: RepositoryArgs, cpu_share: &CpuShare, 
     match command {
         Command::Backup(args) => backup::run(args, cpu_share, &repository, report),
         Command::Restore(args) => restore::run(args, &repository, report),
+        Command::History(args) => history::run(&args, &repository, report),
+        Command::Open(args) => open::run(&args, &repository, report),
+        Command::Extract(args) => extract::run(&args, &repository, report),
+        Command::Mount(args) => mount::run(&args, &repository, report),
+        Command::Serve(args) => serve::run_serve(&args, report),
+        Command::CopySelf { destination } => serve::run_copy_self(&destination),
         Command::Export(args) => export::run(&args, &repository, report),
         Command::BackupList(args) => backup_list::run(&args, &repository, report),
         Command::DeleteRetain(args) => delete_retain::run(&args, &repository, report),

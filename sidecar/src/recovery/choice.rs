@@ -76,7 +76,32 @@ impl ClusterBackups {
         archive.plan(request.target.as_ref().unwrap_or(&RecoveryTarget::Latest), request.exclusive)
     }
 
-    fn latest(&self) -> &Manifest {
+    /// Plans a replay of all the WAL from `since` up to the request's target. It starts from the latest backup that had
+    /// finished by then, or else from the earliest one whose WAL leads to the target.
+    pub fn plan_replay_since<'a>(
+        &'a self,
+        since: Timestamp,
+        request: &RecoveryRequest,
+        repository: &'a Repository,
+    ) -> Result<Recovery<'a>> {
+        let history = self.choose_history(request)?;
+        let target = request.target.as_ref().unwrap_or(&RecoveryTarget::Latest);
+        let plan_from =
+            |manifests| OwnArchive { repository, route: self.listing.route(&history), manifests }.plan(target, false);
+        let (early_enough, later): (Vec<_>, Vec<_>) =
+            self.manifests.iter().partition(|manifest| manifest.finished_at <= since);
+        let route = self.listing.route(&history);
+        let best = plan_from(self.manifests.iter().collect())?;
+        let leads_to_target =
+            |manifest: &&Manifest| window::reach(&route, manifest) == window::reach(&route, best.manifest);
+        match early_enough.into_iter().rev().chain(later).find(leads_to_target) {
+            Some(manifest) => plan_from(vec![manifest]),
+            None => Ok(best),
+        }
+    }
+
+    /// The backup that finished last.
+    pub fn latest(&self) -> &Manifest {
         self.manifests.last().expect("there is at least one backup")
     }
 

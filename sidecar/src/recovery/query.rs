@@ -17,6 +17,8 @@ pub enum RecordQuery<'a> {
     RestorePoint(&'a str),
     /// The commit or abort of this transaction.
     TransactionEnd(u32),
+    /// The same, but only in the pieces whose notes leave prepared transactions out, all of which must be downloaded.
+    UnnotedTransactionEnd(u32),
 }
 
 impl RecordQuery<'_> {
@@ -24,7 +26,10 @@ impl RecordQuery<'_> {
         match (self, &record.kind) {
             (Self::FirstCommitAfter(limit), WalRecordKind::TransactionEnd { time, .. }) => *time > limit,
             (Self::RestorePoint(wanted), WalRecordKind::RestorePoint { name }) => name == wanted,
-            (Self::TransactionEnd(wanted), WalRecordKind::TransactionEnd { xid, .. }) => *xid == Some(wanted),
+            (
+                Self::TransactionEnd(wanted) | Self::UnnotedTransactionEnd(wanted),
+                WalRecordKind::TransactionEnd { xid, .. },
+            ) => *xid == Some(wanted),
             _ => false,
         }
     }
@@ -38,6 +43,7 @@ impl RecordQuery<'_> {
             Self::FirstCommitAfter(limit) => notes.latest_time() > Some(limit),
             Self::RestorePoint(wanted) => notes.restore_points.iter().any(|name| name == wanted),
             Self::TransactionEnd(wanted) => notes.xids.is_some_and(|(low, high)| (low..=high).contains(&wanted)),
+            Self::UnnotedTransactionEnd(_) => !notes.counts_prepared,
         }
     }
 }

@@ -20,16 +20,19 @@ use crate::reporting::error::Result;
 use crate::reporting::observer::Observer;
 use crate::repository::backups::reading::pack_range::GAP_BYTES;
 use crate::repository::backups::reading::stored_files::StoredFiles;
+use crate::repository::format::record::Entry;
 
 /// The copying of one backup's files.
 pub struct FileCopy<'a> {
     /// The data directory's files and, for an online backup, its own WAL and its control files.
     pub file_sets: &'a [StoredFiles<'a>],
     pub request: &'a RestoreRequest,
+    /// If the contents of most data files are to be left for later, these are the entries of the first file set.
+    pub entries_to_defer: Option<&'a [Entry]>,
 }
 
 /// How much a copy has done, or would do.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct RestoredTotals {
     pub files: u64,
     pub written_bytes: u64,
@@ -84,11 +87,21 @@ impl<'a> FileCopy<'a> {
             grouper.add(write_range)
         };
         match self.request.mode {
-            RestoreMode::Fresh => write_ranges::walk(self.file_sets, tree, add_range)?,
+            RestoreMode::Fresh => self.walk(tree, add_range)?,
             RestoreMode::Delta => self.walk_and_compare(tree, parallelism.downloads, add_range)?,
         }
         totals.fetched_bytes = grouper.finish()?;
         Ok(totals)
+    }
+
+    /// Gives `consume` each range of each file that is not deferred.
+    fn walk(&self, tree: &mut DestinationTree, mut consume: impl FnMut(WriteRange<'a>) -> Result<()>) -> Result<()> {
+        let Some(entries) = self.entries_to_defer else {
+            return write_ranges::walk(self.file_sets, tree, consume);
+        };
+        let (data, others) = self.file_sets.split_first().expect("every backup has a file set");
+        write_ranges::walk_deferring(data, entries, tree, &mut consume)?;
+        write_ranges::walk(others, tree, consume)
     }
 
     /// Gives `consume` each range of each file, without the pages that the destination already holds.

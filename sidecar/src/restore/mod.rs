@@ -24,22 +24,28 @@ use tiptoe_api::event::{RestoreSummary, Stage};
 
 use self::copy::{FileCopy, RestoredTotals};
 use self::destination::directories::Destination;
+use self::destination::space::SpaceNeeded;
+use self::destination::tree::DestinationTree;
 use self::destination::{delta, space};
 use self::failure::{RestoreFailure, RestoreResult};
+use self::files::deferred::WITHHELD_CONTROL_PATH;
 use self::files::parallelism::RestoreParallelism;
 use self::request::{RestoreMode, RestoreRequest, StartupMode};
 use self::startup::archived_wal::ArchivedWal;
 use self::startup::backup_manifest::BackupManifestRecorder;
+use self::startup::ending;
 use self::startup::inspection::{self, WalFindings};
 use self::startup::replay::ReplaySetup;
 use self::startup::self_contained::is_about_configuration_outside;
 use crate::backup::corruption_warning;
+use crate::postgres::on_disk::control;
 use crate::postgres::on_disk::wal::history::History;
 use crate::recovery::plan::Recovery;
 use crate::reporting::error::{Failure, Result, invalid_settings};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
 use crate::repository::backups::reading::stored_files::StoredFiles;
+use crate::repository::format::record::Entry;
 use crate::repository::leases::reading::with_lease;
 
 /// Where `Manifest::file_sets` gives the data directory's files.
@@ -56,6 +62,18 @@ pub struct RunningRestore<'a> {
     pub histories: &'a [History],
     pub request: &'a RestoreRequest,
     pub observer: &'a dyn Observer,
+}
+
+/// What it takes to restore without the contents of most files, which the caller then fetches as they are needed.
+pub struct Deferral<'a> {
+    /// The backup's file sets, as [`Repository::open_file_sets`] gives them.
+    pub file_sets: &'a [StoredFiles<'a>],
+    /// All the entries of the first.
+    pub entries: &'a [Entry],
+    /// Whether there must be room for the files' contents too.
+    pub needs_room_for_all: bool,
+    /// This runs when all is written, while the destination still counts as an unfinished restore.
+    pub before_release: &'a dyn Fn(&RestoreSummary) -> Result<()>,
 }
 
 /// What the checks before the first write have worked out.
@@ -80,25 +98,48 @@ impl<'a> RunningRestore<'a> {
 
     /// Restores, and writes nothing to the repository.
     pub fn run_without_lease(&self) -> RestoreResult<RestoreSummary> {
+        self.restore(&self.repository.open_file_sets(self.recovery.manifest)?, None)
+    }
+
+    /// Restores all but the deferred files' contents, and withholds `pg_control`. The caller holds the lease.
+    pub fn run_deferring(&self, deferral: &Deferral) -> Result<RestoreSummary> {
+        self.check_backup_suits_request()?;
+        self.restore(deferral.file_sets, Some(deferral)).map_err(|failure| self.mark_damage(failure))
+    }
+
+    fn restore(&self, file_sets: &[StoredFiles], deferral: Option<&Deferral>) -> RestoreResult<RestoreSummary> {
         let started_at = Instant::now();
-        let file_sets = self.open_file_sets()?;
-        let checked = self.check_before_writing(&file_sets)?;
-        let copy = FileCopy { file_sets: &file_sets, request: self.request };
-        let totals = if self.request.dry_run {
-            copy.count(&mut checked.destination.tree_for_dry_run())?
-        } else {
-            self.write(&copy, &checked)?
-        };
-        Ok(self.summarize(&totals, checked.replay.as_ref(), started_at))
+        let checked = self.check_before_writing(file_sets, deferral)?;
+        let entries_to_defer = deferral.map(|deferral| deferral.entries);
+        let copy = FileCopy { file_sets, request: self.request, entries_to_defer };
+        let summarize = |totals| self.summarize(&totals, checked.replay.as_ref(), started_at);
+        let destination = &checked.destination;
+        if self.request.dry_run {
+            return Ok(summarize(copy.count(&mut destination.tree_for_dry_run())?));
+        }
+
+        let claims = destination.claim()?;
+        let mut tree = destination.tree_for_writing();
+        let totals = self.write(&copy, &checked, &mut tree)?;
+        match deferral {
+            Some(deferral) => {
+                (deferral.before_release)(&summarize(totals))?;
+                destination.release(claims, &tree, WITHHELD_CONTROL_PATH)?;
+            }
+            None => destination.release(claims, &tree, control::PATH)?,
+        }
+        Ok(summarize(totals))
     }
 
     fn check_backup_suits_request(&self) -> Result<()> {
         let manifest = self.recovery.manifest;
-        if self.request.startup_mode == StartupMode::Standby && manifest.online().is_none() {
-            let message = format!("backup {} is not of a running server", manifest.id);
-            return Err(invalid_settings(message, "seed a standby from one that is"));
-        }
-        Ok(())
+        let hint = match self.request.startup_mode {
+            _ if manifest.online().is_some() => return Ok(()),
+            StartupMode::Promote | StartupMode::Bare => return Ok(()),
+            StartupMode::Pause => "it has no recovery to pause, so leave --target-action out",
+            StartupMode::Standby => "seed a standby from one that is",
+        };
+        Err(invalid_settings(format!("backup {} is not of a running server", manifest.id), hint))
     }
 
     /// Repeats those warnings from the time of the backup that are still true of a restored copy.
@@ -112,13 +153,12 @@ impl<'a> RunningRestore<'a> {
         }
     }
 
-    fn open_file_sets(&self) -> Result<Vec<StoredFiles<'a>>> {
-        let manifest = self.recovery.manifest;
-        manifest.file_sets().map(|file_set| self.repository.open_file_set(manifest, file_set)).collect()
-    }
-
     /// Refuses all that can be refused, and changes nothing. What is quick to find out comes first.
-    fn check_before_writing(&self, file_sets: &[StoredFiles]) -> RestoreResult<CheckedRestore<'a>> {
+    fn check_before_writing(
+        &self,
+        file_sets: &[StoredFiles],
+        deferral: Option<&Deferral>,
+    ) -> RestoreResult<CheckedRestore<'a>> {
         let Self { repository, recovery, histories, request, observer } = *self;
         let manifest = recovery.manifest;
         let archived_wal = ArchivedWal::needed_by(repository, recovery);
@@ -126,13 +166,23 @@ impl<'a> RunningRestore<'a> {
         let mut destination = Destination::check(manifest, request, observer)?;
         if request.check_space {
             let archived_wal_bytes = archived_wal.as_ref().map_or(0, ArchivedWal::bytes_on_disk);
-            space::check_destination(&destination, self.backup_bytes(), archived_wal_bytes)?;
+            if deferral.is_none_or(|deferral| deferral.needs_room_for_all) {
+                space::check_destination(&destination, self.backup_bytes(), archived_wal_bytes)?;
+            } else {
+                space::check_room(&[SpaceNeeded { dir: &destination.dir, bytes: archived_wal_bytes }])?;
+            }
         }
         let wal_threads = RestoreParallelism::for_this_process(request.downloads).wal_threads;
-        let findings = match &archived_wal {
+        let mut findings = match &archived_wal {
             Some(archived_wal) => inspection::inspect(archived_wal, &file_sets[OWN_WAL_FILE_SET], wal_threads)?,
             None => WalFindings::default(),
         };
+        if let Some(warning) = findings.ending.warning() {
+            observer.warn(warning);
+        }
+        if let (None, Some(online)) = (findings.ending.last_commit, manifest.online()) {
+            findings.ending.last_commit = ending::last_commit_of_backup(online, &file_sets[OWN_WAL_FILE_SET]);
+        }
         destination.add_created_tablespaces(&findings.tablespaces())?;
         if request.mode == RestoreMode::Delta {
             delta::check(repository, &file_sets[DATA_FILE_SET], &destination)?;
@@ -149,32 +199,34 @@ impl<'a> RunningRestore<'a> {
         Ok(CheckedRestore { destination, replay })
     }
 
-    /// Claims the destination, fills it, and releases it as a directory that PostgreSQL can start on.
-    fn write(&self, copy: &FileCopy, checked: &CheckedRestore) -> RestoreResult<RestoredTotals> {
+    /// Writes all that PostgreSQL needs to start into the destination, which has been claimed.
+    fn write(
+        &self,
+        copy: &FileCopy,
+        checked: &CheckedRestore,
+        tree: &mut DestinationTree,
+    ) -> RestoreResult<RestoredTotals> {
         let destination = &checked.destination;
         let replay = checked.replay.as_ref();
         let staged_wal_bytes = replay.map_or(0, ReplaySetup::staged_wal_bytes);
         self.observer.total(self.backup_bytes().saturating_add(staged_wal_bytes));
 
-        let claims = destination.claim()?;
-        let mut tree = destination.tree_for_writing();
         self.observer.stage(Stage::Copying);
         let mut recorder = BackupManifestRecorder::start_if_cluster(destination)?;
-        let totals = copy.write(&mut tree, recorder.as_mut(), self.observer)?;
+        let totals = copy.write(tree, recorder.as_mut(), self.observer)?;
         if let Some(replay) = replay {
-            replay.put_wal_in_place(&tree, destination, self.observer)?;
+            replay.put_wal_in_place(tree, destination, self.observer)?;
         }
 
         self.observer.stage(Stage::Finishing);
         if let Some(recorder) = recorder {
-            recorder.adapt_configuration_and_finish(&tree, replay, self.observer)?;
+            recorder.adapt_configuration_and_finish(tree, replay, self.observer)?;
         }
         if let Some(replay) = replay
             && self.request.startup_mode != StartupMode::Bare
         {
-            replay.write_recovery_settings(&tree, self.observer)?;
+            replay.write_recovery_settings(tree, self.observer)?;
         }
-        destination.release(claims, &tree)?;
         Ok(totals)
     }
 
@@ -188,6 +240,7 @@ impl<'a> RunningRestore<'a> {
             fetched_bytes: totals.fetched_bytes + replay.map_or(0, ReplaySetup::staged_wal_stored_bytes),
             recovers_to: replay.and_then(ReplaySetup::last_record).map(|lsn| lsn.to_string()),
             timeline: replay.map(|replay| replay.history().timeline.0),
+            last_commit: replay.and_then(|replay| replay.findings.ending.last_commit),
             dry_run: self.request.dry_run,
             seconds: started_at.elapsed().as_secs_f64(),
         }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use crate::postgres::on_disk::recovery_settings::ArchiveMode;
+use crate::postgres::on_disk::recovery_settings::{AfterReplay, ArchiveMode};
 use crate::repository::format::manifest::Tablespace;
 
 /// Where a backup is to be restored, and how.
@@ -46,6 +46,8 @@ pub enum StartupMode {
     /// It recovers to its target and becomes a primary.
     #[default]
     Promote,
+    /// It recovers to its target and waits there, open for reading, until it is told to become a primary.
+    Pause,
     /// It recovers and then follows a primary.
     Standby,
     /// Its settings stay as they were, and recovery is left to the user.
@@ -69,6 +71,17 @@ pub enum WalDelivery<'a> {
     Staged,
     /// Recovery fetches it as it goes, by running this `tiptoe wal fetch` with further options.
     Fetched { command: &'a [String] },
+}
+
+impl StartupMode {
+    /// What PostgreSQL is to do once it has replayed the restore's WAL.
+    pub fn after_replay(self) -> AfterReplay {
+        match self {
+            Self::Promote | Self::Bare => AfterReplay::Promote,
+            Self::Pause => AfterReplay::Pause,
+            Self::Standby => AfterReplay::StayStandby,
+        }
+    }
 }
 
 impl RestoreRequest {

@@ -5,6 +5,7 @@
 
 mod chart;
 mod contenders;
+mod latency;
 mod load;
 mod measure;
 mod options;
@@ -60,6 +61,7 @@ fn run_part(part: Part, options: &BenchOptions, server: &impl Deref<Target = Ser
         Part::Ageing => parts::ageing::run(options, scratch),
         Part::Traffic => parts::traffic::run(scratch),
         Part::Rotation => parts::rotation::run(scratch),
+        Part::Open => parts::open::run(options, scratch),
         Part::Operator => parts::operator::run(),
     }
 }

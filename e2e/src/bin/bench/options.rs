@@ -29,6 +29,8 @@ pub enum Part {
     Traffic,
     /// Commits lost when S3 keys, the password, a certificate and the encryption key change under a shipper
     Rotation,
+    /// Opening a moment behind 30 ms of latency, at 2 and 20 GB, against a restore
+    Open,
     /// 1,000 policies among 10,000 other pods on 200 nodes; give it alone, since it starts a cluster
     Operator,
 }
@@ -45,6 +47,14 @@ pub struct BenchOptions {
 
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     pub rounds: u32,
+
+    /// The scale of the larger database in the open part
+    #[arg(long, default_value_t = 1100, value_parser = clap::value_parser!(u32).range(10..))]
+    pub open_scale: u32,
+
+    /// pgbench's transactions a second during that part's minute of WAL
+    #[arg(long, default_value_t = 500)]
+    pub open_rate: u32,
 
     /// The larger number of files in the growth part
     #[arg(long, default_value_t = 1_000_000)]

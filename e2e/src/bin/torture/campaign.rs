@@ -12,12 +12,12 @@ use crate::dice::Dice;
 use crate::faults::Fault;
 use crate::judge::catch_verdict;
 use crate::operator::ClusterSite;
-use crate::round;
 use crate::site::{Site, StoreAccess};
 use crate::tally::{Counts, Tally};
+use crate::{mount_round, round};
 
 /// This is half of the faults that need no cluster.
-const ROUNDS_PER_SITE: u64 = 9;
+const ROUNDS_PER_SITE: u64 = 12;
 
 pub struct Campaign<'a> {
     args: &'a TortureArgs,
@@ -96,7 +96,11 @@ impl<'a> Campaign<'a> {
         for (number, drawn_fault) in (1..=rounds).zip(draw_faults(seed)) {
             let fault = self.args.fault.unwrap_or(drawn_fault);
             let label = RoundLabel { seed, number, fault };
-            if self.run_and_record(label, || round::run(&mut site, fault)) == Promise::Broken {
+            let run_round = || match fault {
+                Fault::Mount(mount_fault) => mount_round::run(&mut site, mount_fault),
+                _ => round::run(&mut site, fault),
+            };
+            if self.run_and_record(label, run_round) == Promise::Broken {
                 break;
             }
         }

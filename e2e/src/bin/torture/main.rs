@@ -11,6 +11,7 @@ mod campaign;
 mod dice;
 mod faults;
 mod judge;
+mod mount_round;
 mod operator;
 mod planted;
 mod round;

@@ -178,6 +178,7 @@ impl<'a> Round<'a> {
             Fault::ReadError => self.fail_reads(&mut commands.backup),
             Fault::FullDisk | Fault::TightMemory | Fault::SkewedClock => Landing::Landed,
             Fault::KillOperator => unreachable!("that takes a cluster"),
+            Fault::Mount(_) => unreachable!("that takes a mount"),
         }
     }
 

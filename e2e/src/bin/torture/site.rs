@@ -60,6 +60,8 @@ pub struct Site {
     /// This reaches the store through `proxy`, whereas the judge's own goes straight there.
     pub tiptoe: Tiptoe,
     pub proxy: FaultyProxy,
+    /// The port of the store itself, on loopback.
+    pub store_port: u16,
     pub judge: Judge,
     /// The ID of the latest backup that succeeded.
     pub latest_backup: String,
@@ -86,6 +88,7 @@ impl Site {
             nodes: vec![Node { shipper: None, server: primary }],
             tiptoe: proxied.env("TIPTOE_S3_TIMEOUT", S3_TIMEOUT.as_secs().to_string()),
             proxy,
+            store_port: store.port,
             judge: Judge::new(direct, major),
             latest_backup: String::new(),
             previous_rounds_commit: None,
@@ -117,8 +120,13 @@ impl Site {
 
     /// Backs the primary up with no fault in the way, so the backup must succeed.
     pub fn back_up(&mut self) {
+        self.back_up_with(&[]);
+    }
+
+    /// Works as [`Self::back_up`] does, with further arguments.
+    pub fn back_up_with(&mut self, more_arguments: &[&str]) {
         self.latest_backup = self.register_backup(PRIMARY);
-        let arguments = ["--id", &self.latest_backup, "--floor=100", "--lease-timeout=60"];
+        let arguments = [&["--id", &self.latest_backup, "--floor=100", "--lease-timeout=60"], more_arguments].concat();
         self.judge.tiptoe.login(self.primary()).back_up(&self.primary().dir, &arguments);
     }
 

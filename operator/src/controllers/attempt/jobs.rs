@@ -1,4 +1,4 @@
-//! Listing, creating and deleting the Jobs of a Backup, a Restore or a policy's drills.
+//! Listing, creating and deleting the Jobs of a Backup, a Restore, a Clone or a policy's drills.
 
 use std::time::Duration;
 
@@ -36,9 +36,9 @@ pub async fn create(context: &ControllerContext, job: &Job) -> kube::Result<Opti
 }
 
 /// A finished pod blocks deleting a claim, so its Job goes as soon as the result is recorded.
-pub async fn delete_all_but(context: &ControllerContext, jobs: &[Job], name_to_keep: Option<&str>) -> kube::Result<()> {
+pub async fn delete_all_but(context: &ControllerContext, jobs: &[Job], names_to_keep: &[&str]) -> kube::Result<()> {
     for job in jobs {
-        if job.metadata.name.as_deref() != name_to_keep {
+        if !names_to_keep.contains(&job.name_any().as_str()) {
             let api = context.api_beside::<Job>(job);
             requests::delete_if_present(&api, &job.name_any(), &DeleteParams::background()).await?;
         }

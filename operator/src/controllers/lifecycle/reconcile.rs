@@ -80,7 +80,7 @@ pub async fn reconcile<K: JobOwner>(context: &ControllerContext, cached: &Deseri
     }
 
     let fields = status.fields();
-    jobs::delete_all_but(context, &own_jobs, fields.job_name.as_deref()).await?;
+    jobs::delete_all_but(context, &own_jobs, fields.job_name.as_deref().as_slice()).await?;
     Ok(if fields.phase.is_final() { Action::await_change() } else { Action::requeue(jobs::POLL_INTERVAL) })
 }
 

@@ -1,4 +1,4 @@
-//! A policy's conditions beyond Ready, which are WalShipping, DrillPassed and RetentionAtRisk, and the Events that
+//! A policy's conditions beyond Ready, which are WalShipping, RetentionAtRisk and those of drills, and the Events that
 //! tell of their changes. Nothing here talks to the cluster.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -11,6 +11,7 @@ use super::shipping::ShippingDecision;
 use crate::controllers::retention;
 use crate::reporting::conditions::{ConditionBuilder, ConditionStatus, ConditionType, reason_of};
 use crate::reporting::reason::StatusReason;
+use crate::settings::drill::DrillKind;
 
 /// The conditions that the policy's status has at present.
 pub fn written(policy: &BackupPolicy) -> &[Condition] {
@@ -35,8 +36,8 @@ pub fn wal_shipping(builder: &ConditionBuilder, shipping: &ShippingDecision) -> 
 }
 
 /// The condition is absent until a drill has ended, or could not start.
-pub fn drill_passed(builder: &ConditionBuilder, drill: &DrillDecision) -> Option<Condition> {
-    let type_ = ConditionType::DrillPassed;
+pub fn drill_passed(builder: &ConditionBuilder, kind: DrillKind, drill: &DrillDecision) -> Option<Condition> {
+    let type_ = kind.condition_type();
     if let Some(problem) = &drill.problem {
         return Some(builder.build(type_, ConditionStatus::False, &problem.reason, &problem.message));
     }
@@ -52,10 +53,15 @@ pub struct ConditionChange<'a> {
     pub message: &'a str,
 }
 
-/// Gives those of the three conditions that are new, or have another reason or message than before.
+/// Gives those of these conditions that are new, or have another reason or message than before.
 pub fn changes<'a>(previous: &[Condition], next: &'a [Condition]) -> Vec<ConditionChange<'a>> {
     let mut changes = Vec::new();
-    for type_ in [ConditionType::RetentionAtRisk, ConditionType::WalShipping, ConditionType::DrillPassed] {
+    for type_ in [
+        ConditionType::RetentionAtRisk,
+        ConditionType::WalShipping,
+        ConditionType::DrillPassed,
+        ConditionType::QuickDrillPassed,
+    ] {
         let Some(condition) = type_.find_in(next) else { continue };
         let before = type_.find_in(previous);
         if before.is_some_and(|before| before.reason == condition.reason && before.message == condition.message) {

@@ -22,6 +22,7 @@ use crate::reporting::health::Health;
 use crate::reporting::problem::Problem;
 use crate::reporting::reason::StatusReason;
 use crate::settings::config::OperatorConfig;
+use crate::settings::drill::DrillKind;
 use crate::target::{Target, Targets};
 
 const RECHECK: Duration = Duration::from_secs(300);
@@ -103,9 +104,9 @@ impl PolicyInputs<'_> {
     }
 
     /// Completes `decision` with what was decided about the drill.
-    pub fn add_drill(&self, decision: &mut PolicyDecision, drill: &DrillDecision) {
-        decision.status.drill = drill.status.clone();
-        decision.status.conditions.extend(conditions::drill_passed(&self.condition_builder(), drill));
+    pub fn add_drill(&self, decision: &mut PolicyDecision, kind: DrillKind, drill: &DrillDecision) {
+        kind.set_status(&mut decision.status, drill.status.clone());
+        decision.status.conditions.extend(conditions::drill_passed(&self.condition_builder(), kind, drill));
         decision.wake_times.extend(drill.wake_at);
     }
 

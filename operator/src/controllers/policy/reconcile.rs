@@ -23,6 +23,7 @@ use crate::controllers::attempt::jobs;
 use crate::controllers::context::ControllerContext;
 use crate::controllers::discovery;
 use crate::reporting::reason::StatusReason;
+use crate::settings::drill::DrillKind;
 
 /// The guard keeps one malformed policy from stopping the watch.
 pub type GuardedPolicy = DeserializeGuard<BackupPolicy>;
@@ -47,7 +48,7 @@ pub async fn reconcile(guarded: Arc<GuardedPolicy>, reconciler: Arc<PolicyReconc
     }
     // A policy with drills is read afresh, since by a stale status a drill's Job would be taken for lost or left over.
     let mut fresh = None;
-    if cached.spec.drill.is_some() {
+    if drill::asks_for_drills(cached) {
         fresh = context.api_beside::<BackupPolicy>(cached).get_opt(&cached.name_any()).await?;
     }
     reconciler.reconcile_policy(fresh.as_ref().unwrap_or(cached)).await
@@ -78,14 +79,17 @@ impl PolicyReconciler {
         let mut decision = inputs.decide();
 
         let drill_jobs = drill::list_jobs(context, policy).await?;
-        let drill = drill::reconcile(context, policy, &decision.status, &targets, &drill_jobs).await?;
-        inputs.add_drill(&mut decision, &drill);
+        for kind in DrillKind::ALL {
+            let drill = drill::reconcile(context, kind, policy, &decision.status, &targets, &drill_jobs).await?;
+            inputs.add_drill(&mut decision, kind, &drill);
+        }
 
         self.apply(policy, &decision).await?;
         self.report(policy, &decision).await?;
         // A drill's Job goes only once its result is in the status.
-        let running_drill = drill.status.as_ref().and_then(|status| status.job_name.as_deref());
-        jobs::delete_all_but(context, &drill_jobs, running_drill).await?;
+        let job_of = |kind: &DrillKind| kind.status_in(&decision.status)?.job_name.as_deref();
+        let running_drills: Vec<_> = DrillKind::ALL.iter().filter_map(job_of).collect();
+        jobs::delete_all_but(context, &drill_jobs, &running_drills).await?;
         Ok(Action::requeue(decision.time_until_next_reconcile(Timestamp::now())))
     }
 

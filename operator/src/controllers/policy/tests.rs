@@ -14,6 +14,7 @@ use super::shipping::{ShippingDecision, WalGap};
 use crate::reporting::conditions::ConditionType;
 use crate::reporting::problem::Problem;
 use crate::reporting::reason::StatusReason;
+use crate::settings::drill::DrillKind;
 use crate::settings::schedule::Schedule;
 use crate::target;
 use crate::testing::{CREATED, backup, config, from_json, observed, patched, pod, policy, seconds_later, time};
@@ -46,7 +47,7 @@ impl PolicyScene {
             now: time(now),
         };
         let mut decision = inputs.decide();
-        inputs.add_drill(&mut decision, &self.drill);
+        inputs.add_drill(&mut decision, DrillKind::Full, &self.drill);
         decision
     }
 }

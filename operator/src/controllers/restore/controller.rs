@@ -6,7 +6,6 @@ use futures::StreamExt;
 use k8s_openapi::api::batch::v1::Job;
 use kube::core::DeserializeGuard;
 use kube::runtime::controller::Action;
-use tiptoe_crds::policy::BackupPolicy;
 use tiptoe_crds::restore::{Restore, RestoreStatus};
 
 use crate::controllers::attempt::jobs;
@@ -14,7 +13,6 @@ use crate::controllers::context::{ControllerContext, WatchScope, log_watch_error
 use crate::controllers::discovery;
 use crate::controllers::lifecycle::{self, JobOwner, Lifecycle, StatusUpdate};
 use crate::reporting::problem::Problem;
-use crate::reporting::reason::StatusReason;
 use crate::target;
 use crate::workload;
 use crate::workload::restore::RestoreJob;
@@ -52,13 +50,10 @@ impl JobOwner for Restore {
 
 /// The outer error is the API server's. The inner one says why there can be no Job, and belongs in the status.
 async fn build_job(context: &ControllerContext, restore: &Restore, name: String) -> kube::Result<Result<Job, Problem>> {
-    let mut policy = None;
-    if let Some(policy_ref) = &restore.spec.policy_ref {
-        policy = context.api_beside::<BackupPolicy>(restore).get_opt(&policy_ref.name).await?;
-        if policy.is_none() {
-            return Ok(Err(policy_not_found(&policy_ref.name)));
-        }
-    }
+    let policy = match discovery::find_policy(context, restore, restore.spec.policy_ref.as_ref()).await? {
+        Ok(policy) => policy,
+        Err(problem) => return Ok(Err(problem)),
+    };
     let service_account = workload::restore::service_account(restore, policy.as_ref());
     let opted_in = discovery::has_opted_in(context, restore, service_account).await?;
     if let Err(problem) = target::check_service_account(service_account, opted_in) {
@@ -67,9 +62,4 @@ async fn build_job(context: &ControllerContext, restore: &Restore, name: String)
     let is_namespace_restricted = context.cache.is_in_restricted_namespace(restore);
     let job = RestoreJob { restore, policy: policy.as_ref(), is_namespace_restricted, config: &context.config };
     Ok(job.build(name))
-}
-
-fn policy_not_found(name: &str) -> Problem {
-    let cause = format!("there is no BackupPolicy {name} in this namespace");
-    Problem::transient(StatusReason::PolicyNotFound, cause, "create it, or give storage in a new Restore")
 }

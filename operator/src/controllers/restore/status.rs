@@ -2,7 +2,7 @@
 
 use tiptoe_api::event::Event;
 use tiptoe_api::size;
-use tiptoe_crds::restore::RestoreStatus;
+use tiptoe_crds::restore::{LastCommit, RestoreStatus};
 
 use crate::controllers::attempt::judge::Attempt;
 use crate::controllers::lifecycle::{LifecycleFields, LifecycleStatus, completed_progress};
@@ -46,6 +46,8 @@ impl LifecycleStatus for RestoreStatus {
         self.progress = Some(completed_progress(self.progress.take(), summary.written_bytes));
         self.backup_id = Some(summary.id);
         self.recovers_to = summary.recovers_to;
+        self.last_commit =
+            summary.last_commit.map(|commit| LastCommit { xid: commit.xid.into(), time: commit.time.to_string() });
         self.timeline = summary.timeline.map(i64::from);
         Ok(message)
     }

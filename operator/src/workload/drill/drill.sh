@@ -1,24 +1,11 @@
 #!/bin/sh
+# This follows checks.sh.
 # Runs in the database's own image, on the directory that the init container restored. The server listens on a
 # socket in the scratch volume alone, and starts no background worker, so it reaches nothing and nothing reaches it.
-set -u
 export PGDATA="$SCRATCH/data" PGHOST="$SCRATCH" PGPORT=5432 PGUSER=tiptoe_drill PGDATABASE=template1
 unset PGPASSWORD PGSERVICE PGSSLMODE
-# These outrank a database's and a role's own settings.
-export PGOPTIONS="-c statement_timeout=0 -c lock_timeout=0 -c default_transaction_read_only=off"
 major=$(cat "$PGDATA/PG_VERSION")
 PATH=/usr/lib/postgresql/$major/bin:/usr/pgsql-$major/bin:$PATH
-cd "$SCRATCH" || exit 1
-
-# step WHAT COMMAND...
-step() {
-  what=$1
-  shift
-  "$@" >output 2>&1 && return
-  cat output
-  { echo "$what: $(head -c 1500 output)"; grep -sE 'FATAL|PANIC' log | tail -n 2; } >"${RESULT_FILE:-/dev/termination-log}"
-  exit 1
-}
 
 from_control() {
   LC_ALL=C pg_controldata | sed -n "s/^$1 setting: *//p"
@@ -44,18 +31,6 @@ add_roles() {
 CREATE ROLE tiptoe_drill LOGIN SUPERUSER
 CREATE ROLE tiptoe_drill_reader LOGIN BYPASSRLS IN ROLE pg_read_all_data
 SQL
-}
-
-users_check() {
-  psql --no-psqlrc --quiet --set=ON_ERROR_STOP=1 --set=name="${DRILL_DATABASE:-postgres}" <<SQL || return
-GRANT CONNECT ON DATABASE :"name" TO tiptoe_drill_reader;
-SQL
-  # The blank keeps a leading backslash from being taken for one of psql's own commands.
-  PGUSER=tiptoe_drill_reader PGDATABASE=${DRILL_DATABASE:-postgres} \
-    psql --no-psqlrc --no-align --tuples-only --pset=null=NULL --set=VERBOSITY=terse --command=" $DRILL_SQL" >rows || return
-  case $(tail -n 1 rows | cut -d '|' -f 1) in
-    f | NULL) echo "its last row is false or null" && return 1 ;;
-  esac
 }
 
 chmod 700 "$PGDATA"

@@ -6,3 +6,4 @@ pub mod environment;
 pub mod expansion;
 pub mod identity;
 pub mod scheduling;
+pub mod volumes;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{PodSpec, Toleration};
+use kube::Resource;
 use tiptoe_api::invocation::{RecoveryTarget, RestoreInvocation, StandbyOptions};
 use tiptoe_api::size::MIB;
 use tiptoe_api::time;
@@ -21,6 +22,7 @@ use super::pod::builder::SidecarPodBuilder;
 use super::pod::container::output_options;
 use super::pod::identity::{ContainerIdentity, USUAL_POSTGRES_UID, UnixUser, open_volumes_to_group};
 use super::pod::scheduling;
+use crate::reporting::clock;
 use crate::reporting::problem::Problem;
 use crate::settings::config::OperatorConfig;
 use crate::settings::fields;
@@ -88,7 +90,12 @@ impl RestoreJob<'_> {
             // the lost one's place.
             cluster: spec.system_id.clone(),
             timeline: spec.timeline.clone(),
-            recovery_target: spec.target.as_ref().map(parse_recovery_target).transpose()?,
+            recovery_target: spec
+                .target
+                .as_ref()
+                .map(|target| parse_recovery_target(target, self.restore))
+                .transpose()?,
+            pauses_at_target: spec.target_action.as_deref() == Some("pause"),
             archive_mode: fields::parse_choice("archiveMode", spec.archive_mode.as_deref())?,
             standby: standby.map(|standby| StandbyOptions { primary_conninfo: standby.primary_conninfo.clone() }),
             repository: repository::options(self.storage()?),
@@ -127,11 +134,16 @@ pub fn service_account<'a>(restore: &'a Restore, policy: Option<&'a BackupPolicy
 }
 
 /// The API server admits only a target with exactly one of its four fields. Any other is refused, and never guessed at.
-fn parse_recovery_target(target: &RecoveryTargetSpec) -> Result<RecoveryTarget, Problem> {
+/// A time such as `2 hours ago` counts from the creation of `owner`, so that every attempt has the same target.
+pub(super) fn parse_recovery_target(
+    target: &RecoveryTargetSpec,
+    owner: &impl Resource,
+) -> Result<RecoveryTarget, Problem> {
     let exclusive = target.exclusive;
     match (&target.time, &target.lsn, &target.name, target.xid) {
         (Some(text), None, None, None) => {
-            let time = time::parse(text).map_err(|error| fields::unusable("target.time", error))?;
+            let parsed = time::parse_relative_to(text, clock::created_at(owner));
+            let time = parsed.map_err(|error| fields::unusable("target.time", error))?;
             Ok(RecoveryTarget::Time(time))
         }
         (None, Some(lsn), None, None) => Ok(RecoveryTarget::Lsn { lsn: lsn.clone(), exclusive }),

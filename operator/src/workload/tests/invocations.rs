@@ -19,6 +19,7 @@ use tiptoe_crds::restore::Restore;
 
 use super::fixtures::{ResolvedPolicy, restore};
 use crate::reporting::problem::Problem;
+use crate::settings::drill::DrillKind;
 use crate::testing::{backup, time};
 use crate::workload::backup::BackupJob;
 use crate::workload::drill::DrillJob;
@@ -162,10 +163,10 @@ fn every_field_of_a_policy_reaches_the_shipper() {
 fn a_drill_restores_the_latest_point_of_one_cluster_to_scratch_space() {
     let ResolvedPolicy { policy, targets, config } = &ResolvedPolicy::with_every_field();
     let drill = policy.spec.drill.as_ref().unwrap();
-    let job = DrillJob { policy, drill, system_id: "71", database: &targets.all[0], config };
+    let job = DrillJob { kind: DrillKind::Full, policy, drill, system_id: "71", database: &targets.all[0], config };
     let expected = RestoreInvocation {
-        target_directory: "/tiptoe-drill/data".into(),
-        tablespaces_under: some("/tiptoe-drill/tablespaces"),
+        target_directory: "/tiptoe-scratch/data".into(),
+        tablespaces_under: some("/tiptoe-scratch/tablespaces"),
         cluster: some("71"),
         repository: expected_repository(),
         output: expected_output(),
@@ -199,6 +200,7 @@ fn every_field_of_a_restore_reaches_the_restore() {
         cluster: some("71"),
         timeline: some("2"),
         recovery_target: None,
+        pauses_at_target: false,
         archive_mode: Some(ArchiveMode::Off),
         standby: Some(StandbyOptions { primary_conninfo: some("host=db-0") }),
         repository: expected_repository(),

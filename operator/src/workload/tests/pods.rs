@@ -5,7 +5,8 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::fixtures::ResolvedPolicy;
-use crate::testing::{backup, observed, pod};
+use crate::testing::{backup, config, database_clone, observed, pod, policy};
+use crate::workload::clone::CloneJob;
 
 fn backup_pod(resolved: &ResolvedPolicy) -> PodSpec {
     let job = resolved.backup_job(&backup("now", json!({}))).build("job".into());
@@ -64,4 +65,43 @@ fn a_shippers_name_changes_when_its_pod_does_and_only_then() {
     assert_eq!(name(json!({"schedule": "0 4 * * *"})), plain);
     assert_ne!(name(json!({"storage": {"compression": "zstd"}})), plain);
     assert_ne!(name(json!({"podLabels": {"team": "orders"}})), plain);
+}
+
+#[test]
+fn a_clones_image_gets_no_privilege_no_key_and_nothing_that_the_privileged_container_reads() {
+    for (policy_spec, clone_spec, allows_privileged, is_mounted) in [
+        (json!({}), json!({}), true, true),
+        (json!({}), json!({}), false, false),
+        (json!({}), json!({"privileged": false}), true, false),
+        (json!({"privileged": false}), json!({"privileged": true}), true, false),
+    ] {
+        let mut policy = policy(json!({"spec": policy_spec}));
+        policy.spec.storage = crate::testing::from_json(
+            json!({"s3": {"bucket": "b", "secretRef": {"name": "keys"}}, "encryption": {"secretRef": {"name": "key"}}}),
+        );
+        let mut clone = database_clone(json!({"spec": clone_spec}));
+        clone.spec.image = Some("tenant".into());
+        clone.spec.sql = Some("SELECT '$(HOME)'".into());
+        let job =
+            CloneJob { clone: &clone, policy: Some(&policy), database: None, allows_privileged, config: &config(&[]) };
+        let pod = job.build("job".into()).unwrap().spec.unwrap().template.spec.unwrap();
+
+        let server = json!(pod.containers[0]);
+        assert_eq!(server["image"], "tenant");
+        assert_eq!(server["securityContext"]["capabilities"], json!({"drop": ["ALL"], "add": []}));
+        assert_eq!(server["securityContext"]["runAsUser"], 999);
+        assert_eq!(server["env"], json!([{"name": "TIPTOE_SQL", "value": "SELECT '$$(HOME)'"}]));
+        let mounts = pod.containers[0].volume_mounts.iter().flatten();
+        let writable = mounts.filter(|mount| mount.read_only != Some(true)).map(|mount| mount.mount_path.as_str());
+        let expected: &[&str] =
+            if is_mounted { &["/etc/passwd", "/tmp"] } else { &["/etc/passwd", "/tiptoe-scratch", "/tmp"] };
+        assert_eq!(writable.collect::<Vec<_>>(), expected);
+        assert!(!server.to_string().contains("/etc/tiptoe"), "{server}");
+
+        let others = pod.init_containers.iter().flatten().chain(&pod.containers[1..]);
+        assert!(others.into_iter().all(|container| container.image.as_deref() == Some("tiptoe:test")));
+        let whole = json!(pod).to_string();
+        assert_eq!(whole.contains(r#""privileged":true"#), is_mounted);
+        assert!(!whole.contains("hostPath") && !whole.contains("Bidirectional"));
+    }
 }

@@ -9,6 +9,7 @@
 mod backup;
 mod choices;
 mod command_line;
+mod opening;
 mod options;
 mod restore;
 mod wal_ship;
@@ -16,6 +17,7 @@ mod wal_ship;
 pub use backup::BackupInvocation;
 pub use choices::{ArchiveMode, CheckpointMode, Choice, Compression, RequestedBackupType};
 pub use command_line::{Argument, Invocation};
+pub use opening::{CopySelfInvocation, HandOverInvocation, ServeInvocation};
 pub use options::{OutputOptions, RepositoryOptions, RetentionOptions, TuningOptions};
 pub use restore::{RecoveryTarget, RestoreInvocation, StandbyOptions, TablespaceMapping};
 pub use wal_ship::WalShipInvocation;

@@ -25,6 +25,8 @@ pub struct RestoreInvocation {
     /// The timeline's number, or its ID where two have the same number.
     pub timeline: Option<String>,
     pub recovery_target: Option<RecoveryTarget>,
+    /// Whether PostgreSQL is to wait at the target, open for reading, instead of being promoted.
+    pub pauses_at_target: bool,
 
     pub archive_mode: Option<ArchiveMode>,
     /// `Some` makes the copy a standby, which cannot have a recovery target.
@@ -78,6 +80,8 @@ impl Invocation for RestoreInvocation {
             target.add_to(&mut line);
         }
 
+        line.optional("target-action", self.pauses_at_target.then_some("pause"));
+
         line.choice("archive-mode", self.archive_mode);
         line.switch("standby", self.standby.is_some());
         if let Some(standby) = &self.standby {
@@ -91,7 +95,7 @@ impl Invocation for RestoreInvocation {
 }
 
 impl RecoveryTarget {
-    fn add_to(&self, line: &mut CommandLine) {
+    pub(super) fn add_to(&self, line: &mut CommandLine) {
         match self {
             Self::Time(time) => line.value("target-time", time),
             Self::Lsn { lsn, .. } => line.value("target-lsn", lsn),

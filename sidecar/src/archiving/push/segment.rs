@@ -96,7 +96,7 @@ impl<'a> SegmentToPush<'a> {
             self.read_into_buffer(block.start, block_bytes)?;
             patches.undo(block.start, &mut self.buffer[..block_bytes]);
 
-            let mut notes = PieceNotes::default();
+            let mut notes = PieceNotes::for_new_piece();
             let end_of_tail = match scanner.feed(&self.buffer[..block_bytes], |record| notes.add(record)) {
                 Ok(()) => None,
                 // A tail ends where its records do.

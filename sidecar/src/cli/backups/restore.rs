@@ -10,6 +10,7 @@ use tiptoe_api::event::{Event, RestoreSummary};
 use tiptoe_api::plan::Settings;
 use tiptoe_api::size;
 
+use crate::cli::options::conninfo::holds_password;
 use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::options::target::TargetArgs;
 use crate::cli::output::report::Report;
@@ -82,12 +83,28 @@ pub struct RestoreArgs {
     #[arg(long, conflicts_with = "target")]
     standby: bool,
 
+    /// What PostgreSQL does at the target [default: promote]
+    #[arg(long, value_enum, value_name = "ACTION", conflicts_with_all = ["standby", "bare"])]
+    target_action: Option<TargetAction>,
+
     /// For that standby, such as 'host=db-0 user=replicator passfile=/etc/pgpass'
     #[arg(long, value_name = "CONNINFO", requires = "standby")]
     primary_conninfo: Option<String>,
 
     #[command(flatten)]
     target: TargetArgs,
+
+    /// The files of one backup, by default the latest, with their own settings and none for recovery
+    #[arg(long, conflicts_with_all = ["target", "timeline", "standby"])]
+    bare: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum TargetAction {
+    /// Become a primary
+    Promote,
+    /// Serve reads, and become a primary on SELECT pg_wal_replay_resume()
+    Pause,
 }
 
 /// A restore that has succeeded.
@@ -110,7 +127,7 @@ pub fn run(args: RestoreArgs, repository_args: &RepositoryArgs, report: &Report)
 
     let request = make_request(&args, repository_args)?;
     let repository = repository_args.open()?;
-    let recovery_request = args.target.to_request();
+    let recovery_request = RecoveryRequest { bare: args.bare, ..args.target.to_request() };
     let walg = SharedPrefix::open(&repository, recovery_request.cluster.as_ref())?;
     let may_find_no_backup = args.if_empty && !args.require_backup && recovery_request.is_default();
     if may_find_no_backup
@@ -134,23 +151,16 @@ pub fn run(args: RestoreArgs, repository_args: &RepositoryArgs, report: &Report)
     Ok(0)
 }
 
-/// Whether a connection string has a password, either as a keyword or in a URI's `user:password@`.
-fn holds_password(conninfo: &str) -> bool {
-    let has_keyword = conninfo.replace(char::is_whitespace, "").contains("password=");
-    let is_uri = conninfo.contains("://");
-    // The first colon ends the URI's scheme.
-    let login_has_colon = conninfo.split_once('@').is_some_and(|(login, _)| login.matches(':').count() > 1);
-    has_keyword || (is_uri && login_has_colon)
-}
-
 fn make_request(args: &RestoreArgs, repository_args: &RepositoryArgs) -> Result<RestoreRequest> {
     let plan = make_plan(&machine::detect(), &Settings { downloads: args.downloads, ..Settings::default() })?;
     let fetch_command = if args.fetch_wal { Some(wal_fetch_command(repository_args)?) } else { None };
     let default_archive_mode = if args.standby { ArchiveMode::Keep } else { ArchiveMode::Off };
-    let startup_mode = if args.target.bare {
+    let startup_mode = if args.bare {
         StartupMode::Bare
     } else if args.standby {
         StartupMode::Standby
+    } else if args.target_action == Some(TargetAction::Pause) {
+        StartupMode::Pause
     } else {
         StartupMode::Promote
     };
@@ -222,30 +232,20 @@ fn describe(finished: &FinishedRestore, request: &RestoreRequest) -> String {
     if let (Some(lsn), Some(timeline)) = (&summary.recovers_to, summary.timeline) {
         text += &format!("\nrecovery ends with the record at {lsn} on timeline {timeline}");
     }
+    if let Some(commit) = summary.last_commit {
+        text += &format!("\nthe last commit is transaction {}, at {}", commit.xid, commit.time);
+    } else if summary.recovers_to.is_some() && finished.major_version.is_some() {
+        text += "\nthe last commit came before the backup started";
+    }
     let is_ready_to_start = !summary.dry_run && request.startup_mode != StartupMode::Bare;
     if is_ready_to_start && let Some(major_version) = finished.major_version {
         text += &format!("\nstart PostgreSQL {major_version} on it with pg_ctl start");
         if request.wal_delivery() != WalDelivery::Staged {
             text += ", with the store's credentials in its environment";
         }
-    }
-    text
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_password_is_found_in_either_form_of_connection_string() {
-        for (conninfo, expected) in [
-            ("host=db-0 user=replicator passfile=/etc/pgpass", false),
-            ("host=db-0 password = secret", true),
-            ("postgresql://replicator@db-0:5432/postgres", false),
-            ("postgresql://replicator:secret@db-0/postgres", true),
-            ("postgresql://db-0/postgres?password=secret", true),
-        ] {
-            assert_eq!(holds_password(conninfo), expected, "{conninfo}");
+        if request.startup_mode == StartupMode::Pause {
+            text += "\nit pauses there, open for reading; SELECT pg_wal_replay_resume() makes it a primary";
         }
     }
+    text
 }

@@ -18,8 +18,8 @@ pub struct TargetArgs {
     #[arg(long, value_name = "ID")]
     pub cluster: Option<ClusterId>,
 
-    /// All that was committed by then, such as '2026-03-01 14:30:00+01'
-    #[arg(long, value_name = "TIME", group = "target", value_parser = time::parse)]
+    /// All that was committed by then, such as '2026-03-01 14:30:00+01' or '2 hours ago'
+    #[arg(long, value_name = "TIME", group = "target", value_parser = parse_time)]
     target_time: Option<Timestamp>,
 
     /// Every record that starts there or before
@@ -41,10 +41,11 @@ pub struct TargetArgs {
     /// Its number, or its ID where two have the same [default: the highest]
     #[arg(long, value_name = "N", alias = "target-timeline")]
     timeline: Option<String>,
+}
 
-    /// The files of one backup, by default the latest, with their own settings and none for recovery
-    #[arg(long, conflicts_with_all = ["target", "timeline", "standby"])]
-    pub bare: bool,
+/// Parses the value of an option that takes a time.
+pub fn parse_time(text: &str) -> Result<Timestamp, time::InvalidTime> {
+    time::parse_relative_to(text, Timestamp::now())
 }
 
 impl TargetArgs {
@@ -56,7 +57,7 @@ impl TargetArgs {
             target: self.target(),
             exclusive: self.exclusive,
             timeline: self.timeline(),
-            bare: self.bare,
+            bare: false,
         }
     }
 

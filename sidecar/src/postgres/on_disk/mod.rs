@@ -9,4 +9,5 @@ pub mod files;
 pub mod page;
 pub mod recovery_settings;
 pub mod relation;
+pub mod superusers;
 pub mod wal;

@@ -4,20 +4,49 @@
 //! fork is cut into numbered files, its segments. In every function, `parent` is the path of the file's directory
 //! relative to the data directory.
 
+use super::fields::u32_at;
 use crate::host::io::dir::Names;
 
 // These are from `catalog/pg_tablespace.dat`.
 const DEFAULT_TABLESPACE_OID: u32 = 1663;
 const GLOBAL_TABLESPACE_OID: u32 = 1664;
+/// All that `initdb` makes has a lower OID than this, which is `FirstNormalObjectId` in `access/transam.h`.
+pub const FIRST_USER_OID: u32 = 16384;
 
 /// Identifies a relation's files, as `RelFileLocator` in `storage/relfilelocator.h` does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Relation {
     pub tablespace: u32,
     /// This is 0 for a catalog that all databases share.
     pub database: u32,
     /// The number that the names of its files start with.
     pub number: u32,
+}
+
+impl Relation {
+    /// How long it is in a WAL record.
+    pub const WAL_BYTES: usize = 12;
+
+    pub fn from_wal(bytes: &[u8]) -> Self {
+        Self { tablespace: u32_at(bytes, 0), database: u32_at(bytes, 4), number: u32_at(bytes, 8) }
+    }
+
+    /// The path of its first file. `version_dir` is the name of the cluster's directory inside a tablespace.
+    pub fn path(self, version_dir: &str) -> String {
+        let Self { tablespace, database, number } = self;
+        match tablespace {
+            GLOBAL_TABLESPACE_OID => format!("global/{number}"),
+            DEFAULT_TABLESPACE_OID => format!("base/{database}/{number}"),
+            _ => format!("pg_tblspc/{tablespace}/{version_dir}/{database}/{number}"),
+        }
+    }
+}
+
+/// Returns the number of the relation that a file of any fork belongs to, and `None` for any other file.
+pub fn number_of_file(parent: &[u8], name: &[u8]) -> Option<u32> {
+    let file = RelationFileName::parse(std::str::from_utf8(name).ok()?)?;
+    let holds_relations = parent == b"global" || is_database_dir(parent);
+    file.number.parse().ok().filter(|_| holds_relations)
 }
 
 /// One file of a relation's main fork.

@@ -115,7 +115,11 @@ impl<'a> RecoverySource for OwnArchive<'a> {
         let search = self.search(from);
         match query {
             RecordQuery::FirstCommitAfter(_) => search.find_first(from.candidate.end, query),
-            RecordQuery::RestorePoint(_) | RecordQuery::TransactionEnd(_) => search.find_last(query),
+            RecordQuery::RestorePoint(_) | RecordQuery::UnnotedTransactionEnd(_) => search.find_last(query),
+            RecordQuery::TransactionEnd(xid) => match search.find_last(query)? {
+                Some(record) => Ok(Some(record)),
+                None => search.find_last(RecordQuery::UnnotedTransactionEnd(xid)),
+            },
         }
     }
 

@@ -89,7 +89,7 @@ impl TestCluster {
     pub fn commit(&mut self, seconds: i64) -> WalRecord {
         self.set_clock(seconds);
         let xid = Some(self.database.commits.len() as u32 + 1);
-        self.write(WalRecordKind::TransactionEnd { time: time(seconds), xid }, |database| {
+        self.write(WalRecordKind::TransactionEnd { time: time(seconds), xid, is_commit: true }, |database| {
             database.commit(time(seconds))
         })
     }

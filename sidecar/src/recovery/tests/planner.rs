@@ -58,7 +58,7 @@ impl<'a> FakeSource<'a> {
         let kind = if self.archive.restore_points.contains(&start) {
             WalRecordKind::RestorePoint { name: "point".into() }
         } else {
-            WalRecordKind::TransactionEnd { time: time(start as i64), xid: Some(start as u32) }
+            WalRecordKind::TransactionEnd { time: time(start as i64), xid: Some(start as u32), is_commit: true }
         };
         WalRecord { start: Lsn(start), end: Lsn(start + RECORD_BYTES), previous: Lsn(start - RECORD_BYTES), kind }
     }

@@ -18,6 +18,7 @@ use crate::store::{ObjectClass, Store};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 const RENEWALS_PER_TIMEOUT: u32 = 5;
+const PROMPT_RELEASE: Duration = Duration::from_secs(3);
 const PRUNE_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A lease that this process holds. Dropping it only stops the renewals; [`Lease::release_after`] removes it.
@@ -138,6 +139,16 @@ impl Lease {
             self.writer.release();
         }
         outcome
+    }
+
+    /// Removes the lease if the store answers promptly, and otherwise leaves it to expire.
+    pub fn release_soon(self) {
+        let (done, is_done) = bounded::<()>(0);
+        std::thread::spawn(move || {
+            self.writer.release();
+            drop(done);
+        });
+        is_done.recv_timeout(PROMPT_RELEASE).ok();
     }
 }
 

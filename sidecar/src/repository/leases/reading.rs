@@ -7,12 +7,18 @@ use crate::reporting::error::{Reason, Result};
 use crate::reporting::observer::Observer;
 
 /// Runs `read`, and then releases the lease. `lease` is the outcome of the attempt to take one.
-///
-/// If the lease could not be written, this warns and reads all the same. In a disaster the credentials at hand may be
-/// read-only, and that must not stop a restore.
 pub fn with_lease<T>(lease: Result<Lease>, observer: &dyn Observer, read: impl FnOnce() -> Result<T>) -> Result<T> {
+    match lease_if_allowed(lease, observer)? {
+        Some(lease) => lease.release_after(read()),
+        None => read(),
+    }
+}
+
+/// If the lease could not be written, this warns and gives `None`, so that the caller reads all the same. In a disaster
+/// the credentials at hand may be read-only, and that must not stop a restore.
+pub fn lease_if_allowed(lease: Result<Lease>, observer: &dyn Observer) -> Result<Option<Lease>> {
     let failure = match lease {
-        Ok(lease) => return lease.release_after(read()),
+        Ok(lease) => return Ok(Some(lease)),
         Err(failure) => failure,
     };
     let is_reading_pointless = matches!(failure.reason, Reason::BackupNotFound | Reason::RepositoryUnsupported);
@@ -21,5 +27,5 @@ pub fn with_lease<T>(lease: Result<Lease>, observer: &dyn Observer, read: impl F
     }
     let message = format!("going on without a lease, so run no prune meanwhile: {}", failure.message);
     observer.warn(Warning::new("NoLease", message));
-    read()
+    Ok(None)
 }

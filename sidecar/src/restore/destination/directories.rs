@@ -13,7 +13,7 @@ use super::leftovers::Leftovers;
 use super::real_path::resolve_real_path;
 use super::tablespaces::{self, PlacedTablespace};
 use super::tree::{DestinationTree, TreeMode};
-use crate::postgres::on_disk::{backup_manifest, control};
+use crate::postgres::on_disk::backup_manifest;
 use crate::reporting::error::{Failure, Result};
 use crate::reporting::observer::Observer;
 use crate::repository::format::manifest::{Manifest, Tablespace};
@@ -190,8 +190,9 @@ impl<'a> Destination<'a> {
         Leftovers::new(own_files, self.tablespace_dirs().into_iter().map(Path::to_owned).collect())
     }
 
-    /// Finishes the directories and removes the markers. A cluster's `pg_control` appears as the very last step.
-    pub fn release(&self, claims: DestinationClaims, tree: &DestinationTree) -> Result<()> {
+    /// Finishes the directories and removes the markers. As the very last step, a cluster's `pg_control` appears at
+    /// `control_path`.
+    pub fn release(&self, claims: DestinationClaims, tree: &DestinationTree, control_path: &str) -> Result<()> {
         if !self.is_cluster() {
             // The top may be read-only once it has its mode, so the marker goes first.
             claims.data_directory.release()?;
@@ -202,7 +203,7 @@ impl<'a> Destination<'a> {
             claim.release()?;
         }
         let staged_control = tree.real_path(&RelPath::known(STAGED_CONTROL_PATH))?;
-        let control = tree.real_path(&RelPath::known(control::PATH))?;
+        let control = tree.real_path(&RelPath::known(control_path))?;
         claims.data_directory.release_as(&staged_control, &control)
     }
 }

@@ -8,6 +8,7 @@
 //! 4. `download` makes those requests, puts each range together, and writes it.
 
 pub mod compare;
+pub mod deferred;
 pub mod download;
 pub mod download_tasks;
 pub mod parallelism;

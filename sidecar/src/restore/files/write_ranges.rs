@@ -8,10 +8,11 @@ use std::sync::{Arc, OnceLock};
 
 use tiptoe_api::plan::RESTORE_WRITE_BYTES;
 
+use super::deferred::{self, FILL_RECORD_PATH};
 use super::restored_file::RestoredFile;
 use crate::host::io::buffer::AlignedBuf;
 use crate::postgres::on_disk::{control, recovery_settings};
-use crate::reporting::error::Result;
+use crate::reporting::error::{Result, damaged, unwritable};
 use crate::repository::backups::reading::resolver::Resolver;
 use crate::repository::backups::reading::stored_files::StoredFiles;
 use crate::repository::backups::reading::wanted_frame::WantedFrame;
@@ -47,10 +48,10 @@ impl WriteRange<'_> {
     }
 }
 
-/// Whether an entry of the backup is never restored: the marker of an unfinished restore, and the files of a cluster
+/// Whether an entry of the backup is never restored: the marks of an earlier restore, and the files of a cluster
 /// that would send its recovery astray.
 pub fn is_left_out(manifest: &Manifest, entry: &Entry) -> bool {
-    if entry.has_path(MARKER) {
+    if entry.has_path(MARKER) || entry.has_path(FILL_RECORD_PATH) {
         return true;
     }
     let is_cluster = manifest.postgres.is_some();
@@ -78,6 +79,31 @@ pub fn walk<'a>(
             }
         }
         tree.remove_leftovers()?;
+    }
+    Ok(())
+}
+
+/// Works as [`walk`] does on one file set, whose `entries` have been listed, but leaves each deferred file a hole.
+pub fn walk_deferring<'a>(
+    source: &'a StoredFiles<'a>,
+    entries: &[Entry],
+    tree: &mut DestinationTree,
+    mut emit: impl FnMut(WriteRange<'a>) -> Result<()>,
+) -> Result<()> {
+    let mut resolver = Resolver::open(source)?;
+    for entry in entries.iter().filter(|entry| !is_left_out(source.manifest, entry)) {
+        if !entry.is_file() {
+            tree.add(entry)?;
+            continue;
+        }
+        let file = add_file(source, entry.clone(), tree)?;
+        if deferred::is_deferred(source.manifest, entry) {
+            deferred::create_hole(&file.path, entry).map_err(|error| unwritable(&file.path, error))?;
+        } else if resolver.seek_entry(&entry.path)?.is_some() {
+            emit_ranges(file, &mut resolver, &mut emit)?;
+        } else {
+            return Err(damaged(format_args!("the index has {} in the wrong place", entry.path)));
+        }
     }
     Ok(())
 }

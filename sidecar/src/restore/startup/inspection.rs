@@ -4,6 +4,7 @@
 //! in which that ends, so the two overlap, and must agree where they do.
 
 use super::archived_wal::{ArchivedWal, FetchedWalBlock};
+use super::ending::WalEnding;
 use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::capacity::CapacitySettings;
 use crate::postgres::on_disk::wal::geometry::SegmentHeader;
@@ -28,6 +29,7 @@ pub struct WalFindings {
     pub(super) capacity: CapacitySettings,
     /// How much must be downloaded to read all of the WAL once.
     pub(super) stored_bytes: u64,
+    pub ending: WalEnding,
 }
 
 /// A tablespace that was created after the backup.
@@ -80,10 +82,20 @@ impl RecordScan {
     }
 
     /// Checks the records in the next block, and returns those from `backup_end` on that a restore must prepare for.
-    fn notable_records(&mut self, block: &FetchedWalBlock, backup_end: Lsn) -> Result<Vec<WalRecord>> {
+    /// `ending` is shown all from there on.
+    fn notable_records(
+        &mut self,
+        block: &FetchedWalBlock,
+        backup_end: Lsn,
+        ending: &mut WalEnding,
+    ) -> Result<Vec<WalRecord>> {
         let mut notable = Vec::new();
         let scanned = self.scanner.feed(block.wal(), |record| {
-            if is_notable(&record.kind) && record.start >= backup_end {
+            if record.start < backup_end {
+                return;
+            }
+            ending.add(&record);
+            if is_notable(&record.kind) {
                 notable.push(record);
             }
         });
@@ -103,7 +115,7 @@ impl WalInspector<'_> {
             None => self.scan.insert(RecordScan::starting_at(block)?),
         };
         let geometry = scan.geometry;
-        let notable_records = scan.notable_records(block, self.archived_wal.backup_end)?;
+        let notable_records = scan.notable_records(block, self.archived_wal.backup_end, &mut self.findings.ending)?;
         self.check_agrees_with_backup(block)?;
         self.findings.stored_bytes += block.stored_bytes;
         for record in notable_records {

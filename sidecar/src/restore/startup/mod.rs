@@ -9,6 +9,7 @@ pub mod archived_wal;
 pub mod backup_manifest;
 mod configuration;
 mod created_tablespaces;
+pub mod ending;
 pub mod inspection;
 pub mod replay;
 pub mod self_contained;

@@ -55,7 +55,7 @@ impl ReplaySetup<'_> {
     /// Where the last record to replay starts.
     pub fn last_record(&self) -> Option<Lsn> {
         match &self.archived_wal {
-            Some(archived_wal) => Some(archived_wal.last_record),
+            Some(archived_wal) => self.findings.ending.earlier_last_record().or(Some(archived_wal.last_record)),
             None => self.online.last_record,
         }
     }
@@ -170,7 +170,7 @@ impl ReplaySetup<'_> {
             first: self.online.wal_ranges.first().map(|range| range.timeline),
             history: self.history(),
             last_record: self.last_record(),
-            standby: self.request.startup_mode == StartupMode::Standby,
+            after_replay: self.request.startup_mode.after_replay(),
             primary_conninfo: self.request.primary_conninfo.as_deref(),
             capacity,
             fetching: self.restore_command(),

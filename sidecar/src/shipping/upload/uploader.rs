@@ -193,7 +193,7 @@ impl<'a> WalUploader<'a> {
     fn read_and_check(&self, from: &WalCursor, end: Lsn, complete_until: Option<Timestamp>) -> Result<CheckedWal> {
         let len = end.since(from.position) as usize;
         let mut raw = self.files.read(&self.history, from.position, len)?;
-        let mut notes = PieceNotes { last_commit: from.last_commit, complete_until, ..PieceNotes::default() };
+        let mut notes = PieceNotes { last_commit: from.last_commit, complete_until, ..PieceNotes::for_new_piece() };
         let mut scanner = from.scanner.clone();
         scanner.feed(&raw[..len], |record| notes.add(record)).map_err(wal_unavailable)?;
         scanner.clear_padding(&mut raw[..len]);

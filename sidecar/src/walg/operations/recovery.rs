@@ -194,7 +194,7 @@ impl WalAfterBackup<'_> {
         // Of several restore points with one name, the latest counts. For the other queries, the first match does.
         let after_match = match query {
             RecordQuery::RestorePoint(_) => ControlFlow::Continue(()),
-            RecordQuery::FirstCommitAfter(_) | RecordQuery::TransactionEnd(_) => ControlFlow::Break(()),
+            _ => ControlFlow::Break(()),
         };
         let mut found = None;
         self.archive.scan(self.history, start..self.end, |record| {

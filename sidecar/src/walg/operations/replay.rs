@@ -76,7 +76,7 @@ pub fn write_settings(
         first: Some(archive.history_of(backup).timeline),
         history,
         last_record: Some(stop.last_record),
-        standby: request.startup_mode == StartupMode::Standby,
+        after_replay: request.startup_mode.after_replay(),
         primary_conninfo: request.primary_conninfo.as_deref(),
         capacity: CapacitySettings::default(),
         fetching: None,

@@ -130,6 +130,7 @@ impl WalgRestore<'_> {
             fetched_bytes: self.stored_bytes(),
             recovers_to: self.recovery.map(|recovery| recovery.stop.last_record.to_string()),
             timeline: self.recovery.map(|recovery| recovery.history.timeline.0),
+            last_commit: None,
             dry_run: self.request.dry_run,
             seconds: 0.0,
         }

@@ -5,6 +5,7 @@ mod database;
 pub mod full;
 pub mod growth;
 pub mod incremental;
+pub mod open;
 pub mod operator;
 pub mod quiet;
 pub mod repository;

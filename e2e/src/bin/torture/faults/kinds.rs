@@ -23,6 +23,25 @@ pub enum Fault {
     TightMemory,
     /// The three commands see a wrong time.
     SkewedClock,
+    /// A server runs on `tiptoe mount --fill` instead of those three commands, and the mount is hit.
+    Mount(MountFault),
+}
+
+/// What happens to a mount that is being filled under a server that is being written to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MountFault {
+    /// Its process gets SIGKILL.
+    Kill,
+    /// Its process gets SIGINT.
+    Interrupt,
+    /// The scratch volume loses all that was not synced.
+    PowerCut,
+    /// The scratch volume fills up.
+    FullScratch,
+    /// The store resets every connection for a while.
+    Outage,
+    /// Its process is killed, and its backup expires and is pruned before it comes back.
+    Prune,
 }
 
 /// The command that a [`Fault::Kill`] hits.
@@ -63,7 +82,7 @@ pub enum Landing {
 
 impl Fault {
     /// Every fault that needs no Kubernetes cluster. A seed shuffles this list, so its order is part of each seed.
-    pub const ON_A_HOST: [Self; 18] = [
+    pub const ON_A_HOST: [Self; 24] = [
         Self::Kill(Victim::Backup),
         Self::Store(StoreFault::Reset),
         Self::KillDatabase,
@@ -82,6 +101,12 @@ impl Fault {
         Self::Store(StoreFault::Full),
         Self::Store(StoreFault::RevokeKeys),
         Self::Store(StoreFault::RefuseDeleting),
+        Self::Mount(MountFault::Kill),
+        Self::Mount(MountFault::Interrupt),
+        Self::Mount(MountFault::PowerCut),
+        Self::Mount(MountFault::FullScratch),
+        Self::Mount(MountFault::Outage),
+        Self::Mount(MountFault::Prune),
     ];
 
     /// Returns the name that `--fault` takes and the tally shows.
@@ -106,6 +131,12 @@ impl Fault {
             Self::ReadError => "read-error",
             Self::TightMemory => "tight-memory",
             Self::SkewedClock => "skewed-clock",
+            Self::Mount(MountFault::Kill) => "mount-kill",
+            Self::Mount(MountFault::Interrupt) => "mount-interrupt",
+            Self::Mount(MountFault::PowerCut) => "mount-power-cut",
+            Self::Mount(MountFault::FullScratch) => "mount-full-scratch",
+            Self::Mount(MountFault::Outage) => "mount-outage",
+            Self::Mount(MountFault::Prune) => "mount-prune",
         }
     }
 

@@ -1,7 +1,7 @@
 //! Whether to start a drill, of which PostgreSQL cluster, and what the status says of drills. Nothing here talks to
 //! the Kubernetes cluster.
 //!
-//! One drill runs at a time. The first follows the first backup, and any number of missed ones become one.
+//! One drill of each kind runs at a time. The first follows the first backup, and any number of missed ones become one.
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::batch::v1::Job;
@@ -16,6 +16,7 @@ use crate::controllers::attempt::judge::Attempt;
 use crate::reporting::clock;
 use crate::reporting::problem::Problem;
 use crate::settings::config::OperatorConfig;
+use crate::settings::drill::DrillKind;
 use crate::settings::schedule::{Schedule, ScheduledRun};
 use crate::target::Targets;
 use crate::workload::drill::DrillJob;
@@ -23,6 +24,7 @@ use crate::workload::drill::DrillJob;
 /// All that the decision about a policy's drills rests on.
 pub struct DrillInputs<'a> {
     pub policy: &'a BackupPolicy,
+    pub kind: DrillKind,
     pub drill: &'a Drill,
     /// The policy's next status, with the drill's part as it was.
     pub policy_status: &'a PolicyStatus,
@@ -71,11 +73,11 @@ impl DrillInputs<'_> {
     }
 
     fn status(&self) -> DrillStatus {
-        self.policy_status.drill.clone().unwrap_or_default()
+        self.kind.status_in(self.policy_status).cloned().unwrap_or_default()
     }
 
     fn follow(&self, mut status: DrillStatus) -> DrillDecision {
-        let Some(result) = judge_drill(self.attempt, self.now) else {
+        let Some(result) = judge_drill(self.kind, self.attempt, self.now) else {
             return DrillDecision { wake_at: Some(self.now + jobs::POLL_INTERVAL), ..DrillDecision::showing(status) };
         };
         if result.passed {
@@ -109,16 +111,18 @@ impl DrillInputs<'_> {
     fn next_drill(&self, status: &DrillStatus) -> Result<NextDrill, Problem> {
         let schedule = Schedule::parse(&self.drill.schedule, &self.policy.spec)?;
         let Some(last_start) = status.last_schedule_time.as_ref().map(clock::from_api) else {
-            let job_name = names::child(self.policy, "drill-first");
+            let job_name = names::child(self.policy, &format!("{}-first", self.kind.job_word()));
             return Ok(NextDrill { job_name, starts_at: Timestamp::UNIX_EPOCH });
         };
         let spread = SignedDuration::from_secs(self.config.start_spread.into());
         let policy_uid = self.policy.uid().unwrap_or_default();
         let Some(ScheduledRun { scheduled_at, starts_at }) = schedule.next_run_after(last_start, spread, &policy_uid)
         else {
-            return Err(Problem::invalid_spec("drill.schedule names a time that never comes", "correct it"));
+            let cause = format!("{} names a time that never comes", self.kind.field("schedule"));
+            return Err(Problem::invalid_spec(cause, "correct it"));
         };
-        let job_name = names::child(self.policy, &format!("drill-{}", scheduled_at.strftime("%m%d-%H%M")));
+        let job_name =
+            names::child(self.policy, &format!("{}-{}", self.kind.job_word(), scheduled_at.strftime("%m%d-%H%M")));
         Ok(NextDrill { job_name, starts_at })
     }
 
@@ -129,6 +133,7 @@ impl DrillInputs<'_> {
         let database = own_target.unwrap_or_else(|| targets.chosen()[0]);
         let job = DrillJob {
             policy: self.policy,
+            kind: self.kind,
             drill: self.drill,
             system_id: &cluster.system_id,
             database,

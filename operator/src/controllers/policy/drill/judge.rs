@@ -1,6 +1,6 @@
 //! Judging a drill from its pod. Nothing here talks to the cluster.
 //!
-//! The pod's init container restores a backup. Its main container then starts PostgreSQL on the result and checks it.
+//! One container of the pod restores or mounts a backup. Its main container starts PostgreSQL on the result and checks it.
 //! A drill has one attempt, so any failure is its result.
 
 use jiff::Timestamp;
@@ -14,6 +14,7 @@ use crate::reporting::clock;
 use crate::reporting::problem::Problem;
 use crate::reporting::reason::StatusReason;
 use crate::settings::DEFAULT_START_TIMEOUT;
+use crate::settings::drill::DrillKind;
 
 /// The drill's script exits with this when a check has failed.
 const CHECKS_FAILED_EXIT_CODE: i32 = 1;
@@ -24,15 +25,16 @@ enum DrillVerdict {
 }
 
 /// Returns `None` while the drill is running.
-pub fn judge_drill(attempt: &Attempt, now: Timestamp) -> Option<DrillResult> {
-    let verdict = verdict(attempt, now)?;
+pub fn judge_drill(kind: DrillKind, attempt: &Attempt, now: Timestamp) -> Option<DrillResult> {
+    let verdict = verdict(kind, attempt, now)?;
     let backup_id = attempt.pod.as_ref().and_then(restored_backup_id);
     let seconds = attempt.pod.as_ref().and_then(|pod| seconds_taken(pod, now)).unwrap_or(0);
     let passed = matches!(verdict, DrillVerdict::Passed);
     let (reason, message) = match verdict {
         DrillVerdict::Passed => {
             let backup_id = backup_id.as_deref().unwrap_or_default();
-            (StatusReason::Passed, format!("backup {backup_id} was restored and checked in {seconds} s"))
+            let done = if kind == DrillKind::Full { "restored" } else { "opened" };
+            (StatusReason::Passed, format!("backup {backup_id} was {done} and checked in {seconds} s"))
         }
         DrillVerdict::Failed(problem) => (problem.reason, problem.message),
     };
@@ -40,10 +42,10 @@ pub fn judge_drill(attempt: &Attempt, now: Timestamp) -> Option<DrillResult> {
     Some(DrillResult { passed, reason: reason.to_string(), message, completion_time, seconds, backup_id })
 }
 
-fn verdict(attempt: &Attempt, now: Timestamp) -> Option<DrillVerdict> {
+fn verdict(kind: DrillKind, attempt: &Attempt, now: Timestamp) -> Option<DrillVerdict> {
     if let Some(pod) = &attempt.pod
         && restored_backup_id(pod).is_some()
-        && let Some(verdict) = pods::main_container_end(pod).and_then(verdict_of_checks)
+        && let Some(verdict) = pods::main_container_end(pod).and_then(|end| verdict_of_checks(kind, end))
     {
         return Some(verdict);
     }
@@ -54,12 +56,15 @@ fn verdict(attempt: &Attempt, now: Timestamp) -> Option<DrillVerdict> {
 }
 
 /// Returns `None` for an end that says nothing of the backup, such as being killed from outside.
-fn verdict_of_checks(end: &ContainerStateTerminated) -> Option<DrillVerdict> {
+fn verdict_of_checks(kind: DrillKind, end: &ContainerStateTerminated) -> Option<DrillVerdict> {
     if end.exit_code == 0 {
         return Some(DrillVerdict::Passed);
     }
     if end.exit_code == CHECKS_FAILED_EXIT_CODE {
-        let cause = end.message.as_deref().unwrap_or("the checks failed");
+        let cause = match pods::termination_event(end) {
+            Some(Event::Error(failure)) => failure.message,
+            _ => end.message.clone().unwrap_or_else(|| "the checks failed".to_owned()),
+        };
         let hint = "restore it by hand to look into it, and keep older backups";
         return Some(DrillVerdict::Failed(Problem::stalled(StatusReason::ChecksFailed, cause, hint)));
     }
@@ -68,7 +73,7 @@ fn verdict_of_checks(end: &ContainerStateTerminated) -> Option<DrillVerdict> {
         return Some(DrillVerdict::Failed(Problem::stalled(
             StatusReason::OutOfMemory,
             cause,
-            "raise drill.memoryLimit",
+            &format!("raise {}", kind.field("memoryLimit")),
         )));
     }
     None

@@ -7,4 +7,4 @@ mod reconcile;
 mod tests;
 
 pub use self::decide::DrillDecision;
-pub use self::reconcile::{list_jobs, reconcile};
+pub use self::reconcile::{asks_for_drills, list_jobs, reconcile};

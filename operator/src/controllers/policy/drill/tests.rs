@@ -7,6 +7,7 @@ use tiptoe_crds::policy::PolicyStatus;
 use super::decide::{DrillDecision, DrillInputs, next_cluster};
 use crate::controllers::attempt::judge::Attempt;
 use crate::reporting::clock;
+use crate::settings::drill::DrillKind;
 use crate::target;
 use crate::testing::{
     CREATED, config, container_status, ended_with, error_event, from_json, job, observed, patched, pod, policy,
@@ -24,6 +25,7 @@ fn decide(policy_patch: Value, attempt: &Attempt, seconds: i64) -> DrillDecision
     let config = config(&["--start-spread=0"]);
     let inputs = DrillInputs {
         policy: &policy,
+        kind: DrillKind::Full,
         drill: policy.spec.drill.as_ref().unwrap(),
         policy_status: policy.status.as_ref().unwrap(),
         targets: &target::resolve(&policy, &observed(databases), &config),

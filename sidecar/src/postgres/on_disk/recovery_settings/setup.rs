@@ -20,14 +20,22 @@ pub struct RecoverySetup<'a> {
     pub history: &'a History,
     /// Where the last record to replay starts. With `None`, recovery replays all the WAL that it finds.
     pub last_record: Option<Lsn>,
-    /// Whether the copy is to stay a standby, instead of promoting itself.
-    pub standby: bool,
+    pub after_replay: AfterReplay,
     /// Where a standby is to stream from.
     pub primary_conninfo: Option<&'a str>,
     /// The highest settings that the server had while it wrote the WAL to replay.
     pub capacity: CapacitySettings,
     /// With `None`, all the WAL is in `pg_wal` before the server starts.
     pub fetching: Option<WalFetchCommand>,
+}
+
+/// What the server does once it has replayed the last record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AfterReplay {
+    Promote,
+    /// It serves reads, and is promoted by `pg_wal_replay_resume()`.
+    Pause,
+    StayStandby,
 }
 
 /// The `restore_command` of a recovery that fetches its WAL as it goes.
@@ -60,7 +68,7 @@ impl RecoverySetup<'_> {
     pub fn timeline_history_files(&self, known: &[History]) -> Vec<RecoveryFile> {
         // PostgreSQL takes the first free number for its new timeline, so it must see all that are taken. A standby
         // would try to follow the highest, and so gets its own alone.
-        let mut histories = if self.standby { Vec::new() } else { known.to_vec() };
+        let mut histories = if self.after_replay == AfterReplay::StayStandby { Vec::new() } else { known.to_vec() };
         // The copy's own go last, so that they overwrite those of other timelines with the same number.
         histories.extend(self.history.spans().map(|span| span.history));
         // A timeline with no ancestors has no file.
@@ -72,13 +80,16 @@ impl RecoverySetup<'_> {
     /// `auto_conf` is the copy's `postgresql.auto.conf`, with its ties to the source already cut. Only a standby's
     /// settings go into it, since they must last.
     pub fn settings_and_signal_files(&self, mut auto_conf: Vec<u8>) -> [RecoveryFile; 2] {
-        if self.standby {
+        if self.after_replay == AfterReplay::StayStandby {
             let settings = standby_settings(self.primary_conninfo.unwrap_or_default());
             auto_conf.extend_from_slice(settings.as_bytes());
             return [RecoveryFile::new(AUTO_CONF_PATH, auto_conf), RecoveryFile::new(STANDBY_SIGNAL_PATH, "")];
         }
         let mut settings = self.target_settings();
-        settings.push_str(&self.capacity_settings());
+        match self.after_replay {
+            AfterReplay::Pause => settings.push_str(&self.pause_settings()),
+            _ => settings.push_str(&self.capacity_settings()),
+        }
         if let Some(fetch_command) = &self.fetching {
             // These come later in the file, and so override the commands among the target's settings.
             settings.push_str(&fetch_command.settings());
@@ -110,6 +121,17 @@ recovery_target_action = 'promote'
 recovery_end_command = 'rm -f {SETTINGS_PATH}'
 "
         )
+    }
+
+    /// Returns the settings that override those for promoting. A server that serves reads during recovery needs as much
+    /// capacity as its source had.
+    fn pause_settings(&self) -> String {
+        let mut settings = String::from("hot_standby = on\nrecovery_target_action = 'pause'\n");
+        if self.last_record.is_none() {
+            // With no target at all, the server would run out of WAL and promote.
+            settings.push_str("recovery_target = 'immediate'\n");
+        }
+        settings + &capacity::as_config_lines(self.capacity.nonzero())
     }
 
     /// Without hot standby, only prepared transactions and their locks can outgrow the copy's own settings.

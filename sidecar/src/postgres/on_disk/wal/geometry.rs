@@ -13,6 +13,7 @@ const SHORT_PAGE_HEADER_BYTES: usize = 24;
 pub(super) const LONG_PAGE_HEADER_BYTES: usize = 40;
 
 // These are offsets in `XLogPageHeaderData`.
+pub(super) const PAGE_MAGIC_AT: usize = 0;
 pub(super) const PAGE_FLAGS_AT: usize = 2;
 pub(super) const PAGE_ADDRESS_AT: usize = 8;
 pub(super) const CONTINUED_BYTES_AT: usize = 16;

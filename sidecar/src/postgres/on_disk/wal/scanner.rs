@@ -4,16 +4,17 @@
 //! pages and segments, and each page that it continues on says how much of it is left. A switch record ends its segment
 //! early. Layouts follow `access/xlog_internal.h` and `access/xlogrecord.h`.
 //!
-//! All WAL passes through here, so only the first bytes of a record are ever copied.
+//! All WAL passes through here, so only the first bytes of a record are copied, unless the caller asks for more.
 
 use crc_fast::{CrcAlgorithm, Digest};
 
+use super::body::RecordBytes;
 use super::geometry::{
-    CONTINUED_BYTES_AT, LONG_PAGE_HEADER_BYTES, PAGE_ADDRESS_AT, PAGE_FLAGS_AT, SYSTEM_ID_AT, WalGeometry,
+    CONTINUED_BYTES_AT, LONG_PAGE_HEADER_BYTES, PAGE_ADDRESS_AT, PAGE_FLAGS_AT, PAGE_MAGIC_AT, SYSTEM_ID_AT,
+    WalGeometry,
 };
-use super::record::{
-    self, CRC_AT, HEADER_BYTES, LENGTH_AT, MAX_HEAD_BYTES, PREVIOUS_AT, RECORD_ALIGN_BYTES, WalRecord, WalRecordKind,
-};
+use super::record::{self, CRC_AT, HEADER_BYTES, LENGTH_AT, PREVIOUS_AT, RECORD_ALIGN_BYTES, WalRecord, WalRecordKind};
+use super::version::WalVersion;
 use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::fields::{u16_at, u32_at, u64_at};
 
@@ -43,6 +44,10 @@ pub struct WalScanner {
     record_head: Vec<u8>,
     /// The CRC of as much of the open record's body as has been fed.
     record_crc: Digest,
+    /// Whether the head is to hold all of every record.
+    keeps_whole_records: bool,
+    /// What the last page's header said.
+    version: WalVersion,
 }
 
 /// A record whose end has not been fed yet.
@@ -68,6 +73,8 @@ impl WalScanner {
             open_record: None,
             record_head: Vec::new(),
             record_crc: Digest::new(CrcAlgorithm::Crc32Iscsi),
+            keeps_whole_records: false,
+            version: WalVersion::default(),
         }
     }
 
@@ -78,7 +85,17 @@ impl WalScanner {
     }
 
     /// Takes the next bytes, whose length is a multiple of 8, and shows `visit` each record that ends in them.
-    pub fn feed(&mut self, mut bytes: &[u8], mut visit: impl FnMut(WalRecord)) -> Result<(), String> {
+    pub fn feed(&mut self, bytes: &[u8], mut visit: impl FnMut(WalRecord)) -> Result<(), String> {
+        self.scan(bytes, |record, _head| visit(record))
+    }
+
+    /// Works as [`Self::feed`] does, and also shows each record's bytes. A scanner must be fed in only one of the two ways.
+    pub fn feed_whole(&mut self, bytes: &[u8], visit: impl FnMut(WalRecord, RecordBytes)) -> Result<(), String> {
+        self.keeps_whole_records = true;
+        self.scan(bytes, visit)
+    }
+
+    fn scan(&mut self, mut bytes: &[u8], mut visit: impl FnMut(WalRecord, RecordBytes)) -> Result<(), String> {
         while !bytes.is_empty() {
             let page_start = self.position - self.position % self.geometry.page_bytes as u64;
             let header_end = page_start + self.geometry.page_header_bytes(page_start) as u64;
@@ -159,6 +176,7 @@ impl WalScanner {
         if header.len() == LONG_PAGE_HEADER_BYTES && u64_at(header, SYSTEM_ID_AT) != self.geometry.system_id {
             return Err(format!("the page at {page_start} belongs to another cluster"));
         }
+        self.version = WalVersion(u16_at(header, PAGE_MAGIC_AT));
         let flags = u16_at(header, PAGE_FLAGS_AT);
         let continues_record = flags & XLP_FIRST_IS_CONTRECORD != 0;
         let continued_bytes = continues_record.then_some(u32_at(header, CONTINUED_BYTES_AT) as usize);
@@ -181,7 +199,11 @@ impl WalScanner {
     }
 
     /// Takes what `bytes`, which lie within one page, hold of one record and its padding. Returns how much that is.
-    fn take_record_part(&mut self, bytes: &[u8], visit: &mut impl FnMut(WalRecord)) -> Result<usize, String> {
+    fn take_record_part(
+        &mut self,
+        bytes: &[u8],
+        visit: &mut impl FnMut(WalRecord, RecordBytes),
+    ) -> Result<usize, String> {
         let here = Lsn(self.position);
         let mut open_record = match self.open_record {
             Some(open_record) => open_record,
@@ -203,7 +225,8 @@ impl WalScanner {
             self.open_record = None;
             self.whole_up_to = end.0;
             if let Some(start) = open_record.start {
-                visit(self.end_record(start, end)?);
+                let record = self.end_record(start, end)?;
+                visit(record, RecordBytes { bytes: &self.record_head, version: self.version });
             }
         }
         Ok(padded_bytes.min(bytes.len()))
@@ -246,8 +269,10 @@ impl WalScanner {
         let missing_header_bytes = HEADER_BYTES.saturating_sub(self.record_head.len());
         let (header, body) = part.split_at(missing_header_bytes.min(part.len()));
         self.record_head.extend_from_slice(header);
-        if record::may_be_notable(&self.record_head) {
-            let room_bytes = MAX_HEAD_BYTES - self.record_head.len();
+        if self.keeps_whole_records {
+            self.record_head.extend_from_slice(body);
+        } else if record::may_be_notable(&self.record_head) {
+            let room_bytes = record::max_head_bytes(&self.record_head) - self.record_head.len();
             self.record_head.extend_from_slice(&body[..body.len().min(room_bytes)]);
         }
         self.record_crc.update(body);
@@ -265,7 +290,7 @@ impl WalScanner {
         if seen_previous.is_some_and(|seen_previous| seen_previous != stated_previous) {
             return Err(format!("the record at {start} does not follow the one before it"));
         }
-        let kind = record::classify(&self.record_head);
+        let kind = record::classify(&self.record_head, self.version);
         if kind == WalRecordKind::Switch {
             self.skip_rest_of_segment(end);
         }

@@ -20,16 +20,24 @@ pub struct PieceNotes {
     pub complete_until: Option<Timestamp>,
     /// The lowest and the highest ID of the transactions that ended.
     pub xids: Option<(u32, u32)>,
+    /// Whether `xids` counts prepared transactions too. In the pieces of the first release it does not.
+    #[serde(default)]
+    pub counts_prepared: bool,
     pub restore_points: Vec<String>,
     /// The piece may hold anything, since a record was cut or there were too many restore points.
     pub is_unsure: bool,
 }
 
 impl PieceNotes {
+    /// The notes of a piece that is about to be written, before its first record.
+    pub fn for_new_piece() -> Self {
+        Self { counts_prepared: true, ..Self::default() }
+    }
+
     /// Takes note of a record that ends in the piece.
     pub fn add(&mut self, record: WalRecord) {
         match record.kind {
-            WalRecordKind::TransactionEnd { time, xid } => {
+            WalRecordKind::TransactionEnd { time, xid, .. } => {
                 self.last_commit = self.last_commit.max(Some(time));
                 if let Some(xid) = xid {
                     self.add_xid(xid);

@@ -4,6 +4,7 @@
 //! as *segments*, and a *root* with a row for each. The reader holds one segment at a time.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use super::stored_files::StoredFiles;
 use crate::reporting::error::{Result, damaged};
@@ -17,27 +18,31 @@ pub struct IndexReader<'a> {
     run_position: u16,
     unloaded_segments: VecDeque<RootRow>,
     /// The raw bytes of the current segment.
-    segment: Vec<u8>,
+    segment: Arc<Vec<u8>>,
     /// How many of those bytes have been read or skipped.
     consumed_bytes: usize,
     last_path: Option<RelPath>,
 }
 
+/// Returns a row for each segment of the index.
+pub(super) fn load_root(files: &StoredFiles, index: &IndexRef) -> Result<VecDeque<RootRow>> {
+    let root = files.load_index_object(index.run, index.root)?;
+    let mut input = root.as_slice();
+    let mut rows = VecDeque::new();
+    while !input.is_empty() {
+        rows.push_back(RootRow::decode(&mut input).ok_or_else(|| damaged("an index root is malformed"))?);
+    }
+    Ok(rows)
+}
+
 impl<'a> IndexReader<'a> {
     /// Loads the root, and no segment yet.
     pub fn open(files: &'a StoredFiles<'a>, index: &IndexRef) -> Result<Self> {
-        let root = files.load_index_object(index.run, index.root)?;
-        let mut input = root.as_slice();
-        let mut unloaded_segments = VecDeque::new();
-        while !input.is_empty() {
-            let row = RootRow::decode(&mut input).ok_or_else(|| damaged("an index root is malformed"))?;
-            unloaded_segments.push_back(row);
-        }
         Ok(Self {
             files,
             run_position: index.run,
-            unloaded_segments,
-            segment: Vec::new(),
+            unloaded_segments: load_root(files, index)?,
+            segment: Arc::default(),
             consumed_bytes: 0,
             last_path: None,
         })

@@ -11,7 +11,9 @@
 //! [`stored_files::StoredFiles::read_file`] takes all four steps, and any number of threads may call it at once. No
 //! byte is handed out before its fingerprint has matched.
 
+mod entries;
 mod file_bytes;
+pub mod index_cache;
 pub mod index_reader;
 pub mod pack_range;
 pub mod page_buffer;

@@ -31,7 +31,13 @@ pub struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn open(files: &'a StoredFiles<'a>) -> Result<Self> {
-        let oldest_first = pipeline::map(&files.set.layers, REQUESTS_AT_ONCE, |index| LayerCursor::open(files, index));
+        Self::open_towards(files, &RelPath::default())
+    }
+
+    /// Opens a resolver that will be asked for nothing before `path`, and so need not read that far.
+    pub fn open_towards(files: &'a StoredFiles<'a>, path: &RelPath) -> Result<Self> {
+        let open_layer = |index| LayerCursor::open(files, index, path);
+        let oldest_first = pipeline::map(&files.set.layers, REQUESTS_AT_ONCE, open_layer);
         let layers = oldest_first.into_iter().rev().collect::<Result<_>>()?;
         Ok(Self { layers, current: None, layers_with_file: 0 })
     }
@@ -149,8 +155,9 @@ struct LayerCursor<'a> {
 }
 
 impl<'a> LayerCursor<'a> {
-    fn open(files: &'a StoredFiles<'a>, index: &IndexRef) -> Result<Self> {
+    fn open(files: &'a StoredFiles<'a>, index: &IndexRef, first_path: &RelPath) -> Result<Self> {
         let mut reader = IndexReader::open(files, index)?;
+        reader.skip_towards(first_path);
         let next_record = reader.next_record()?;
         Ok(Self { reader, next_record, pending_frames: Vec::new() })
     }

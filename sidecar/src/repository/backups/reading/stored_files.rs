@@ -5,7 +5,9 @@
 //! has matched.
 
 use std::borrow::{Borrow, BorrowMut};
+use std::sync::Arc;
 
+use super::index_cache::IndexCache;
 use super::pack_range::{FetchedRange, PackRange};
 use crate::host::io::buffer::AlignedBuf;
 use crate::reporting::error::{Result, damaged};
@@ -22,11 +24,12 @@ use crate::store::{Store, missing};
 /// A longer index object is taken for damage. A root this large would index about a petabyte.
 const MAX_INDEX_OBJECT_BYTES: u32 = 64 << 20;
 
-/// One file set of a backup, opened for reading. It never changes, so any number of threads may share it.
+/// One file set of a backup, opened for reading. Its contents never change, so any number of threads may share it.
 pub struct StoredFiles<'a> {
     pub manifest: &'a Manifest,
     pub set: &'a FileSet,
     pub fingerprinter: Fingerprinter,
+    pub index_cache: IndexCache,
     store: &'a dyn Store,
     /// These are in the order of the file set's runs.
     runs: Vec<ReadableRun<'a>>,
@@ -46,7 +49,7 @@ impl Repository {
             runs.push(ReadableRun { id: &run.id, coder });
         }
         let fingerprinter = Fingerprinter::new(&manifest.fingerprint_key);
-        Ok(StoredFiles { manifest, set, fingerprinter, store: self.store(), runs })
+        Ok(StoredFiles { manifest, set, fingerprinter, index_cache: IndexCache::default(), store: self.store(), runs })
     }
 
     /// Opens all the file sets of a backup, in the order in which to restore them.
@@ -101,8 +104,13 @@ impl StoredFiles<'_> {
         )))
     }
 
-    /// Fetches, decodes and checks a root or a segment of an index, and returns its raw bytes.
-    pub(super) fn load_index_object(&self, run_position: u16, object: IndexObject) -> Result<Vec<u8>> {
+    /// Returns the raw bytes of a root or a segment of an index.
+    pub(super) fn load_index_object(&self, run_position: u16, object: IndexObject) -> Result<Arc<Vec<u8>>> {
+        self.index_cache.get_or_load(run_position, object, || self.fetch_index_object(run_position, object))
+    }
+
+    /// Fetches, decodes and checks it.
+    fn fetch_index_object(&self, run_position: u16, object: IndexObject) -> Result<Vec<u8>> {
         let run = self.run_at(run_position)?;
         let key = names::index_key(&self.manifest.cluster, run.id, object.number);
         if object.raw_bytes > MAX_INDEX_OBJECT_BYTES {

@@ -1,4 +1,4 @@
-//! The two volumes of a drill's pod: scratch space to restore into, and an `/etc/passwd` that knows its user.
+//! Two volumes of a pod that runs a copy of a database: scratch space to restore into, and an `/etc/passwd` that knows its user.
 //!
 //! PostgreSQL refuses to run as a user without a name, and the database's image need not know this one. So the pod
 //! carries a line for `/etc/passwd` in an annotation, which the downward API turns into a file.
@@ -10,27 +10,24 @@ use k8s_openapi::api::core::v1::{
     PersistentVolumeClaimSpec, PersistentVolumeClaimTemplate, Volume, VolumeMount, VolumeResourceRequirements,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use tiptoe_crds::drill::Drill;
 
-use crate::reporting::problem::Problem;
-use crate::settings::fields;
-use crate::workload::pod::builder::SidecarMount;
-use crate::workload::pod::identity::UnixUser;
+use super::builder::SidecarMount;
+use super::identity::UnixUser;
 
-/// Where both of the pod's containers see the scratch volume.
-pub const SCRATCH_DIRECTORY: &str = "/tiptoe-drill";
+/// Where the pod's containers see the scratch volume.
+pub const SCRATCH_DIRECTORY: &str = "/tiptoe-scratch";
 /// The pod's annotation that holds its [`passwd_line`].
 pub const PASSWD_ANNOTATION: &str = "tiptoe.dev/passwd";
 const PASSWD_VOLUME: &str = "users";
 const PASSWD_FILE: &str = "passwd";
 
-/// The scratch volume is a claim that lives as long as the pod if the drill gives a size, and else an `emptyDir`.
-pub fn scratch_mount(drill: &Drill) -> Result<SidecarMount, Problem> {
-    let volume = match fields::parse_bytes("drill.scratchSize", drill.scratch_size.as_ref())? {
-        Some(size_bytes) => ephemeral_claim(size_bytes, drill.storage_class_name.clone()),
+/// The scratch volume is a claim that lives as long as the pod if it has a size, and else an `emptyDir`.
+pub fn scratch_mount(size_bytes: Option<u64>, storage_class_name: Option<&String>) -> SidecarMount {
+    let volume = match size_bytes {
+        Some(size_bytes) => ephemeral_claim(size_bytes, storage_class_name.cloned()),
         None => Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..Volume::default() },
     };
-    Ok(SidecarMount { volume, path: SCRATCH_DIRECTORY.to_owned(), sub_path: None, is_writable: true })
+    SidecarMount { volume, path: SCRATCH_DIRECTORY.to_owned(), sub_path: None, is_writable: true }
 }
 
 fn ephemeral_claim(size_bytes: u64, storage_class_name: Option<String>) -> Volume {

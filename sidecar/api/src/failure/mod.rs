@@ -1,22 +1,10 @@
 //! Why a command failed, in the form that people, scripts and the operator all read.
 
+pub mod exit_code;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-
-/// The exit codes of `tiptoe`.
-pub mod exit_code {
-    /// Retrying cannot help until someone changes something.
-    pub const PERMANENT: u8 = 1;
-    /// The command line is wrong.
-    pub const USAGE: u8 = 2;
-    /// The backup was stored, but the database holds pages that fail their checksum.
-    pub const CORRUPT_PAGES: u8 = 3;
-    /// `wal fetch` failed, in any way. PostgreSQL would take a lower code for the end of the archive.
-    pub const STOP_RECOVERY: u8 = 126;
-    /// The same command may succeed later (`EX_TEMPFAIL`).
-    pub const TRANSIENT: u8 = 75;
-}
 
 /// A stable name for a kind of failure. It is also the reason of Kubernetes conditions and Events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +41,8 @@ pub enum Reason {
     WriteFailed,
     Terminated,
     KeyLost,
+    ServerFailed,
+    NameNotFound,
     /// A reason that only a later release knows.
     #[serde(other)]
     Unknown,
@@ -60,7 +50,7 @@ pub enum Reason {
 
 impl Reason {
     /// Every reason, in the order of their declaration.
-    pub const ALL: [Self; 33] = [
+    pub const ALL: [Self; 35] = [
         Self::InvalidSettings,
         Self::LoginFailed,
         Self::MissingPrivilege,
@@ -93,6 +83,8 @@ impl Reason {
         Self::WriteFailed,
         Self::Terminated,
         Self::KeyLost,
+        Self::ServerFailed,
+        Self::NameNotFound,
         Self::Unknown,
     ];
 

@@ -1,0 +1,67 @@
+//! Taking tables, or a whole database, out of an opened moment, as SQL or straight into another server.
+//!
+//! `pg_dump` does the reading, so TOAST, indexes and every kind of column come as they should. The opened copy is thrown
+//! away afterwards, so it is changed freely to make the dump come out right.
+
+mod dump;
+mod names;
+mod relocation;
+
+pub use self::dump::Destination;
+use self::dump::Dump;
+use super::server::private_server::PrivateServer;
+use super::server::programs::Programs;
+use super::server::session::Session;
+use crate::reporting::error::Result;
+
+pub struct ExtractRequest<'a> {
+    pub database: &'a str,
+    /// With none, the whole database is taken.
+    pub tables: &'a [String],
+    /// The schema to put the tables in, instead of their own.
+    pub as_schema: Option<&'a str>,
+    pub destination: Destination<'a>,
+}
+
+/// Returns the names that the tables had, partitions included. For a whole database there are none.
+pub fn extract(server: &PrivateServer, programs: &Programs, request: &ExtractRequest) -> Result<Vec<String>> {
+    names::check_database(&server.connect()?, request.database)?;
+    let session = server.address.connect(request.database)?;
+    // Triggers stay quiet in such a session, so nothing that is done here makes the copy act.
+    session.execute("SET search_path = pg_catalog; SET session_replication_role = replica")?;
+    roll_back_prepared(&session)?;
+
+    let is_whole_database = request.tables.is_empty() && request.as_schema.is_none();
+    let tables = if is_whole_database { Vec::new() } else { names::select_tables(&session, request.tables)? };
+    let oids: Vec<u32> = tables.iter().map(|table| table.oid).collect();
+    if let Some(schema) = request.as_schema {
+        relocation::move_to_schema(&session, &oids, schema)?;
+    }
+    let dump = Dump {
+        programs,
+        address: &server.address,
+        database: request.database,
+        table_patterns: session.texts(TABLE_PATTERNS, &[&oids])?,
+        schema_statements: session.texts(SCHEMA_STATEMENTS, &[&oids])?,
+    };
+    dump.send_to(request.destination)?;
+    Ok(tables.into_iter().map(|table| table.full_name).collect())
+}
+
+/// In double quotes, no character means anything to `pg_dump --table`.
+const TABLE_PATTERNS: &str = r#"
+    SELECT '"' || replace(nspname, '"', '""') || '"."' || replace(relname, '"', '""') || '"'
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY($1)"#;
+
+/// `CREATE SCHEMA IF NOT EXISTS` would need the right to create one, even where it exists.
+const SCHEMA_STATEMENTS: &str = "
+    SELECT DISTINCT format('DO %L;', format('BEGIN IF pg_catalog.to_regnamespace(%L) IS NULL THEN CREATE SCHEMA %I; END IF; END',
+                                            quote_ident(nspname), nspname))
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY($1)";
+
+/// A transaction that was prepared at that moment had not committed, and may hold locks that would stop the dump.
+fn roll_back_prepared(session: &Session) -> Result<()> {
+    let statements =
+        "SELECT format('ROLLBACK PREPARED %L', gid) FROM pg_prepared_xacts WHERE database = current_database()";
+    session.execute_generated(statements, &[])
+}

@@ -1,0 +1,116 @@
+//! Reading WAL for the commits that removed files, or that deleted or updated many rows of one table.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+
+use super::HistoryRequest;
+use crate::open::staged_wal::StagedWal;
+use crate::postgres::lsn::Lsn;
+use crate::postgres::on_disk::capacity::CapacitySettings;
+use crate::postgres::on_disk::relation::Relation;
+use crate::postgres::on_disk::wal::body::{RecordBytes, RowChange};
+use crate::postgres::on_disk::wal::record::{WalRecord, WalRecordKind};
+use crate::postgres::on_disk::wal::transaction::TransactionLists;
+use crate::reporting::error::Result;
+
+type RowCounts = BTreeMap<(Relation, RowChange), u64>;
+
+#[derive(Default)]
+pub struct WalFindings {
+    pub commits: Vec<NotableCommit>,
+    /// A standby takes queries once it has replayed up to here. No commit before that is listed.
+    pub queryable_from: Option<Lsn>,
+    /// The highest settings, such as `max_connections`, that the server was started with.
+    pub capacity: CapacitySettings,
+}
+
+pub struct NotableCommit {
+    pub record: WalRecord,
+    pub xid: u32,
+    pub time: Timestamp,
+    pub lists: TransactionLists,
+    /// Only the counts that reach the minimum are here.
+    pub rows: RowCounts,
+    pub dropped_database: Option<DroppedDatabase>,
+}
+
+#[derive(Clone, Copy)]
+pub struct DroppedDatabase {
+    pub oid: u32,
+    /// Where the record that removes its files starts.
+    pub removal: Lsn,
+}
+
+/// What a transaction or a subtransaction has done so far.
+#[derive(Default)]
+struct OpenTransaction {
+    rows: RowCounts,
+    dropped_database: Option<DroppedDatabase>,
+}
+
+struct HistoryScanner<'a> {
+    request: &'a HistoryRequest<'a>,
+    backup_end: Lsn,
+    open_transactions: HashMap<u32, OpenTransaction>,
+    findings: WalFindings,
+}
+
+/// Reads all of `wal`, which starts with that of a backup that ends at `backup_end`.
+pub fn scan(wal: &StagedWal, backup_end: Lsn, request: &HistoryRequest) -> Result<WalFindings> {
+    let mut scanner =
+        HistoryScanner { request, backup_end, open_transactions: HashMap::new(), findings: WalFindings::default() };
+    wal.for_each_record(|record, bytes| scanner.add(record, bytes))?;
+    Ok(scanner.findings)
+}
+
+impl HistoryScanner<'_> {
+    fn add(&mut self, record: WalRecord, bytes: RecordBytes) {
+        let Some(body) = bytes.body() else { return };
+        if self.findings.queryable_from.is_none() && body.lets_standby_open() {
+            self.findings.queryable_from = Some(record.end.max(self.backup_end));
+        }
+        if let (Some(change), Some(page)) = (body.row_change(), body.pages.first()) {
+            *self.open_transactions.entry(bytes.xid()).or_default().rows.entry((page.relation, change)).or_default() +=
+                1;
+        }
+        match record.kind {
+            WalRecordKind::SettingsChanged { capacity, .. } => {
+                self.findings.capacity = self.findings.capacity.at_least(capacity);
+            }
+            WalRecordKind::DropDatabase { xid, oid } => {
+                let dropped = DroppedDatabase { oid, removal: record.start };
+                self.open_transactions.entry(xid).or_default().dropped_database = Some(dropped);
+            }
+            WalRecordKind::TransactionEnd { time, xid: Some(xid), is_commit } => {
+                let lists = body.transaction_lists().unwrap_or_default();
+                let OpenTransaction { rows, dropped_database } = self.close(xid, &lists.subtransactions);
+                if is_commit {
+                    self.add_if_notable(NotableCommit { record, xid, time, lists, rows, dropped_database });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Forgets a transaction and its subtransactions, and returns all that they did.
+    fn close(&mut self, xid: u32, subtransactions: &[u32]) -> OpenTransaction {
+        let mut whole = self.open_transactions.remove(&xid).unwrap_or_default();
+        for part in subtransactions.iter().filter_map(|xid| self.open_transactions.remove(xid)) {
+            for (key, count) in part.rows {
+                *whole.rows.entry(key).or_default() += count;
+            }
+        }
+        whole
+    }
+
+    fn add_if_notable(&mut self, mut commit: NotableCommit) {
+        commit.rows.retain(|_, count| *count >= self.request.min_rows);
+        let is_notable =
+            !commit.rows.is_empty() || !commit.lists.removed_files.is_empty() || commit.dropped_database.is_some();
+        let can_be_named = self.findings.queryable_from.is_some_and(|from| from <= commit.record.start);
+        if is_notable && can_be_named && commit.time >= self.request.since {
+            self.findings.commits.push(commit);
+        }
+    }
+}
