@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tiptoe::host::io::buffer::AlignedBuf;
-use tiptoe::store::{self, ObjectClass, RANGE_SLACK_BYTES, Store, s3};
+use tiptoe::store::{self, ObjectClass, RANGE_SLACK_BYTES, Store, WriteOutcome, s3};
 use tiptoe_e2e::files::{Scratch, noise};
 use tiptoe_e2e::minio::{ACCESS_KEY, Minio, SECRET_KEY};
 
@@ -35,7 +35,8 @@ fn conforms(store: &Arc<dyn Store>) {
     store.delete("a/b").and_then(|()| store.delete("a/b")).unwrap();
     assert_eq!(store.get("a/b", 10), Ok(None));
 
-    assert_eq!(["first", "second"].map(|body| store.put_if_absent("a/b", body.into())), [Ok(true), Ok(false)]);
+    assert_eq!(store.put_if_absent("a/b", "first".into()), Ok(WriteOutcome::Written));
+    assert_eq!(store.put_if_absent("a/b", "second".into()), Ok(WriteOutcome::KeyTaken));
     assert_eq!((store.get("a/b", 10), keys("partial/")), (Ok(Some(b"first".into())), vec![]));
 
     // More than one page of an S3 listing.

@@ -96,7 +96,7 @@ fn the_password_and_the_servers_certificate() {
     let second_authority = certify("second");
     primary.sql(END_SESSION);
     shipper.wait_for("a refusal", |status| {
-        status["problem"]["message"].as_str().is_some_and(|it| it.contains("certificate"))
+        status["problem"]["message"].as_str().is_some_and(|message| message.contains("certificate"))
     });
     insert(primary, "certificate");
     replace(&trusted, &second_authority);

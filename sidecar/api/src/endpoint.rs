@@ -33,7 +33,7 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 /// Accepting fails at once while the process is out of file descriptors, and must not spin then.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
-type PageSource = dyn Fn(&str) -> Option<String> + Send + Sync;
+type PageRenderer = dyn Fn(&str) -> Option<String> + Send + Sync;
 
 /// Answers on `listener` from a thread of its own, for as long as the process lives.
 ///
@@ -47,7 +47,7 @@ pub fn serve(listener: TcpListener, page: impl Fn(&str) -> Option<String> + Send
     spawn_server(listener, Arc::new(page)).expect("cannot start the HTTP server");
 }
 
-fn spawn_server(listener: TcpListener, page: Arc<PageSource>) -> io::Result<()> {
+fn spawn_server(listener: TcpListener, page: Arc<PageRenderer>) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let listener = {
@@ -58,7 +58,7 @@ fn spawn_server(listener: TcpListener, page: Arc<PageSource>) -> io::Result<()> 
     Ok(())
 }
 
-async fn accept_for_ever(listener: tokio::net::TcpListener, page: Arc<PageSource>) {
+async fn accept_for_ever(listener: tokio::net::TcpListener, page: Arc<PageRenderer>) {
     let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _peer)) = listener.accept().await else {
@@ -77,7 +77,7 @@ async fn accept_for_ever(listener: tokio::net::TcpListener, page: Arc<PageSource
     }
 }
 
-async fn serve_connection(stream: TcpStream, page: Arc<PageSource>) {
+async fn serve_connection(stream: TcpStream, page: Arc<PageRenderer>) {
     let service = service_fn(move |request: Request<_>| {
         let body = page(request.uri().path());
         std::future::ready(Ok::<_, Infallible>(response(body)))

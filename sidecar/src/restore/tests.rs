@@ -16,7 +16,7 @@ use crate::repository::Repository;
 use crate::repository::archive::Archive;
 use crate::repository::format::manifest::{FileSet, Manifest};
 use crate::repository::keys::user_key::{UserKey, UserKeys};
-use crate::testing::simulation::store::{Bucket, Connection};
+use crate::testing::simulation::store::{Bucket, SimulatedStore};
 use crate::testing::simulation::world::{Silent, files_under};
 
 /// What the bucket loses after the backup has been chosen.
@@ -48,7 +48,8 @@ fn open_fixture(bucket: &Arc<Mutex<Bucket>>) -> Repository {
         bucket.lock().unwrap().objects.insert(key.to_str().unwrap().into(), (body.into(), Timestamp::UNIX_EPOCH));
     }
     let key = UserKey::parse(&std::fs::read(dir.join("key")).unwrap()).unwrap();
-    Repository::open(Arc::new(Connection::new(bucket, None)), UserKeys { current: Some(key), previous: None }).unwrap()
+    Repository::open(Arc::new(SimulatedStore::new(bucket, None)), UserKeys { current: Some(key), previous: None })
+        .unwrap()
 }
 
 fn recovery_to_latest<'a>(repository: &'a Repository, manifests: &'a [Manifest]) -> Recovery<'a> {

@@ -20,7 +20,7 @@ use crate::repository::format::manifest::Manifest;
 use crate::repository::keys::user_key::UserKeys;
 use crate::repository::leases::claims::{LeaseClaims, LeaseIntent};
 use crate::store::{MAX_DELETE_KEYS, ObjectClass};
-use crate::testing::simulation::store::{Bucket, Connection, Sudden};
+use crate::testing::simulation::store::{Bucket, Fate, Interruption, SimulatedStore};
 
 const SEGMENT_BYTES: u64 = 16 << 20;
 /// Every object that these tests make up has this size.
@@ -75,7 +75,7 @@ fn keep_last(count: u32) -> PruneSelection {
     PruneSelection::Rules(RetentionRules { last: Some(count), ..RetentionRules::default() })
 }
 
-fn open(connection: Connection) -> Repository {
+fn open(connection: SimulatedStore) -> Repository {
     let mut repository = Repository::open(Arc::new(connection), UserKeys::default()).unwrap();
     repository.clock = Arc::new(|| days_ago(0));
     repository
@@ -89,7 +89,7 @@ struct TestRepository {
 impl TestRepository {
     fn with_backups(manifests: &[Manifest]) -> Self {
         let bucket = Arc::new(Mutex::new(Bucket::default()));
-        let repository = open(Connection::new(&bucket, None));
+        let repository = open(SimulatedStore::new(&bucket, None));
         let test = Self { bucket, repository };
         for manifest in manifests {
             test.bucket.lock().unwrap().virtual_time = Some(manifest.finished_at);
@@ -224,12 +224,13 @@ fn a_prune_ends_up_claiming_only_what_it_deletes_whenever_a_pin_arrives() {
         // The prune's lease stays behind, so that its last claims can be read.
         test.bucket.lock().unwrap().ignores_deleting = Some("leases/");
         let bucket = test.bucket.clone();
-        let pin_a: Sudden = Box::new(move || {
-            let rival = open(Connection::new(&bucket, None));
+        let pin_a = Box::new(move || {
+            let rival = open(SimulatedStore::new(&bucket, None));
             rival.pin(&cluster("1"), &"a".parse().unwrap()).unwrap();
-            true
+            Fate::LivesOn
         });
-        let pruner = open(Connection::new(&test.bucket, Some((steps_before_pin, pin_a))));
+        let interruption = Interruption { after_steps: steps_before_pin, happen: pin_a };
+        let pruner = open(SimulatedStore::new(&test.bucket, Some(interruption)));
         let request = PruneRequest { cluster: None, selection: &keep_last(1), mode: PruneMode::Delete };
         let expired_count = run_prune(&pruner, &request).unwrap().summary.expired;
 
@@ -242,8 +243,8 @@ fn a_prune_ends_up_claiming_only_what_it_deletes_whenever_a_pin_arrives() {
 
 #[test]
 fn flaws_and_pins_are_read_from_the_repository() {
-    type Change = fn(&Repository, &mut [Manifest; 3]);
-    let rows: [(&str, Change, &str); 6] = [
+    type Variation = fn(&Repository, &mut [Manifest; 3]);
+    let rows: [(&str, Variation, &str); 6] = [
         ("nothing special", |_, _| {}, "a b"),
         ("a pin", |repository, all| repository.pin(&all[0].cluster, &all[0].id).unwrap(), "b"),
         ("a damage mark", |repository, all| repository.mark_damaged(&all[2]).unwrap(), "a"),
@@ -351,9 +352,10 @@ fn a_heartbeat_keeps_the_base_of_its_timeline_while_it_lies_in_the_window() {
 }
 
 #[test]
-fn the_expiry_warning_goes_by_the_latest_clusters_last_two_backups() {
+fn the_expiry_warning_goes_by_the_usual_interval_of_the_latest_cluster() {
     let backups = [
         offline_backup("1", "a", 30),
+        offline_backup("1", "a2", 12),
         offline_backup("1", "b", 9),
         offline_backup("2", "other", 7),
         offline_backup("1", "c", 6),

@@ -6,7 +6,7 @@
 use bytes::Bytes;
 
 use super::location::Location;
-use super::object::{ExpiryRule, Object, ObjectClass, Objects, ScanRequest};
+use super::object::{ExpiryRule, Object, ObjectClass, Objects, ScanRequest, WriteOutcome};
 use crate::host::io::ALIGN_BYTES;
 use crate::host::io::buffer::AlignedBuf;
 use crate::reporting::error::Result;
@@ -30,9 +30,8 @@ pub trait Store: Send + Sync {
         self.put(key, body, ObjectClass::Metadata)
     }
 
-    /// Puts metadata and returns `true`, or returns `false` if the key is taken, perhaps by an earlier try of this very
-    /// call. A store that has no conditional write replaces what is there.
-    fn put_if_absent(&self, key: &str, body: Bytes) -> Result<bool>;
+    /// Puts metadata unless the key is taken. A store that has no conditional write replaces what is there.
+    fn put_if_absent(&self, key: &str, body: Bytes) -> Result<WriteOutcome>;
 
     /// Reads a whole object, and fails if it is longer than `max_bytes`. Returns `None` only when the store says for
     /// certain that there is no such object.

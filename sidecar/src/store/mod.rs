@@ -13,7 +13,7 @@ pub use self::directory::PARTIAL_PREFIX;
 pub use self::failures::{missing, too_short};
 pub use self::interface::{MAX_DELETE_KEYS, RANGE_SLACK_BYTES, Store};
 pub use self::location::Location;
-pub use self::object::{ExpiryRule, Object, ObjectClass, Objects, ScanRequest};
+pub use self::object::{ExpiryRule, Object, ObjectClass, Objects, ScanRequest, WriteOutcome};
 use crate::reporting::error::Result;
 
 /// Returns the store at `location`, which this does not touch yet. A directory ignores `s3_options`.

@@ -67,3 +67,11 @@ pub struct ExpiryRule {
     /// The start of the keys that it covers, within the repository.
     pub key_prefix: String,
 }
+
+/// How a write ended that was not to replace an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteOutcome {
+    Written,
+    /// The object that was there has been kept. An earlier try of this very write may have put it there.
+    KeyTaken,
+}

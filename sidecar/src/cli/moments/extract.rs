@@ -7,7 +7,7 @@ use crate::cli::options::conninfo::holds_password;
 use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::options::target::TargetArgs;
 use crate::cli::output::report::Report;
-use crate::open::extract::{Destination, ExtractRequest, extract};
+use crate::open::extract::{DumpDestination, ExtractRequest, extract};
 use crate::open::moment::Moment;
 use crate::open::server::settings::ServerSettings;
 use crate::reporting::error::{Result, invalid_settings};
@@ -60,7 +60,7 @@ pub fn run(args: &ExtractArgs, repository: &RepositoryArgs, report: &Report) -> 
         database: &args.database,
         tables: &args.tables,
         as_schema: args.as_schema.as_deref(),
-        destination: args.into.as_deref().map_or(Destination::StandardOutput, Destination::Server),
+        destination: args.into.as_deref().map_or(DumpDestination::StandardOutput, DumpDestination::Server),
     };
     let extracted = server.revalidate_databases().and_then(|()| extract(&server, &moment.cluster.programs, &request));
     let tables = extracted.map_err(|failure| moment.explain(failure))?;

@@ -10,7 +10,7 @@ use super::shell;
 use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::options::target::parse_time;
 use crate::cli::output::report::Report;
-use crate::open::history::{Change, ChangeKind, HistoryRequest, list_changes};
+use crate::open::history::{ChangeKind, CommittedChange, HistoryRequest, list_changes};
 use crate::open::moment::MomentRequest;
 use crate::recovery::choice::ClusterBackups;
 use crate::recovery::request::{RecoveryRequest, RecoveryTarget, RequestedTimeline};
@@ -134,7 +134,7 @@ fn row([time, xid, kind, rows, database, table]: [&str; 6]) -> String {
     format!("{time:<24}  {xid:>10}  {kind:<8}  {rows:>9}  {database:<12}  {table}")
 }
 
-fn row_of(change: &Change) -> String {
+fn row_of(change: &CommittedChange) -> String {
     let kind = format!("{:?}", change.kind).to_lowercase();
     let rows = change.rows.map_or("-".to_owned(), |rows| rows.to_string());
     // A name may hold anything, and must not drive the terminal.
@@ -144,8 +144,12 @@ fn row_of(change: &Change) -> String {
 }
 
 /// `changes` are those of one transaction. Dropped tables go back to their places, and any others beside the live ones.
-fn undoing_command(changes: &[Change], args: &HistoryArgs, repository_args: &RepositoryArgs) -> Result<String> {
-    let Change { xid, database, relation, lsn, .. } = &changes[0];
+fn undoing_command(
+    changes: &[CommittedChange],
+    args: &HistoryArgs,
+    repository_args: &RepositoryArgs,
+) -> Result<String> {
+    let CommittedChange { xid, database, relation, lsn, .. } = &changes[0];
     let mut words = Vec::new();
     if relation.is_none() {
         words.push(format!("createdb --template template0 -- {} &&", shell::quote(database)));

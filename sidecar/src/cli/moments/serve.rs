@@ -52,7 +52,7 @@ pub fn run_serve(args: &ServeArgs, report: &Report) -> Result<u8> {
     let cluster = PrivateCluster::adopt(&args.dir, programs, Box::new(move |path| fs::read(dir.join(path))), report)?;
     copy_to_standard_error(cluster.log.clone());
     let server = args.server.start(|settings| cluster.start(&args.dir, settings))?;
-    let check_files = || connection.as_ref().map_or(Ok(()), handover::Connection::check_open);
+    let check_files = || connection.as_ref().map_or(Ok(()), handover::MountHandover::check_open);
     args.server.serve(
         &server,
         &Served { programs: &cluster.programs, summary: None, check_files: &check_files },

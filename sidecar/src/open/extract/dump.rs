@@ -16,7 +16,7 @@ use crate::reporting::error::{Failure, Reason, Result};
 const SCRIPT_START: &str = "BEGIN;\nSET client_min_messages = error;\nSET client_encoding = 'UTF8';\n";
 
 #[derive(Clone, Copy)]
-pub enum Destination<'a> {
+pub enum DumpDestination<'a> {
     StandardOutput,
     /// A connection string as `psql` takes it. What it leaves out comes from the usual variables.
     Server(&'a str),
@@ -33,20 +33,20 @@ pub struct Dump<'a> {
 }
 
 /// A program of the pipeline, and the thread that collects what it complains of.
-struct Stage {
+struct PipedProgram {
     child: Child,
     complaints: thread::JoinHandle<String>,
 }
 
 impl Dump<'_> {
-    pub fn send_to(&self, destination: Destination) -> Result<()> {
-        let Destination::Server(conninfo) = destination else {
+    pub fn send_to(&self, destination: DumpDestination) -> Result<()> {
+        let DumpDestination::Server(conninfo) = destination else {
             return self.write_script(io::stdout());
         };
         let mut psql = Command::new(self.programs.dir.join("psql"));
         psql.args(["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", "--set=VERBOSITY=terse"]);
         psql.arg(format!("--dbname={conninfo}")).env("PGDATABASE", self.database);
-        let mut loader = Stage::start(psql.stdin(Stdio::piped()).stdout(Stdio::null()))?;
+        let mut loader = PipedProgram::start(psql.stdin(Stdio::piped()).stdout(Stdio::null()))?;
         let written = self.write_script(loader.child.stdin.take().expect("it is piped"));
         // If the loader has failed, the others have only lost their reader.
         loader.finish().map_err(|complaints| {
@@ -64,10 +64,11 @@ impl Dump<'_> {
             |error| Failure::new(Reason::WriteFailed, format!("cannot write the SQL: {error}"), "check where it goes");
         output.write_all(start.as_bytes()).and_then(|()| output.flush()).map_err(cannot_write)?;
 
-        let mut dumper = Stage::start(self.pg_dump().stdin(Stdio::null()).stdout(Stdio::piped()))?;
+        let mut dumper = PipedProgram::start(self.pg_dump().stdin(Stdio::null()).stdout(Stdio::piped()))?;
         let mut pg_restore = Command::new(self.programs.dir.join("pg_restore"));
         pg_restore.args(["--single-transaction", "--file=-"]);
-        let scripter = Stage::start(pg_restore.stdin(dumper.child.stdout.take().expect("it is piped")).stdout(output))?;
+        let scripter =
+            PipedProgram::start(pg_restore.stdin(dumper.child.stdout.take().expect("it is piped")).stdout(output))?;
         // The command holds this process's ends of both pipes, which would keep the others waiting.
         drop(pg_restore);
 
@@ -96,7 +97,7 @@ impl Dump<'_> {
     }
 }
 
-impl Stage {
+impl PipedProgram {
     fn start(command: &mut Command) -> Result<Self> {
         let mut child = command.stderr(Stdio::piped()).spawn().map_err(|error| {
             let message = format!("cannot run {}: {error}", command.get_program().display());

@@ -7,11 +7,11 @@ mod dump;
 mod names;
 mod relocation;
 
-pub use self::dump::Destination;
 use self::dump::Dump;
+pub use self::dump::DumpDestination;
 use super::server::private_server::PrivateServer;
 use super::server::programs::Programs;
-use super::server::session::Session;
+use super::server::session::SuperuserSession;
 use crate::reporting::error::Result;
 
 pub struct ExtractRequest<'a> {
@@ -20,7 +20,7 @@ pub struct ExtractRequest<'a> {
     pub tables: &'a [String],
     /// The schema to put the tables in, instead of their own.
     pub as_schema: Option<&'a str>,
-    pub destination: Destination<'a>,
+    pub destination: DumpDestination<'a>,
 }
 
 /// Returns the names that the tables had, partitions included. For a whole database there are none.
@@ -60,7 +60,7 @@ const SCHEMA_STATEMENTS: &str = "
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY($1)";
 
 /// A transaction that was prepared at that moment had not committed, and may hold locks that would stop the dump.
-fn roll_back_prepared(session: &Session) -> Result<()> {
+fn roll_back_prepared(session: &SuperuserSession) -> Result<()> {
     let statements =
         "SELECT format('ROLLBACK PREPARED %L', gid) FROM pg_prepared_xacts WHERE database = current_database()";
     session.execute_generated(statements, &[])

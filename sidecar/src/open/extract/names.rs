@@ -1,6 +1,6 @@
 //! Finding the database and the tables that the user has named. A name is text: no character in it has a meaning.
 
-use crate::open::server::session::Session;
+use crate::open::server::session::SuperuserSession;
 use crate::reporting::error::{Failure, Reason, Result, invalid_settings};
 
 const NEAREST_SHOWN: usize = 5;
@@ -27,7 +27,7 @@ pub struct Table {
 }
 
 /// Fails, naming the nearest ones, if there is no such database.
-pub fn check_database(session: &Session, wanted: &str) -> Result<()> {
+pub fn check_database(session: &SuperuserSession, wanted: &str) -> Result<()> {
     let names = session.texts("SELECT datname::text FROM pg_catalog.pg_database WHERE datallowconn", &[])?;
     if names.iter().any(|name| name == wanted) {
         return Ok(());
@@ -36,7 +36,7 @@ pub fn check_database(session: &Session, wanted: &str) -> Result<()> {
 }
 
 /// Returns the `wanted` tables and all their partitions, or every table if none is named.
-pub fn select_tables(session: &Session, wanted: &[String]) -> Result<Vec<Table>> {
+pub fn select_tables(session: &SuperuserSession, wanted: &[String]) -> Result<Vec<Table>> {
     let to_table = |row: &tokio_postgres::Row| Table {
         oid: row.get(0),
         name: row.get(1),

@@ -3,7 +3,7 @@
 //! What is loaded must not hold on to the live tables or act on them. So the copies lose their ties to every table that
 //! does not come along: their parents and their foreign keys. Their triggers, rules and statistics objects go too.
 
-use crate::open::server::session::Session;
+use crate::open::server::session::SuperuserSession;
 use crate::reporting::error::{Result, invalid_settings};
 
 /// Each query takes the OIDs of the tables, and gives statements.
@@ -33,7 +33,7 @@ const MOVE: &str =
 /// PostgreSQL would cut a longer name short without failing.
 const MAX_NAME_BYTES: usize = 63;
 
-pub fn move_to_schema(session: &Session, tables: &[u32], schema: &str) -> Result<()> {
+pub fn move_to_schema(session: &SuperuserSession, tables: &[u32], schema: &str) -> Result<()> {
     if schema.is_empty() || schema.len() > MAX_NAME_BYTES {
         return Err(invalid_settings(
             format!("{schema:?} cannot be the name of a schema"),

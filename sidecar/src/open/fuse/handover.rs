@@ -44,7 +44,7 @@ pub struct MountRequest {
 }
 
 /// The connection between the two sides, once the mount is made.
-pub struct Connection(UnixStream);
+pub struct MountHandover(UnixStream);
 
 fn handover_failed(error: io::Error) -> Failure {
     let message = format!("cannot share a mount with the pod's other container: {error}");
@@ -63,7 +63,7 @@ fn wait_for_peer<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T>
 }
 
 /// Asks the process behind `socket` to mount on `mount_point`, which must be absolute, and waits until it has.
-pub fn ask(socket: &Path, mount_point: &Path) -> Result<Connection> {
+pub fn ask(socket: &Path, mount_point: &Path) -> Result<MountHandover> {
     let ask = || {
         let mut stream = wait_for_peer(|| UnixStream::connect(socket))?;
         let namespace = File::open("/proc/self/ns/mnt")?;
@@ -79,7 +79,7 @@ pub fn ask(socket: &Path, mount_point: &Path) -> Result<Connection> {
             net::SendFlags::empty(),
         )?;
         stream.read_exact(&mut [0; MOUNTED.len()]).map_err(|_| io::Error::other("it has ended"))?;
-        Ok(Connection(stream))
+        Ok(MountHandover(stream))
     };
     ask().map_err(handover_failed)
 }
@@ -110,7 +110,7 @@ pub fn accept(socket: &Path) -> Result<MountRequest> {
 
 impl MountRequest {
     /// Mounts `directory` for the other side, which then sees every file as its own.
-    pub fn grant(mut self, directory: Arc<LazyDirectory>) -> Result<Connection> {
+    pub fn grant(mut self, directory: Arc<LazyDirectory>) -> Result<MountHandover> {
         let grant = || {
             let peer = net::sockopt::socket_peercred(&self.stream)?;
             let device = File::options().read(true).write(true).open("/dev/fuse")?;
@@ -123,7 +123,7 @@ impl MountRequest {
             let session = Session::from_fd(mounted, device.into(), SessionACL::All, config)?;
             std::thread::spawn(move || session.run());
             self.stream.write_all(&MOUNTED)?;
-            Ok(Connection(self.stream))
+            Ok(MountHandover(self.stream))
         };
         grant().map_err(handover_failed)
     }
@@ -143,7 +143,7 @@ impl MountRequest {
     }
 }
 
-impl Connection {
+impl MountHandover {
     pub fn wait_until_closed(mut self) {
         io::copy(&mut self.0, &mut io::sink()).ok();
     }

@@ -32,7 +32,7 @@ pub struct HistoryRequest<'a> {
 
 /// One thing that a committed transaction did to one table, or to a whole database.
 #[derive(Clone, Debug, Serialize)]
-pub struct Change {
+pub struct CommittedChange {
     pub xid: u32,
     pub time: Timestamp,
     pub database: String,
@@ -59,7 +59,7 @@ pub fn list_changes(
     context: &OpenContext,
     moment: &MomentRequest,
     request: &HistoryRequest,
-    mut emit: impl FnMut(Vec<Change>),
+    mut emit: impl FnMut(Vec<CommittedChange>),
 ) -> Result<()> {
     let manifest = moment.recovery.manifest;
     let Some(online) = manifest.online() else {

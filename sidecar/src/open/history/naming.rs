@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 
 use super::scan::NotableCommit;
 use super::stepping::SteppedStandby;
-use super::{Change, ChangeKind};
-use crate::open::server::session::Session;
+use super::{ChangeKind, CommittedChange};
+use crate::open::server::session::SuperuserSession;
 use crate::postgres::on_disk::relation::Relation;
 use crate::postgres::on_disk::wal::body::RowChange;
 use crate::reporting::error::Result;
@@ -28,17 +28,17 @@ pub struct Namer<'a> {
     pub standby: SteppedStandby,
     wanted_database: Option<&'a str>,
     /// The session that was used last, after the OID of its database.
-    last_session: Option<(u32, Session)>,
+    last_session: Option<(u32, SuperuserSession)>,
 }
 
-struct Table {
+struct CatalogTable {
     oid: u32,
     name: String,
     /// A partitioned table has the number 0 here, since it has no file.
     file: Relation,
 }
 
-struct Database {
+struct CatalogDatabase {
     oid: u32,
     name: String,
 }
@@ -49,7 +49,7 @@ impl<'a> Namer<'a> {
     }
 
     /// Commits must come in their order. A table that the same transaction made is left out, since nothing was lost.
-    pub fn changes_of(&mut self, commit: &NotableCommit) -> Result<Vec<Change>> {
+    pub fn changes_of(&mut self, commit: &NotableCommit) -> Result<Vec<CommittedChange>> {
         let files: BTreeSet<Relation> =
             commit.rows.keys().map(|(file, _)| *file).chain(commit.lists.removed_files.iter().copied()).collect();
         let database_oid = match commit.dropped_database {
@@ -62,7 +62,7 @@ impl<'a> Namer<'a> {
         if self.wanted_database.is_some_and(|wanted| wanted != database.name) {
             return Ok(Vec::new());
         }
-        let change = |relation, kind, rows| Change {
+        let change = |relation, kind, rows| CommittedChange {
             xid: commit.xid,
             time: commit.time,
             database: database.name.clone(),
@@ -101,12 +101,17 @@ impl<'a> Namer<'a> {
         Ok(changes)
     }
 
-    fn find_database(&mut self, oid: u32) -> Result<Option<Database>> {
+    fn find_database(&mut self, oid: u32) -> Result<Option<CatalogDatabase>> {
         let name = self.standby.session()?.texts(DATABASE_NAME, &[&oid])?.pop();
-        Ok(name.map(|name| Database { oid, name }))
+        Ok(name.map(|name| CatalogDatabase { oid, name }))
     }
 
-    fn find_tables(&mut self, database: &Database, file_numbers: &[u32], oids: &[u32]) -> Result<Vec<Table>> {
+    fn find_tables(
+        &mut self,
+        database: &CatalogDatabase,
+        file_numbers: &[u32],
+        oids: &[u32],
+    ) -> Result<Vec<CatalogTable>> {
         let session = match self.last_session.take() {
             Some((oid, session)) if oid == database.oid && !session.is_closed() => session,
             _ => {
@@ -117,7 +122,7 @@ impl<'a> Namer<'a> {
         };
         let rows = session.query(TABLES, &[&file_numbers, &oids])?;
         self.last_session = Some((database.oid, session));
-        let to_table = |row: &tokio_postgres::Row| Table {
+        let to_table = |row: &tokio_postgres::Row| CatalogTable {
             oid: row.get(0),
             name: row.get(1),
             file: Relation { tablespace: row.get(2), database: database.oid, number: row.get(3) },
@@ -127,7 +132,7 @@ impl<'a> Namer<'a> {
 }
 
 /// Whether `commit` has dropped or truncated a table. `after` is what has become of it.
-fn fate_of(before: &Table, after: Option<&Table>, commit: &NotableCommit) -> Option<ChangeKind> {
+fn fate_of(before: &CatalogTable, after: Option<&CatalogTable>, commit: &NotableCommit) -> Option<ChangeKind> {
     let Some(after) = after else { return Some(ChangeKind::Drop) };
     let has_lost_file = commit.lists.removed_files.contains(&before.file);
     let is_rewritten =

@@ -17,7 +17,7 @@ use crate::reporting::error::Result;
 type RowCounts = BTreeMap<(Relation, RowChange), u64>;
 
 #[derive(Default)]
-pub struct WalFindings {
+pub struct HistoryFindings {
     pub commits: Vec<NotableCommit>,
     /// A standby takes queries once it has replayed up to here. No commit before that is listed.
     pub queryable_from: Option<Lsn>,
@@ -53,13 +53,13 @@ struct HistoryScanner<'a> {
     request: &'a HistoryRequest<'a>,
     backup_end: Lsn,
     open_transactions: HashMap<u32, OpenTransaction>,
-    findings: WalFindings,
+    findings: HistoryFindings,
 }
 
 /// Reads all of `wal`, which starts with that of a backup that ends at `backup_end`.
-pub fn scan(wal: &StagedWal, backup_end: Lsn, request: &HistoryRequest) -> Result<WalFindings> {
+pub fn scan(wal: &StagedWal, backup_end: Lsn, request: &HistoryRequest) -> Result<HistoryFindings> {
     let mut scanner =
-        HistoryScanner { request, backup_end, open_transactions: HashMap::new(), findings: WalFindings::default() };
+        HistoryScanner { request, backup_end, open_transactions: HashMap::new(), findings: HistoryFindings::default() };
     wal.for_each_record(|record, bytes| scanner.add(record, bytes))?;
     Ok(scanner.findings)
 }

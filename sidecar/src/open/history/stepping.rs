@@ -12,7 +12,7 @@ use std::time::Duration;
 use crate::open::moment::Moment;
 use crate::open::server::private_server::{PrivateServer, give, replace_file};
 use crate::open::server::programs::ServerUser;
-use crate::open::server::session::Session;
+use crate::open::server::session::SuperuserSession;
 use crate::open::server::settings::ServerSettings;
 use crate::open::staged_wal::StagedWal;
 use crate::postgres::lsn::{Lsn, SegmentName};
@@ -27,7 +27,7 @@ const HAS_REPLAYED: &str = "SELECT pg_catalog.pg_last_wal_replay_lsn() > $1::tex
 pub struct SteppedStandby {
     pub server: PrivateServer,
     /// A session in some database that has the shared catalogs.
-    session: Session,
+    session: SuperuserSession,
     feed: WalFeed,
 }
 
@@ -90,7 +90,7 @@ impl SteppedStandby {
     }
 
     /// Connects again if the session has ended, as it does when its database is dropped.
-    pub fn session(&mut self) -> Result<&Session> {
+    pub fn session(&mut self) -> Result<&SuperuserSession> {
         if self.session.is_closed() {
             self.session = self.server.connect().or_else(|_| self.server.address.connect("template1"))?;
         }

@@ -10,7 +10,7 @@ use tiptoe_api::event::Warning;
 use super::process::{POLL_INTERVAL, ServerProcess};
 use super::programs::{Programs, ServerUser};
 use super::server_failed;
-use super::session::{ServerAddress, Session};
+use super::session::{ServerAddress, SuperuserSession};
 use super::settings::{HBA, HBA_NAME, IDENT_NAME, SETTINGS_NAME, ServerSettings};
 use crate::open::work_directory::WorkDirectory;
 use crate::postgres::on_disk::control::{self, ControlFile};
@@ -26,13 +26,13 @@ const STATUS_LINE: usize = 7;
 const FIRST_DATABASES: [&str; 2] = ["postgres", "template1"];
 
 /// Reads a file, given its path in the data directory.
-pub type FileReader = Box<dyn Fn(&Path) -> io::Result<Vec<u8>>>;
+pub type DataFileReader = Box<dyn Fn(&Path) -> io::Result<Vec<u8>>>;
 
 /// A restored cluster, made ready for a private server.
 pub struct PrivateCluster {
     pub programs: Programs,
     /// A process that serves a mount must not use it, or being killed could leave it waiting for itself.
-    read_file: FileReader,
+    read_file: DataFileReader,
     pub control: ControlFile,
     libraries: Vec<String>,
     /// This holds the server's configuration and its socket.
@@ -49,7 +49,7 @@ pub struct PrivateServer {
 
 impl PrivateCluster {
     /// Takes the source's own settings out of the cluster in `dir`, on which no server has started yet.
-    pub fn adopt(dir: &Path, programs: Programs, read_file: FileReader, observer: &dyn Observer) -> Result<Self> {
+    pub fn adopt(dir: &Path, programs: Programs, read_file: DataFileReader, observer: &dyn Observer) -> Result<Self> {
         let control_bytes =
             read_file(control::PATH.as_ref()).map_err(|error| unreadable(&dir.join(control::PATH), error))?;
         let control =
@@ -126,7 +126,7 @@ impl PrivateCluster {
 }
 
 impl PrivateServer {
-    pub fn connect(&self) -> Result<Session> {
+    pub fn connect(&self) -> Result<SuperuserSession> {
         self.address.connect(&self.address.database)
     }
 

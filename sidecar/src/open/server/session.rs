@@ -29,11 +29,11 @@ pub struct ServerAddress {
     pub database: String,
 }
 
-pub struct Session(Client);
+pub struct SuperuserSession(Client);
 
 impl ServerAddress {
     /// Connects to `database` as the superuser. The session may write, even on a server that is read-only by default.
-    pub fn connect(&self, database: &str) -> Result<Session> {
+    pub fn connect(&self, database: &str) -> Result<SuperuserSession> {
         let mut config = tokio_postgres::Config::new();
         config.host_path(&self.host).port(self.port).user(&self.user).dbname(database);
         config.application_name("tiptoe").options(OWN_SETTINGS);
@@ -41,7 +41,7 @@ impl ServerAddress {
         runtime::spawn(async move {
             connection.await.ok();
         });
-        Ok(Session(client))
+        Ok(SuperuserSession(client))
     }
 
     /// Sets the variables that lead a client program to this server.
@@ -53,7 +53,7 @@ impl ServerAddress {
     }
 }
 
-impl Session {
+impl SuperuserSession {
     pub fn query(&self, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
         runtime::block_on(self.0.query(sql, parameters)).map_err(|error| query_failed(&error))
     }

@@ -21,8 +21,8 @@ use crate::repository::format::encoding::codec::Codec;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::ClusterId;
 use crate::repository::keys::user_key::UserKeys;
-use crate::testing::simulation::store::{Bucket, Connection};
-use crate::testing::simulation::year::database::{Database, SEGMENT_BYTES};
+use crate::testing::simulation::store::{Bucket, SimulatedStore};
+use crate::testing::simulation::year::database::{SEGMENT_BYTES, SimulatedDatabase};
 
 /// The info byte and the resource manager of a restore point's record.
 const RESTORE_POINT: [u8; 2] = [0x70, 0];
@@ -35,7 +35,7 @@ pub fn time(seconds: i64) -> Timestamp {
 
 pub struct TestCluster {
     pub repository: Repository,
-    pub database: Database,
+    pub database: SimulatedDatabase,
     pub id: ClusterId,
     /// The backups that have been taken, oldest first.
     pub manifests: Vec<Manifest>,
@@ -49,9 +49,9 @@ pub struct TestCluster {
 impl TestCluster {
     pub fn new() -> Self {
         let bucket = Arc::new(Mutex::new(Bucket { virtual_time: Some(time(0)), ..Bucket::default() }));
-        let repository = Repository::open(Arc::new(Connection::new(&bucket, None)), UserKeys::default()).unwrap();
+        let repository = Repository::open(Arc::new(SimulatedStore::new(&bucket, None)), UserKeys::default()).unwrap();
         repository.prepare_for_writing().unwrap();
-        let database = Database::new(1, 17);
+        let database = SimulatedDatabase::new(1, 17);
         Self {
             repository,
             id: database.cluster(),
@@ -108,11 +108,11 @@ impl TestCluster {
 
     /// Writes the record after which the rest of a segment is padding.
     pub fn switch_segment(&mut self) -> WalRecord {
-        let record = self.write(WalRecordKind::Switch, Database::switch_segment);
+        let record = self.write(WalRecordKind::Switch, SimulatedDatabase::switch_segment);
         WalRecord { end: record.start.plus(SWITCH_BYTES), ..record }
     }
 
-    fn write(&mut self, kind: WalRecordKind, write_record: impl FnOnce(&mut Database)) -> WalRecord {
+    fn write(&mut self, kind: WalRecordKind, write_record: impl FnOnce(&mut SimulatedDatabase)) -> WalRecord {
         let previous = self.database.last_record;
         write_record(&mut self.database);
         let record = WalRecord { start: self.database.last_record, end: self.database.position, previous, kind };
@@ -159,7 +159,7 @@ impl TestCluster {
     }
 
     /// Goes on with an earlier copy of the database, on a new timeline.
-    pub fn promote(&mut self, copy: Database, timeline: u32) {
+    pub fn promote(&mut self, copy: SimulatedDatabase, timeline: u32) {
         self.notable_records.retain(|record| record.end <= copy.position);
         self.shipped_until = copy.position.segment_start(SEGMENT_BYTES);
         self.database = copy;

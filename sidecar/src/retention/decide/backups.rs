@@ -219,10 +219,10 @@ mod tests {
     use super::*;
     use crate::retention::decide::examples::{DAY, backup, days_ago, facts_of, heartbeat, joined};
 
-    type Change = fn(&mut PruneFacts);
+    type Variation = fn(&mut PruneFacts);
 
     /// Three full backups, each with a run of its own name.
-    fn three_backups_with(change: Change) -> PruneFacts {
+    fn three_backups_with(change: Variation) -> PruneFacts {
         let mut facts = facts_of(vec![backup("a", 30), backup("b", 20), backup("c", 10)]);
         change(&mut facts);
         facts
@@ -279,7 +279,7 @@ mod tests {
 
     #[test]
     fn rules_delete_expired_backups_and_the_runs_that_nothing_needs() {
-        let rows: [(&str, Change, &str, &str); 13] = [
+        let rows: [(&str, Variation, &str, &str); 13] = [
             ("nothing special", |_| {}, "a b", "a b"),
             ("a pin", pin_a, "b", "b"),
             ("the latest is flawed", |facts| facts.backups[2].is_good = false, "a", "a"),
@@ -321,7 +321,7 @@ mod tests {
     #[test]
     fn a_second_decision_deletes_only_what_the_lease_names() {
         use KeepReason::{InUse, Last, Minimum, UntilNextTime};
-        let rows: [(&str, LeaseClaims, Change, &[KeepReason], &str); 5] = [
+        let rows: [(&str, LeaseClaims, Variation, &[KeepReason], &str); 5] = [
             ("all is claimed", claims(&["a", "b"], &["a", "b"]), |_| {}, &[], "a b"),
             ("a was pinned at first", claims(&["b"], &["b"]), |_| {}, &[UntilNextTime], "b"),
             ("only its run was in use at first", claims(&["a", "b"], &["b"]), |_| {}, &[], "b"),
@@ -342,7 +342,7 @@ mod tests {
 
     #[test]
     fn a_named_backup_goes_with_the_runs_that_only_it_needs() {
-        let rows: [(&str, &str, Change, &str, &str); 8] = [
+        let rows: [(&str, &str, Variation, &str, &str); 8] = [
             ("the latest", "c", |_| {}, "c", "c"),
             ("one that is gone", "z", |_| {}, "", ""),
             ("another is pinned", "b", pin_a, "b", "b"),
@@ -360,7 +360,7 @@ mod tests {
 
     #[test]
     fn a_prune_that_could_do_harm_is_refused() {
-        let rows: [(PruneSelection, Change, Reason, &str); 4] = [
+        let rows: [(PruneSelection, Variation, Reason, &str); 4] = [
             (delete("a"), pin_a, Reason::BackupPinned, "run `tiptoe unpin a` first"),
             (delete("a"), |facts| facts.in_use = claims(&["a"], &[]), Reason::BackupInUse, "try again later"),
             (
@@ -385,7 +385,7 @@ mod tests {
 
     #[test]
     fn only_an_older_unreadable_backup_that_stays_is_warned_of() {
-        let rows: [(PruneSelection, Change, &str); 4] = [
+        let rows: [(PruneSelection, Variation, &str); 4] = [
             (keep_last_one(), add_superseded, "ManifestUnreadable"),
             (delete("a"), add_superseded, "ManifestUnreadable"),
             (delete("x"), add_superseded, ""),

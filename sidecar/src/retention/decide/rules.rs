@@ -232,8 +232,8 @@ mod tests {
         let backups = times.map(|time| good_backup(time.parse().unwrap()));
         let now = "2026-01-03T06:00Z".parse().unwrap();
         let within = |window| RetentionRules { within: Some(window), ..no_rules() };
-        type Change = fn(&mut [BackupInSeries]);
-        let rows: [(RetentionRules, Change, [&[KeepReason]; 4]); 12] = [
+        type Variation = fn(&mut [BackupInSeries]);
+        let rows: [(RetentionRules, Variation, [&[KeepReason]; 4]); 12] = [
             (no_rules(), |all| all[1].is_pinned = true, [&[NoRule], &[Pinned, NoRule], &[NoRule], &[NoRule]]),
             (RetentionRules { wal_within: Some(DAY), ..no_rules() }, unchanged, [&[NoRule]; 4]),
             (RetentionRules { last: Some(2), ..no_rules() }, unchanged, [&[], &[], &[Last], &[Last, Minimum]]),

@@ -176,8 +176,8 @@ mod tests {
 
     #[test]
     fn a_wal_window_keeps_wal_from_its_bases_on() {
-        type Change = fn(&mut PruneFacts);
-        let rows: [(&str, u32, Change, &str); 11] = [
+        type Variation = fn(&mut PruneFacts);
+        let rows: [(&str, u32, Variation, &str); 11] = [
             ("a window of a week", 7, |_| {}, "c d"),
             ("a backup at the window's very start", 10, |_| {}, "b c d"),
             ("a window longer than all", 40, |_| {}, "a b c d"),

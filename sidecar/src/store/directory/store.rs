@@ -11,7 +11,7 @@ use rustix::fs::{Advice, Mode, OFlags};
 
 use super::not_found::if_present;
 use super::scan::DirectoryScan;
-use super::write::{IfKeyTaken, WriteOutcome, folder_of, write_object};
+use super::write::{IfKeyTaken, folder_of, write_object};
 use crate::host::io::ALIGN_BYTES;
 use crate::host::io::buffer::AlignedBuf;
 use crate::host::io::reader::{FileReader, ReadMethod};
@@ -20,6 +20,7 @@ use crate::reporting::error::{Result, unreadable, unwritable};
 use crate::store::failures::{missing, too_long, too_short};
 use crate::store::interface::Store;
 use crate::store::location::Location;
+use crate::store::object::WriteOutcome;
 use crate::store::object::{ObjectClass, Objects, ScanRequest};
 
 /// Folders down to this depth stay when they are empty. A deeper one holds the objects of one run of a backup or of
@@ -68,9 +69,8 @@ impl Store for DirectoryStore {
         Ok(())
     }
 
-    fn put_if_absent(&self, key: &str, body: Bytes) -> Result<bool> {
-        let outcome = write_object(&self.root, key, &body, IfKeyTaken::KeepExisting)?;
-        Ok(outcome == WriteOutcome::Written)
+    fn put_if_absent(&self, key: &str, body: Bytes) -> Result<WriteOutcome> {
+        write_object(&self.root, key, &body, IfKeyTaken::KeepExisting)
     }
 
     fn get(&self, key: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {

@@ -12,6 +12,7 @@ use super::not_found::if_present;
 use crate::host::io::writer::{FileWriter, create_dirs_durably, sync_dir};
 use crate::host::random;
 use crate::reporting::error::{Result, unwritable};
+use crate::store::object::WriteOutcome;
 
 /// Where a directory keeps the objects that are still being written, and where a killed process leaves them.
 pub const PARTIAL_PREFIX: &str = "partial/";
@@ -25,13 +26,6 @@ const FILE_MODE: u32 = 0o640;
 pub enum IfKeyTaken {
     Replace,
     KeepExisting,
-}
-
-#[derive(PartialEq, Eq)]
-pub enum WriteOutcome {
-    Written,
-    /// The object that was there has been kept.
-    KeyTaken,
 }
 
 /// Writes one object into the store whose directory is `root`.

@@ -19,7 +19,7 @@ pub(super) use self::bucket::S3Store;
 pub use self::client::S3Options;
 use super::interface::Store;
 use super::location::Location;
-use super::object::{ExpiryRule, ObjectClass, Objects, ScanRequest};
+use super::object::{ExpiryRule, ObjectClass, Objects, ScanRequest, WriteOutcome};
 use crate::host::io::buffer::AlignedBuf;
 use crate::reporting::error::Result;
 
@@ -36,7 +36,7 @@ impl Store for S3Store {
         self.write_unconfirmed(key, &body)
     }
 
-    fn put_if_absent(&self, key: &str, body: Bytes) -> Result<bool> {
+    fn put_if_absent(&self, key: &str, body: Bytes) -> Result<WriteOutcome> {
         self.write_if_absent(key, &body)
     }
 

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::bucket::S3Store;
 use super::error::{S3Error, S3Result};
 use crate::reporting::error::Result;
-use crate::store::object::ObjectClass;
+use crate::store::object::{ObjectClass, WriteOutcome};
 
 /// What one PUT sends.
 struct PutRequest<'a> {
@@ -38,17 +38,17 @@ impl S3Store {
         self.retry_put(&put, async |client| self.send_put(client, &put).await)
     }
 
-    /// Returns `false` if the key is taken. A store that refuses the condition gets a plain write instead.
-    pub(super) fn write_if_absent(&self, key: &str, body: &Bytes) -> Result<bool> {
+    /// A store that refuses the condition gets a plain write instead.
+    pub(super) fn write_if_absent(&self, key: &str, body: &Bytes) -> Result<WriteOutcome> {
         let put = PutRequest { key, body, class: ObjectClass::Metadata, only_if_absent: true };
         match self.retry(put.body_bytes(), async |client| self.send_put_and_confirm(client, &put).await) {
-            Ok(()) => Ok(true),
-            Err(S3Error::KeyTaken) => Ok(false),
+            Ok(()) => Ok(WriteOutcome::Written),
+            Err(S3Error::KeyTaken) => Ok(WriteOutcome::KeyTaken),
             Err(error) if error.is_transient() => Err(self.failure("write", key, error)),
             // Stores refuse the condition in many ways. A refusal that has another cause comes again, and is reported.
             Err(_) => {
                 self.write_and_confirm(key, body, put.class)?;
-                Ok(true)
+                Ok(WriteOutcome::Written)
             }
         }
     }

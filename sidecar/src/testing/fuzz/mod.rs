@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex};
 use jiff::Timestamp;
 
 use self::mutator::Mutator;
-use super::simulation::store::{Bucket, Connection};
+use super::simulation::store::{Bucket, SimulatedStore};
 use super::simulation::world::files_under;
 use crate::repository::Repository;
 use crate::repository::keys::user_key::{UserKey, UserKeys};
@@ -24,7 +24,9 @@ use crate::repository::keys::user_key::{UserKey, UserKeys};
 /// `case` returns whether its input was accepted. Both answers must occur, or the mutations miss their mark.
 fn fuzz(cases: u64, mut case: impl FnMut(&mut Mutator) -> bool) {
     let setting = |name| std::env::var(name).map_or(1, |value| value.parse::<u64>().unwrap());
-    let (seed, cases, mut accepted) = (setting("FUZZ_SEED"), cases * setting("FUZZ_SCALE"), 0);
+    let seed = setting("FUZZ_SEED");
+    let cases = cases * setting("FUZZ_SCALE");
+    let mut accepted = 0;
     for number in 0..cases {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| case(&mut Mutator::new(seed << 32 | number))));
         accepted += u64::from(outcome.unwrap_or_else(|_| panic!("case {number} of seed {seed} panicked")));
@@ -45,7 +47,8 @@ impl Sample {
     }
 
     fn fixture(name: &str) -> Self {
-        let (dir, mut sample) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../e2e/fixtures/format-1"), Self::empty());
+        let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../e2e/fixtures/format-1");
+        let mut sample = Self::empty();
         for (key, body) in files_under(&dir.join(name), "".as_ref()) {
             sample.put(key.to_str().unwrap(), body);
         }
@@ -68,6 +71,6 @@ impl Sample {
     }
 
     fn open(&self) -> crate::reporting::error::Result<Repository> {
-        Repository::open(Arc::new(Connection::new(&self.bucket, None)), self.keys.clone())
+        Repository::open(Arc::new(SimulatedStore::new(&self.bucket, None)), self.keys.clone())
     }
 }

@@ -55,7 +55,8 @@ impl Mutator {
                 0 => bytes.truncate(at),
                 1 => drop(bytes.drain(at..end)),
                 2 => {
-                    let (to, part) = (self.below(bytes.len()), bytes[at..end].to_vec());
+                    let to = self.below(bytes.len());
+                    let part = bytes[at..end].to_vec();
                     bytes.splice(to..to, part);
                 }
                 3 | 4 => bytes[at] ^= 1 << self.below(8),
@@ -75,7 +76,8 @@ impl Mutator {
     }
 
     pub fn json(&mut self, sample: &Value) -> Value {
-        let (mut value, mut pointers) = (sample.clone(), Vec::new());
+        let mut value = sample.clone();
+        let mut pointers = Vec::new();
         collect_pointers(sample, String::new(), &mut pointers);
         for _ in 0..=self.below(3) {
             let Some(place) = value.pointer_mut(self.pick(&pointers).as_str()) else { continue };

@@ -9,10 +9,12 @@ use crate::postgres::lsn::SegmentName;
 use crate::postgres::lsn::Timeline;
 use crate::postgres::on_disk::control::{self, ControlFile};
 use crate::postgres::on_disk::relation::Relation;
+use crate::postgres::on_disk::wal::body::RecordBytes;
 use crate::postgres::on_disk::wal::geometry::SegmentHeader;
 use crate::postgres::on_disk::wal::history::{self, History};
 use crate::postgres::on_disk::wal::scanner::WalScanner;
 use crate::postgres::on_disk::wal::summaries::{self, SummarizedChanges};
+use crate::postgres::on_disk::wal::version::WalVersion;
 use crate::repository::archive::Archive;
 use crate::repository::archive::piece::PieceNotes;
 use crate::restore::export::export;
@@ -25,33 +27,46 @@ pub static SEGMENT: LazyLock<Vec<u8>> = LazyLock::new(|| {
     repository.read_piece(&first.unwrap().unwrap()).unwrap()
 });
 
+/// Parses `wal` in chunks of `feed_bytes`, with every record's body, and returns whether it was accepted.
 fn scan(wal: &[u8], feed_bytes: usize) -> bool {
     let Some(SegmentHeader { geometry, start }) = SegmentHeader::parse(wal) else { return false };
-    let (mut scanner, mut notes) = (WalScanner::at_segment(geometry, start), PieceNotes::default());
-    let fed = wal[..wal.len() / 8 * 8].chunks(feed_bytes).try_for_each(|bytes| scanner.feed(bytes, |it| notes.add(it)));
+    let mut scanner = WalScanner::at_segment(geometry, start);
+    let mut notes = PieceNotes::default();
+    let mut visit = |record, bytes: RecordBytes| {
+        notes.add(record);
+        if let Some(body) = bytes.body() {
+            let _ = (body.row_change(), body.lets_standby_open(), body.transaction_lists());
+        }
+    };
+    let aligned = &wal[..wal.len() / 8 * 8];
+    let fed = aligned.chunks(feed_bytes).try_for_each(|bytes| scanner.feed_whole(bytes, &mut visit));
     let _ = (scanner.ends_in_notable_record(), scanner.whole_up_to(), scanner.finish());
     fed.is_ok()
 }
 
 #[test]
 fn pg_control() {
-    let (repository, mut tar) = (Sample::fixture("encrypted").open().unwrap(), Vec::new());
+    let repository = Sample::fixture("encrypted").open().unwrap();
+    let mut tar = Vec::new();
     export(&repository, &repository.select_backup(None, None).unwrap(), &mut tar).unwrap();
     let mut archive = tar::Archive::new(&tar[..]);
-    let entry = archive.entries().unwrap().flatten().find(|it| it.path().unwrap().ends_with(control::PATH)).unwrap();
+    let entry =
+        archive.entries().unwrap().flatten().find(|entry| entry.path().unwrap().ends_with(control::PATH)).unwrap();
     let sample = &tar[entry.raw_file_position() as usize..][..520];
     fuzz(20_000, |mutator| {
         let mut bytes = mutator.bytes(sample);
         if let Some((head, crc)) = bytes.split_at_mut_checked(292).filter(|(_, rest)| rest.len() >= 4) {
             crc[..4].copy_from_slice(&crc32_iscsi(head).to_ne_bytes());
         }
-        let name = |it: ControlFile| {
-            it.redo.segment_start(it.wal_segment_bytes).segment_name(it.timeline, it.wal_segment_bytes)
+        let name = |control: ControlFile| {
+            let segment_bytes = control.wal_segment_bytes;
+            control.redo.segment_start(segment_bytes).segment_name(control.timeline, segment_bytes)
         };
         ControlFile::parse(bytes).map(name).is_some()
     });
 }
 
+/// Puts the CRC of a record right.
 fn seal(record: &mut [u8]) {
     let crc = crc32_iscsi(&[&record[24..], &record[..20]].concat());
     record[20..24].copy_from_slice(&crc.to_ne_bytes());
@@ -66,7 +81,9 @@ fn paged_wal() -> Vec<u8> {
         seal(&mut record);
         for (at, byte) in record.into_iter().enumerate() {
             if wal.len() % 1024 == 0 {
-                let (info, address, left) = (u16::from(at > 0), wal.len() as u64, (len - at) as u64);
+                let info = u16::from(at > 0);
+                let address = wal.len() as u64;
+                let left = (len - at) as u64;
                 wal.extend(
                     [&[0; 2][..], &info.to_ne_bytes(), &[0; 4], &address.to_ne_bytes(), &left.to_ne_bytes()].concat(),
                 );
@@ -107,6 +124,24 @@ fn wal_records() {
         let mut wal = [&SEGMENT[..2], &[2, 0], &SEGMENT[4..40], &record].concat();
         wal.resize(wal.len().next_multiple_of(8), 0);
         scan(&wal, 8 << mutator.below(5))
+    });
+}
+
+#[test]
+fn real_wal_records() {
+    let SegmentHeader { geometry, start } = SegmentHeader::parse(&SEGMENT).unwrap();
+    let mut samples = Vec::new();
+    let keep = |_, record: RecordBytes| samples.push(record.bytes.to_vec());
+    // The scan fails where the WAL ends, and has seen every record by then.
+    WalScanner::at_segment(geometry, start).feed_whole(&SEGMENT, keep).ok();
+    let version = WalVersion(u16::from_ne_bytes([SEGMENT[0], SEGMENT[1]]));
+    fuzz(20_000, |mutator| {
+        let sample = mutator.pick(&samples);
+        let mut bytes = mutator.bytes(sample);
+        bytes.resize(bytes.len().max(24), 0);
+        let Some(body) = (RecordBytes { bytes: &bytes, version }).body() else { return false };
+        let _ = (body.row_change(), body.lets_standby_open(), body.transaction_lists());
+        true
     });
 }
 

@@ -37,7 +37,8 @@ use crate::verify::{self, Verifier};
 fn is_sound(repository: &Repository) -> Result<bool> {
     let manifests = repository.all_manifests(&repository.find_backups(None, None)?)?;
     let latest = manifests.last().ok_or_else(|| repository.no_backup(None, None))?;
-    let (dir, within) = (tempfile::tempdir().unwrap(), Some(Duration::from_secs(60)));
+    let dir = tempfile::tempdir().unwrap();
+    let within = Some(Duration::from_secs(60));
     // A cluster's tablespaces could lead anywhere, so only plain files are written.
     let is_plain = latest.postgres.is_none();
     let request = RestoreRequest {
@@ -51,7 +52,8 @@ fn is_sound(repository: &Repository) -> Result<bool> {
     let archive = Archive { repository, cluster: &latest.cluster };
     let recover = |target| {
         let listing = window::list_archive(archive, &manifests)?;
-        let (route, manifests) = (listing.route(listing.histories.last().unwrap()), manifests.iter().collect());
+        let route = listing.route(listing.histories.last().unwrap());
+        let manifests = manifests.iter().collect();
         restore(OwnArchive { repository, route, manifests }.plan(&target, false)?)
     };
     let verify = || {
@@ -104,7 +106,8 @@ fn indexes_and_frame_records() {
     let sample = Sample::fixture("plain");
     let repository = sample.open().unwrap();
     let latest = repository.select_backup(None, None).unwrap();
-    let (files, mut records) = (repository.open_file_set(&latest, &latest.data).unwrap(), Vec::new());
+    let files = repository.open_file_set(&latest, &latest.data).unwrap();
+    let mut records = Vec::new();
     let mut reader = IndexReader::open(&files, latest.data.layers.last().unwrap()).unwrap();
     let Some(Record::Entry(top)) = reader.next_record().unwrap() else { panic!("an index starts with its top") };
     while let Some(record) = reader.next_record().unwrap() {
@@ -114,8 +117,10 @@ fn indexes_and_frame_records() {
         }
     }
     fuzz(300, |mutator| {
-        let (sample, mut manifest) = (sample.copy(), latest.clone());
-        let (repository, position) = (sample.open().unwrap(), manifest.data.runs.len() as u16);
+        let sample = sample.copy();
+        let mut manifest = latest.clone();
+        let repository = sample.open().unwrap();
+        let position = manifest.data.runs.len() as u16;
         let run = repository
             .start_run(RunSettings {
                 cluster: &manifest.cluster,
@@ -171,9 +176,12 @@ fn frames_roots_and_footers() {
 
 #[test]
 fn wal_pieces() {
-    let (sample, cluster, history) = (Sample::empty(), &"1".parse().unwrap(), History::without_forks(Timeline(1)));
+    let sample = Sample::empty();
+    let cluster = &"1".parse().unwrap();
+    let history = History::without_forks(Timeline(1));
     let repository = sample.open().unwrap();
-    let (archive, raw) = (Archive { repository: &repository, cluster }, &SEGMENT[..4096]);
+    let archive = Archive { repository: &repository, cluster };
+    let raw = &SEGMENT[..4096];
     let piece = NewPiece { segment: Lsn(0), start: Lsn(0), raw, link: PieceLink::Fresh, notes: &PieceNotes::default() };
     PieceWriter::new(Codec::Lz4).add(archive, &history, piece, PiecePurpose::Extend).unwrap();
     let (key, body) = sample.objects().remove(0);

@@ -38,7 +38,8 @@ impl OneOf<'_> {
     fn tar(&mut self, files: &[(&str, &[u8])]) -> Vec<u8> {
         let mut tar = tar::Builder::new(Vec::new());
         for (name, contents) in files {
-            let (mut header, contents) = (tar::Header::new_gnu(), self.bytes(contents));
+            let mut header = tar::Header::new_gnu();
+            let contents = self.bytes(contents);
             header.set_path(name).unwrap();
             header.set_size(contents.len() as u64);
             let mut changed = self.bytes(header.as_bytes());
@@ -59,13 +60,15 @@ impl OneOf<'_> {
 
 /// Returns how many things could have been mutated.
 fn write(sample: &Sample, mutator: &mut Mutator, which: usize) -> usize {
-    let (mut one, SegmentHeader { geometry, start: segment }) =
-        (OneOf { mutator, left: which }, SegmentHeader::parse(&SEGMENT).unwrap());
+    let mut one = OneOf { mutator, left: which };
+    let SegmentHeader { geometry, start: segment } = SegmentHeader::parse(&SEGMENT).unwrap();
     let mut records = Vec::new();
     WalScanner::at_segment(geometry, segment).feed(&SEGMENT[..8192], |record| records.push(record)).ok();
-    let (first, start, end) =
-        (segment.segment_name(crate::postgres::lsn::Timeline(1), 1 << 20), records[0].start, records[1].end);
-    let (full, delta) = (format!("base_{first}"), format!("base_{first}_D_{first}"));
+    let first = segment.segment_name(crate::postgres::lsn::Timeline(1), 1 << 20);
+    let start = records[0].start;
+    let end = records[1].end;
+    let full = format!("base_{first}");
+    let delta = format!("base_{first}_D_{first}");
     let increment = [&b"wi1\x55"[..], &8192u64.to_le_bytes(), &1u32.to_le_bytes(), &[0; 4 + 8192]].concat();
     for (name, parent, table, day) in [(&full, None, &[7; 8192][..], 1), (&delta, Some(&full), &increment, 2)] {
         let put = |rest: &str, body| sample.put(&format!("basebackups_005/{name}{rest}"), body);

@@ -1,4 +1,4 @@
-//! A store in memory, with a clock of its own, that does something sudden at a chosen operation.
+//! A store in memory, with a clock of its own, that can interrupt its client at a chosen operation.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -11,13 +11,15 @@ use jiff::Timestamp;
 
 use crate::host::io::buffer::AlignedBuf;
 use crate::reporting::error::{Failure, Reason, Result};
-use crate::store::{Location, Object, ObjectClass, Objects, ScanRequest, Store, missing, too_short};
+use crate::store::{Location, Object, ObjectClass, Objects, ScanRequest, Store, WriteOutcome, missing, too_short};
 
 const PAGE_OBJECTS: usize = 20;
 
 #[derive(Default)]
 pub struct Bucket {
+    /// Each key has its body, and the time at which it was written.
     pub objects: BTreeMap<String, (Bytes, Timestamp)>,
+    /// This is added to the clock.
     pub ahead: Duration,
     /// Where the clock stands, if it is not this machine's. Each write moves it on a little.
     pub virtual_time: Option<Timestamp>,
@@ -47,40 +49,56 @@ impl Bucket {
     }
 }
 
-/// Returns whether the process lives on.
-pub type Sudden = Box<dyn FnOnce() -> bool + Send>;
+/// What becomes of a process that was interrupted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    LivesOn,
+    Dies,
+}
+
+/// Something that happens in the middle of a process's work on the store, while the process stands still.
+pub struct Interruption {
+    /// Each operation has two steps: one before it acts, and one before it answers.
+    pub after_steps: usize,
+    pub happen: Box<dyn FnOnce() -> Fate + Send>,
+}
 
 /// One process's view of the bucket.
-pub struct Connection {
+pub struct SimulatedStore {
     bucket: Arc<Mutex<Bucket>>,
     location: Location,
-    /// Each operation has two steps: before it acts, and before it answers.
-    steps_left: AtomicUsize,
-    sudden: Mutex<Option<Sudden>>,
+    steps_taken: AtomicUsize,
+    interruption: Mutex<Option<Interruption>>,
     is_dead: AtomicBool,
 }
 
-impl Connection {
-    pub fn new(bucket: &Arc<Mutex<Bucket>>, sudden: Option<(usize, Sudden)>) -> Self {
-        let (steps, sudden) = sudden.unzip();
+impl SimulatedStore {
+    pub fn new(bucket: &Arc<Mutex<Bucket>>, interruption: Option<Interruption>) -> Self {
         Self {
             bucket: bucket.clone(),
             location: "s3://simulated".parse().unwrap(),
-            steps_left: steps.unwrap_or(usize::MAX).into(),
-            sudden: sudden.into(),
+            steps_taken: 0.into(),
+            interruption: interruption.into(),
             is_dead: false.into(),
         }
     }
 
+    /// Runs the interruption if it is due, and fails once the process has died.
     fn step(&self) -> Result<()> {
-        // Held throughout, so that all of this process's threads stand still meanwhile.
-        let mut sudden = self.sudden.lock().unwrap();
-        if self.steps_left.fetch_sub(1, SeqCst) == 0 {
-            self.is_dead.store(!sudden.take().unwrap()(), SeqCst);
+        // The lock is held throughout, so that all of this process's threads stand still meanwhile.
+        let mut pending = self.interruption.lock().unwrap();
+        let steps_before = self.steps_taken.fetch_add(1, SeqCst);
+        if let Some(due) = pending.take_if(|pending| pending.after_steps == steps_before) {
+            let fate = (due.happen)();
+            self.is_dead.store(fate == Fate::Dies, SeqCst);
         }
-        if self.is_dead.load(SeqCst) { Err(Failure::new(Reason::Terminated, "crashed", "")) } else { Ok(()) }
+        if self.is_dead.load(SeqCst) {
+            return Err(Failure::new(Reason::Terminated, "crashed", ""));
+        }
+        Ok(())
     }
 
+    /// Does `act` as one request, which an interruption may precede or follow.
     fn operate<T>(&self, act: impl FnOnce(MutexGuard<Bucket>) -> T) -> Result<T> {
         self.step()?;
         let bucket = self.bucket.lock().unwrap();
@@ -88,11 +106,12 @@ impl Connection {
             return Err(Failure::new(Reason::BucketUnreachable, "the store is down", ""));
         }
         let answer = act(bucket);
-        self.step().map(|()| answer)
+        self.step()?;
+        Ok(answer)
     }
 }
 
-impl Store for Connection {
+impl Store for SimulatedStore {
     fn location(&self) -> &Location {
         &self.location
     }
@@ -102,8 +121,9 @@ impl Store for Connection {
     }
 
     /// The invariants must hold on a store that ignores the condition.
-    fn put_if_absent(&self, key: &str, body: Bytes) -> Result<bool> {
-        self.put(key, body, ObjectClass::Metadata).map(|()| true)
+    fn put_if_absent(&self, key: &str, body: Bytes) -> Result<WriteOutcome> {
+        self.put(key, body, ObjectClass::Metadata)?;
+        Ok(WriteOutcome::Written)
     }
 
     fn get(&self, key: &str, _: u64) -> Result<Option<Vec<u8>>> {
@@ -111,9 +131,9 @@ impl Store for Connection {
     }
 
     fn get_range<'b>(&self, key: &str, offset: u64, len: usize, buffer: &'b mut AlignedBuf) -> Result<&'b [u8]> {
-        let body =
-            self.operate(|bucket| bucket.objects.get(key).cloned())?.ok_or_else(|| missing(&self.location, key))?;
-        let range = body.0.get(offset as usize..).and_then(|rest| rest.get(..len));
+        let stored = self.operate(|bucket| bucket.objects.get(key).map(|(body, _written)| body.clone()))?;
+        let body = stored.ok_or_else(|| missing(&self.location, key))?;
+        let range = body.get(offset as usize..).and_then(|rest| rest.get(..len));
         buffer[..len].copy_from_slice(range.ok_or_else(|| too_short(&self.location, key))?);
         Ok(&buffer[..len])
     }

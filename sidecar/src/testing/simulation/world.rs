@@ -1,4 +1,4 @@
-//! A directory, a bucket, and what each backup should restore to.
+//! The world of a simulation is a source directory, a bucket, and a record of what each backup should restore to.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use tiptoe_api::event::{Stage, Warning};
 use tiptoe_api::plan::{self, IoMode, Machine, Plan, Settings};
 
-use super::store::{Bucket, Connection, Sudden};
+use super::store::{Bucket, Interruption, SimulatedStore};
 use crate::backup;
 use crate::backup::RequestedBackupType;
 use crate::backup::governor::GovernorBudget;
@@ -32,6 +32,7 @@ use crate::restore::request::{RestoreMode, RestoreRequest};
 use crate::retention::{self, PruneMode, PruneRequest, PruneSelection, RetentionRules};
 use crate::source::{OpenedSource, SourceAddress, SourceMode};
 
+/// An observer that ignores all that it is told.
 pub struct Silent;
 
 impl Observer for Silent {
@@ -52,6 +53,7 @@ pub struct World {
     backups: AtomicU32,
 }
 
+/// Reads every file at or under `name` in `dir`. The paths in the result are relative to `dir`.
 pub fn files_under(dir: &Path, name: &Path) -> Files {
     let path = dir.join(name);
     if !path.is_dir() {
@@ -90,9 +92,15 @@ pub fn restore_without_lease(repository: &Repository, recovery: &Recovery, reque
 impl World {
     pub fn new(encrypted: bool) -> Arc<Self> {
         let keys = UserKeys { current: encrypted.then(|| UserKey::parse(&[7; 32]).unwrap()), previous: None };
-        let (bucket, expected, backups) = Default::default();
-        let world = Self { bucket, expected, keys, dir: tempfile::tempdir().unwrap(), backups };
-        fs::create_dir(world.source()).and_then(|()| fs::write(world.source().join("constant"), "x")).unwrap();
+        let world = Self {
+            bucket: Arc::default(),
+            expected: Mutex::default(),
+            keys,
+            dir: tempfile::tempdir().unwrap(),
+            backups: AtomicU32::new(0),
+        };
+        fs::create_dir(world.source()).unwrap();
+        fs::write(world.source().join("constant"), "x").unwrap();
         Arc::new(world)
     }
 
@@ -100,8 +108,8 @@ impl World {
         self.dir.path().join("source")
     }
 
-    pub fn open(&self, sudden: Option<(usize, Sudden)>) -> Result<Repository> {
-        Repository::open(Arc::new(Connection::new(&self.bucket, sudden)), self.keys.clone())
+    pub fn open(&self, interruption: Option<Interruption>) -> Result<Repository> {
+        Repository::open(Arc::new(SimulatedStore::new(&self.bucket, interruption)), self.keys.clone())
     }
 
     pub fn let_leases_expire(&self) {
@@ -132,12 +140,11 @@ impl World {
     }
 
     /// A delta restore starts from whatever the last one left.
-    pub fn assert_restores(&self, repository: &Repository, manifest: &Manifest, delta: bool) -> Result<()> {
+    pub fn assert_restores(&self, repository: &Repository, manifest: &Manifest, mode: RestoreMode) -> Result<()> {
         let target = self.dir.path().join("target");
-        if !delta {
+        if matches!(mode, RestoreMode::Fresh) {
             fs::remove_dir_all(&target).ok();
         }
-        let mode = if delta { RestoreMode::Delta } else { RestoreMode::Fresh };
         let request = RestoreRequest { destination: target, downloads: 2, mode, ..RestoreRequest::default() };
         restore_without_lease(repository, &Recovery { manifest, replay: None }, &request)?;
         let is_right = files_under(&request.destination, "".as_ref()) == self.expected.lock().unwrap()[&manifest.id];

@@ -44,8 +44,8 @@ const XLR_RMGR_INFO_MASK: u8 = 0xF0;
 /// The bytes of a record that has passed its CRC, from its header on.
 #[derive(Clone, Copy)]
 pub struct RecordBytes<'a> {
-    pub(super) bytes: &'a [u8],
-    pub(super) version: WalVersion,
+    pub bytes: &'a [u8],
+    pub version: WalVersion,
 }
 
 /// A page that a record changes.

@@ -7,6 +7,7 @@ use crate::reporting::error::{Failure, Reason, Result, unless_damage};
 use crate::repository::Repository;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::{self, BackupId, ClusterId};
+use crate::store::WriteOutcome;
 
 /// The failure of an attempt that finds that another has committed a backup with its ID.
 pub fn id_taken(id: &BackupId) -> Failure {
@@ -21,8 +22,7 @@ impl Repository {
         self.check_marker()?;
         let key = names::manifest_key(&manifest.cluster, &manifest.id);
         let document = self.seal_document(&key, manifest)?;
-        let was_free = self.store.put_if_absent(&key, document)?;
-        if was_free {
+        if self.store.put_if_absent(&key, document)? == WriteOutcome::Written {
             return Ok(());
         }
         match unless_damage(self.load_manifest(&manifest.cluster, &manifest.id))? {

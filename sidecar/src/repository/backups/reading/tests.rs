@@ -21,7 +21,7 @@ use crate::repository::format::encoding::codec::Codec;
 use crate::repository::format::encoding::fingerprint::PAGE_BYTES;
 use crate::repository::format::path::RelPath;
 use crate::repository::keys::user_key::{UserKey, UserKeys};
-use crate::testing::simulation::store::{Bucket, Connection};
+use crate::testing::simulation::store::{Bucket, SimulatedStore};
 use crate::testing::simulation::world::{World, files_under};
 
 const FILE_NAMES: [&str; 3] = ["a", "d/a", "d.x"];
@@ -146,7 +146,7 @@ fn open_fixture(name: &str) -> Repository {
     }
     let user_key = UserKey::parse(&fs::read(fixtures.join("key")).unwrap()).unwrap();
     let keys = UserKeys { current: name.ends_with("encrypted").then_some(user_key), previous: None };
-    let store = Connection::new(&Arc::new(Mutex::new(bucket)), None);
+    let store = SimulatedStore::new(&Arc::new(Mutex::new(bucket)), None);
     Repository::open(Arc::new(store), keys).unwrap()
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tiptoe_api::wal::Survey;
 
-use super::database::{Database, SEGMENT_BYTES};
+use super::database::{SEGMENT_BYTES, SimulatedDatabase};
 use super::site::{DATA_FILE, Site, data_file};
 use crate::postgres::lsn::Lsn;
 use crate::recovery::plan::PlannedReplay;
@@ -33,8 +33,11 @@ pub enum Check {
     BackupsKept,
     /// A moment that was once recoverable stays so for as long as the rules say.
     MomentsKept,
+    /// Once faults have stopped, the window reaches the end of the WAL.
     CaughtUp,
+    /// Once faults have stopped, each finished segment is one object.
     Merged,
+    /// Once faults have stopped, nothing is left that the rules let go.
     Freed,
 }
 
@@ -57,6 +60,7 @@ impl Check {
         if holds { Ok(()) } else { Err(Violation { check: self, detail: detail() }) }
     }
 
+    /// Returns a function that counts a failure as a violation of this check.
     fn blame(self) -> impl Fn(Failure) -> Violation {
         move |failure| Violation { check: self, detail: failure.message }
     }
@@ -67,12 +71,14 @@ impl Check {
 pub struct Promises {
     pub backups: Vec<Manifest>,
     pub pinned: Vec<Manifest>,
-    pub moments: Vec<Moment>,
+    pub moments: Vec<PromisedMoment>,
     /// By the part of the bucket that was checked, what it held then. A part that has not changed needs no new check.
     checked: BTreeMap<String, Vec<(String, Timestamp)>>,
 }
 
 impl Promises {
+    /// Whether the bucket has changed since the last call with this `part`.
+    ///
     /// `part` is the start of the keys that count, besides those of all that is neither WAL nor a lease.
     fn has_changed(&mut self, site: &Site, part: &str) -> bool {
         let counts = |key: &str| key.starts_with(part) || !key.starts_with("wal/") && !key.starts_with("leases/");
@@ -84,7 +90,7 @@ impl Promises {
 }
 
 /// A time that was inside a window.
-pub struct Moment {
+pub struct PromisedMoment {
     pub cluster: ClusterId,
     pub time: Timestamp,
     /// Where that window ended then.
@@ -92,16 +98,16 @@ pub struct Moment {
 }
 
 /// One cluster as a fresh process sees it.
-struct View<'a> {
+struct ClusterView<'a> {
     repository: &'a Repository,
-    database: &'a Database,
+    database: &'a SimulatedDatabase,
     manifests: Vec<Manifest>,
     listing: ArchiveListing,
     survey: Survey,
 }
 
-impl<'a> View<'a> {
-    fn of(repository: &'a Repository, database: &'a Database) -> Verdict<Self> {
+impl<'a> ClusterView<'a> {
+    fn of(repository: &'a Repository, database: &'a SimulatedDatabase) -> Verdict<Self> {
         let cluster = &database.cluster();
         let manifests = restorable_backups(repository, &repository.find_backups(Some(cluster), None)?)?;
         let listing = window::list_archive(Archive { repository, cluster }, &manifests)?;
@@ -109,9 +115,12 @@ impl<'a> View<'a> {
         Ok(Self { repository, database, manifests, listing, survey })
     }
 
+    /// Plans a restore to `time`, and compares what it would read with the truth.
     fn restore_to(&self, time: Timestamp) -> Verdict {
-        let (repository, check) = (self.repository, Check::Recoverable);
-        let (route, manifests) = (self.listing.route(&self.database.history), self.manifests.iter().collect());
+        let repository = self.repository;
+        let check = Check::Recoverable;
+        let route = self.listing.route(&self.database.history);
+        let manifests = self.manifests.iter().collect();
         let planner = OwnArchive { repository, route, manifests };
         let recovery = planner.plan(&RecoveryTarget::Time(time), false).map_err(check.blame())?;
         read_backup(repository, recovery.manifest, check)?;
@@ -144,14 +153,15 @@ fn read_backup(repository: &Repository, manifest: &Manifest, check: Check) -> Ve
 
 /// How far back the rules keep backups, and WAL.
 #[derive(Clone, Copy)]
-pub struct Reach {
+pub struct RulesReach {
     pub backups: Duration,
     pub wal: Duration,
 }
 
-/// `share` is from 0 to 1, and picks a moment inside each window.
-pub fn safety(site: &Site, promises: &mut Promises, reach: Reach, share: f64) -> Verdict {
-    let (repository, now) = (&site.open(None)?, site.now());
+/// Checks what must hold after every step. `share` is from 0 to 1, and picks a moment inside each window.
+pub fn safety(site: &Site, promises: &mut Promises, reach: RulesReach, share: f64) -> Verdict {
+    let repository = &site.open(None)?;
+    let now = site.now();
     promises.backups.retain(|backup| backup.finished_at > now - reach.backups);
     promises.moments.retain(|moment| moment.time > now - reach.wal);
     let has_changed = promises.has_changed(site, "backups/");
@@ -167,10 +177,11 @@ pub fn safety(site: &Site, promises: &mut Promises, reach: Reach, share: f64) ->
         if !promises.has_changed(site, &format!("wal/{cluster}/")) {
             continue;
         }
-        let view = View::of(repository, database)?;
-        for Moment { time, .. } in promises.moments.iter().filter(|moment| moment.cluster == cluster) {
+        let view = ClusterView::of(repository, database)?;
+        for PromisedMoment { time, .. } in promises.moments.iter().filter(|moment| moment.cluster == cluster) {
             // A window may draw back over idle time, when a fork or a gap outdates the heartbeat that vouched for it.
-            let is_idle_since = |since| !database.commits.iter().any(|it| since < it.time && it.time <= *time);
+            let is_idle_since =
+                |since| !database.commits.iter().any(|commit| since < commit.time && commit.time <= *time);
             let is_held = view.survey.windows.iter().any(|window| window.from <= *time && is_idle_since(window.until))
                 || view.restore_to(*time).is_ok();
             Check::MomentsKept.require(is_held, || format!("{time} is in none of {:?}", view.survey.windows))?;
@@ -181,21 +192,28 @@ pub fn safety(site: &Site, promises: &mut Promises, reach: Reach, share: f64) ->
             view.restore_to(window.until)?;
             // Retention learns from a heartbeat that a timeline without a backup is in use.
             if view.listing.route(&database.history).heartbeat.is_some_and(|heartbeat| heartbeat.time >= inside) {
-                promises.moments.push(Moment { cluster: cluster.clone(), time: inside, window_end: window.until });
+                promises.moments.push(PromisedMoment {
+                    cluster: cluster.clone(),
+                    time: inside,
+                    window_end: window.until,
+                });
             }
         }
     }
     Ok(())
 }
 
-/// Faults stopped when the database's WAL was at `calm_from`, longer ago than the rules reach.
+/// Checks what must have happened by the end. Faults stopped when the database's WAL was at `calm_from`, longer ago
+/// than the rules reach.
 pub fn progress(site: &Site, promises: &Promises, calm_from: Lsn, max_backups: usize) -> Verdict {
-    let (repository, database) = (&site.open(None)?, &site.database().clone());
-    let view = View::of(repository, database)?;
+    let repository = &site.open(None)?;
+    let database = &site.database().clone();
+    let view = ClusterView::of(repository, database)?;
     let is_open = view.survey.windows.last().is_some_and(|last| last.until_lsn == database.position.to_string());
     Check::CaughtUp.require(is_open && view.survey.needs_backup.is_none(), || format!("{:?}", view.survey))?;
 
-    let (archive, mut pieces) = (Archive { repository, cluster: &database.cluster() }, BTreeMap::<_, u32>::new());
+    let archive = Archive { repository, cluster: &database.cluster() };
+    let mut pieces = BTreeMap::<_, u32>::new();
     for id in archive.history_ids()? {
         for piece in archive.pieces(&id) {
             *pieces.entry(piece?.segment).or_default() += 1;
@@ -211,15 +229,16 @@ pub fn progress(site: &Site, promises: &Promises, calm_from: Lsn, max_backups: u
     Check::Freed.require(unpinned.len() <= max_backups, || format!("{} backups are left", unpinned.len()))?;
     let needed = LeaseClaims::for_backups(&all).runs;
     Check::Freed.require(repository.inventory(None)?.runs.keys().eq(&needed), || "a run is left".into())?;
-    let first_needed =
-        unpinned.iter().filter(|it| it.cluster == database.cluster()).filter_map(|it| it.archive_needed_from()).min();
+    let of_this_cluster = unpinned.iter().filter(|backup| backup.cluster == database.cluster());
+    let first_needed = of_this_cluster.filter_map(|backup| backup.archive_needed_from()).min();
     // A prune keeps the last piece before those that were stored ahead of it.
     let first_left = pieces.keys().next().map(|segment| segment.plus(3 * SEGMENT_BYTES));
     Check::Freed.require(first_left >= first_needed, || format!("WAL before {first_needed:?} is left"))?;
 
     let pinned_clusters: BTreeSet<_> = promises.pinned.iter().map(|pinned| pinned.cluster.clone()).collect();
-    let forsaken = site.retired.iter().map(Database::cluster).filter(|cluster| !pinned_clusters.contains(cluster));
-    for prefix in forsaken.map(|cluster| format!("wal/{cluster}/")).chain(["leases/".into(), "unfinished/".into()]) {
+    let unneeded =
+        site.retired.iter().map(SimulatedDatabase::cluster).filter(|cluster| !pinned_clusters.contains(cluster));
+    for prefix in unneeded.map(|cluster| format!("wal/{cluster}/")).chain(["leases/".into(), "unfinished/".into()]) {
         let left = repository.store().list(&prefix)?;
         Check::Freed.require(left.is_empty(), || format!("{} is left", left[0].key))?;
     }

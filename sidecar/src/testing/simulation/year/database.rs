@@ -17,44 +17,53 @@ use crate::shipping::upload::wal_files::{WalFiles, wal_unavailable};
 pub const SEGMENT_BYTES: u64 = MIN_SEGMENT_BYTES;
 const PAGE_BYTES: u64 = 1024;
 const POSTGRES_EPOCH_MICROS: i64 = 946_684_800_000_000;
+// A kind of record is its header's `xl_info`, and then its resource manager.
 const COMMIT: [u8; 2] = [0x00, 1];
 const SWITCH: [u8; 2] = [0x40, 0];
 const FILLER: [u8; 2] = [0x00, 21];
 
+const CONTROL_VERSION_AT: usize = 8;
+const CONTROL_STATE_AT: usize = 16;
+const CONTROL_BLOCK_BYTES_AT: usize = 216;
+const CONTROL_WAL_PAGE_BYTES_AT: usize = 224;
+const CONTROL_SEGMENT_BYTES_AT: usize = 228;
+const CONTROL_CRC_AT: usize = 288;
+const DB_SHUTDOWNED: u32 = 1;
+
 #[derive(Clone, Copy)]
-pub struct Commit {
+pub struct TrueCommit {
     pub time: Timestamp,
     pub start: Lsn,
     pub end: Lsn,
 }
 
 #[derive(Clone)]
-pub struct Database {
+pub struct SimulatedDatabase {
     pub system_id: u64,
     pub major_version: u32,
     pub history: History,
     pub position: Lsn,
-    /// Those of its present history, in order.
-    pub commits: Vec<Commit>,
+    /// These are the commits of its present history, in order.
+    pub commits: Vec<TrueCommit>,
     /// `pg_wal` has the segments from here on.
     pub oldest_segment: Lsn,
-    /// By their starts, without the zeros that follow a switch.
+    /// The segments are kept by their starts, without the zeros that follow a switch.
     segments: BTreeMap<Lsn, Vec<u8>>,
     pub(crate) last_record: Lsn,
 }
 
-impl Database {
+impl SimulatedDatabase {
     pub fn new(system_id: u64, major_version: u32) -> Self {
-        let (start, history) = (Lsn(SEGMENT_BYTES), History::without_forks(Timeline(1)));
-        let (commits, segments) = Default::default();
+        let start = Lsn(SEGMENT_BYTES);
+        let history = History::without_forks(Timeline(1));
         let mut database = Self {
             system_id,
             major_version,
             history,
             position: start,
-            commits,
+            commits: Vec::new(),
             oldest_segment: start,
-            segments,
+            segments: BTreeMap::new(),
             last_record: Lsn(0),
         };
         database.write_filler(8);
@@ -75,7 +84,9 @@ impl Database {
         if !self.position.0.is_multiple_of(PAGE_BYTES) {
             return;
         }
-        let (flags, address, left) = (u16::from(continued_bytes > 0), self.position.0, continued_bytes as u64);
+        let flags = u16::from(continued_bytes > 0);
+        let address = self.position.0;
+        let left = continued_bytes as u64;
         let mut header =
             [&[0; 2][..], &flags.to_ne_bytes(), &[0; 4], &address.to_ne_bytes(), &left.to_ne_bytes()].concat();
         if address.is_multiple_of(SEGMENT_BYTES) {
@@ -112,7 +123,7 @@ impl Database {
     pub fn commit(&mut self, time: Timestamp) {
         let micros = time.as_microsecond() - POSTGRES_EPOCH_MICROS;
         self.write_record(COMMIT, &[&[255, 8][..], &micros.to_ne_bytes()].concat());
-        self.commits.push(Commit { time, start: self.last_record, end: self.position });
+        self.commits.push(TrueCommit { time, start: self.last_record, end: self.position });
     }
 
     pub fn switch_segment(&mut self) {
@@ -120,7 +131,7 @@ impl Database {
         self.position = Lsn(self.position.0.next_multiple_of(SEGMENT_BYTES));
     }
 
-    /// As a checkpoint does when no slot holds WAL.
+    /// Removes old WAL, as a checkpoint does when no slot holds WAL.
     pub fn recycle(&mut self) {
         self.write_filler(8);
         self.oldest_segment = self.last_record.segment_start(SEGMENT_BYTES);
@@ -145,19 +156,22 @@ impl Database {
         wal
     }
 
-    /// That of a cluster that was shut down, so that a backup of it needs no server.
+    /// The control file is that of a cluster that was shut down, so that a backup of it needs no server.
     pub fn control_file(&self) -> Vec<u8> {
         let mut bytes = [&self.system_id.to_ne_bytes()[..], &[0; 504]].concat();
-        for (at, value) in [(8, 1300), (16, 1), (216, 8192), (224, PAGE_BYTES as u32), (228, SEGMENT_BYTES as u32)] {
-            bytes[at..at + 4].copy_from_slice(&u32::to_ne_bytes(value));
-        }
-        let crc = crc32_iscsi(&bytes[..288]);
-        bytes[288..292].copy_from_slice(&crc.to_ne_bytes());
+        let mut set_field = |at: usize, value: u32| bytes[at..at + 4].copy_from_slice(&value.to_ne_bytes());
+        set_field(CONTROL_VERSION_AT, 1300);
+        set_field(CONTROL_STATE_AT, DB_SHUTDOWNED);
+        set_field(CONTROL_BLOCK_BYTES_AT, 8192);
+        set_field(CONTROL_WAL_PAGE_BYTES_AT, PAGE_BYTES as u32);
+        set_field(CONTROL_SEGMENT_BYTES_AT, SEGMENT_BYTES as u32);
+        let crc = crc32_iscsi(&bytes[..CONTROL_CRC_AT]);
+        bytes[CONTROL_CRC_AT..][..4].copy_from_slice(&crc.to_ne_bytes());
         bytes
     }
 }
 
-impl WalFiles for Mutex<Database> {
+impl WalFiles for Mutex<SimulatedDatabase> {
     fn geometry(&self) -> WalGeometry {
         WalGeometry {
             system_id: self.lock().unwrap().system_id,

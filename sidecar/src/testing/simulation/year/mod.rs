@@ -16,9 +16,9 @@ use jiff::Timestamp;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-use self::checks::{Moment, Promises, Reach, Verdict};
-use self::database::Database;
-use self::shipper::Shipper;
+use self::checks::{PromisedMoment, Promises, RulesReach, Verdict};
+use self::database::SimulatedDatabase;
+use self::shipper::SteppedShipper;
 use self::site::{DAY, FULL_EVERY, Site};
 use crate::postgres::lsn::{Lsn, Timeline};
 use crate::reporting::error::{Reason, Result};
@@ -32,7 +32,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 const CALM_BACKUP_INTERVAL: Duration = Duration::from_secs(4 * 86_400);
 
 #[derive(Clone, Copy, Debug)]
-enum Event {
+enum YearEvent {
     Write,
     BackUp,
     /// A standby's shipper stores the same WAL.
@@ -48,18 +48,18 @@ enum Event {
     Pin,
 }
 
-/// Each with its weight.
-const EVENTS: [(Event, u64); 10] = [
-    (Event::Write, 40),
-    (Event::BackUp, 60),
-    (Event::SecondShipper, 10),
-    (Event::Failover, 8),
-    (Event::Upgrade, 2),
-    (Event::RotateKey, 5),
-    (Event::Outage, 8),
-    (Event::Recycle, 12),
-    (Event::Expire, 4),
-    (Event::Pin, 2),
+/// Each event has a weight, which says how often it is chosen.
+const EVENTS: [(YearEvent, u64); 10] = [
+    (YearEvent::Write, 40),
+    (YearEvent::BackUp, 60),
+    (YearEvent::SecondShipper, 10),
+    (YearEvent::Failover, 8),
+    (YearEvent::Upgrade, 2),
+    (YearEvent::RotateKey, 5),
+    (YearEvent::Outage, 8),
+    (YearEvent::Recycle, 12),
+    (YearEvent::Expire, 4),
+    (YearEvent::Pin, 2),
 ];
 
 /// A bug that is planted, to show that a check can fail.
@@ -78,17 +78,17 @@ struct Year {
     site: Site,
     dice: TestRng,
     rules: RetentionRules,
-    reach: Reach,
+    reach: RulesReach,
     promises: Promises,
     bug: Option<Bug>,
     faults_end: Timestamp,
-    /// Where the database's WAL was then.
+    /// This is where the database's WAL was when faults ended.
     calm_from: Option<Lsn>,
-    /// What the standby has replayed.
-    standby: Database,
+    /// This is a copy of the database as far as the standby has replayed it.
+    standby: SimulatedDatabase,
     highest_timeline: Timeline,
     has_had_outage: bool,
-    events: Vec<(Timestamp, Event)>,
+    events: Vec<(Timestamp, YearEvent)>,
 }
 
 impl Year {
@@ -108,7 +108,7 @@ impl Year {
             site,
             dice,
             rules: RetentionRules { within: Some(backups), wal_within, weekly, ..RetentionRules::default() },
-            reach: Reach { backups, wal: wal_within.unwrap_or(backups) },
+            reach: RulesReach { backups, wal: wal_within.unwrap_or(backups) },
             promises: Promises::default(),
             bug,
             calm_from: None,
@@ -119,7 +119,7 @@ impl Year {
         }
     }
 
-    fn below(&mut self, limit: u64) -> u64 {
+    fn roll_below(&mut self, limit: u64) -> u64 {
         self.dice.next_u64() % limit
     }
 
@@ -133,7 +133,7 @@ impl Year {
 
     /// One process in `odds` dies, within that many steps on the store.
     fn steps_to_live(&mut self, odds: u64, within: u64) -> Option<usize> {
-        (!self.is_calm() && self.below(odds) == 0).then(|| self.below(within) as usize)
+        (!self.is_calm() && self.roll_below(odds) == 0).then(|| self.roll_below(within) as usize)
     }
 
     fn run(&mut self) -> Verdict {
@@ -147,18 +147,20 @@ impl Year {
 
     /// Returns when that shipper has died, or must find out again where to begin.
     fn run_one_shipper(&mut self) -> Verdict {
-        let (database, cluster) = (self.site.database.clone(), self.site.database().cluster());
+        let database = self.site.database.clone();
+        let cluster = self.site.database().cluster();
         let steps_to_live = self.steps_to_live(1, 400);
         let Some(repository) = &unless_injected(self.site.open(steps_to_live))? else { return self.step().map(drop) };
-        let started = Shipper::start(Archive { repository, cluster: &cluster }, &database);
+        let started = SteppedShipper::start(Archive { repository, cluster: &cluster }, &database);
         let Some(mut shipper) = unless_injected(started)? else { return self.step().map(drop) };
         while !self.is_over() {
             let was_calm = self.is_calm();
-            if self.step()? == Step::ReplacedTheServer || self.is_calm() != was_calm {
+            if self.step()? == StepOutcome::ReplacedTheServer || self.is_calm() != was_calm {
                 return Ok(());
             }
             let now = self.site.pass(Duration::from_secs(5));
-            let (reloads_keys, merges) = (self.below(2) == 0, self.is_calm() || self.below(3) > 0);
+            let reloads_keys = self.roll_below(2) == 0;
+            let merges = self.is_calm() || self.roll_below(3) > 0;
             let mut ship = || {
                 if self.bug == Some(Bug::HeartbeatIgnoresTheBacklog) && !merges {
                     return shipper.beat(now);
@@ -183,59 +185,73 @@ impl Year {
         Ok(())
     }
 
+    /// Runs the safety checks, which see the bucket even during an outage.
     fn check(&mut self) -> Verdict {
-        let (share, was_down) = (self.below(1001) as f64 / 1000.0, std::mem::take(&mut self.site.bucket().is_down));
+        let share = self.roll_below(1001) as f64 / 1000.0;
+        let was_down = std::mem::take(&mut self.site.bucket().is_down);
         let verdict = checks::safety(&self.site, &mut self.promises, self.reach, share);
         self.site.bucket().is_down = was_down;
         verdict
     }
 
-    fn choose_event(&mut self) -> Event {
+    fn choose_event(&mut self) -> YearEvent {
         if self.is_calm() {
             let is_due = self
                 .promises
                 .backups
                 .last()
                 .is_none_or(|last| last.finished_at + CALM_BACKUP_INTERVAL <= self.site.now());
-            return if is_due { Event::BackUp } else { Event::Write };
+            return if is_due { YearEvent::BackUp } else { YearEvent::Write };
         }
-        let mut roll = self.below(EVENTS.iter().map(|(_, weight)| weight).sum());
-        EVENTS.into_iter().find(|(_, weight)| roll.checked_sub(*weight).map(|left| roll = left).is_none()).unwrap().0
+        let mut roll = self.roll_below(EVENTS.iter().map(|(_, weight)| weight).sum());
+        for (event, weight) in EVENTS {
+            if roll < weight {
+                return event;
+            }
+            roll -= weight;
+        }
+        unreachable!("the roll is below the sum of the weights")
     }
 
-    fn step(&mut self) -> Verdict<Step> {
-        let hours = if self.is_calm() { 48 } else { 1 + self.below(150) as u32 };
+    /// Lets time pass, writes, has one event happen, and checks.
+    fn step(&mut self) -> Verdict<StepOutcome> {
+        let hours = if self.is_calm() { 48 } else { 1 + self.roll_below(150) as u32 };
         self.site.pass(HOUR * hours);
-        if self.is_calm() || self.below(2) == 0 {
+        if self.is_calm() || self.roll_below(2) == 0 {
             self.site.bucket().is_down = false;
         }
         if self.is_calm() && self.calm_from.is_none() {
             self.calm_from = Some(self.site.database().position.plus(database::SEGMENT_BYTES));
         }
-        if self.below(3) > 0 {
+        if self.roll_below(3) > 0 {
             self.standby = self.site.database().clone();
         }
         self.write();
-        let (mut step, event) = (Step::KeptTheServer, self.choose_event());
+        let mut step = StepOutcome::KeptTheServer;
+        let event = self.choose_event();
         self.events.push((self.site.now(), event));
         match event {
-            Event::Write => self.write(),
-            Event::BackUp => self.back_up_and_prune()?,
-            Event::SecondShipper => self.ship_from_a_second_server()?,
-            Event::Failover => step = self.fail_over(),
-            Event::Upgrade => step = self.upgrade(),
-            Event::RotateKey => self.rotate_key(),
-            Event::Outage => (self.site.bucket().is_down, self.has_had_outage) = (true, true),
-            Event::Recycle => self.site.database().recycle(),
-            Event::Expire => self.expire(),
-            Event::Pin => self.pin()?,
+            YearEvent::Write => self.write(),
+            YearEvent::BackUp => self.back_up_and_prune()?,
+            YearEvent::SecondShipper => self.ship_from_a_second_server()?,
+            YearEvent::Failover => step = self.fail_over(),
+            YearEvent::Upgrade => step = self.upgrade(),
+            YearEvent::RotateKey => self.rotate_key(),
+            YearEvent::Outage => {
+                self.site.bucket().is_down = true;
+                self.has_had_outage = true;
+            }
+            YearEvent::Recycle => self.site.database().recycle(),
+            YearEvent::Expire => self.expire(),
+            YearEvent::Pin => self.pin()?,
         }
-        self.check().map(|()| step)
+        self.check()?;
+        Ok(step)
     }
 
     fn write(&mut self) {
-        for _ in 0..self.below(4) {
-            let bytes = if self.below(12) == 0 { self.below(100_000) } else { self.below(2000) };
+        for _ in 0..self.roll_below(4) {
+            let bytes = if self.roll_below(12) == 0 { self.roll_below(100_000) } else { self.roll_below(2000) };
             let time = self.site.pass(Duration::from_secs(1));
             self.site.database().write_filler(bytes as usize);
             self.site.database().commit(time);
@@ -247,7 +263,8 @@ impl Year {
         let steps_to_live = self.steps_to_live(6, 120);
         let Some(manifest) = unless_injected(self.site.back_up(steps_to_live))? else { return Ok(()) };
         self.site.keys.previous = None;
-        let (steps_to_live, selection) = (self.steps_to_live(5, 250), PruneSelection::Rules(self.rules.clone()));
+        let steps_to_live = self.steps_to_live(5, 250);
+        let selection = PruneSelection::Rules(self.rules.clone());
         let prune = |repository| {
             retention::run_prune(
                 &repository,
@@ -266,38 +283,41 @@ impl Year {
     }
 
     fn ship_from_a_second_server(&mut self) -> Verdict {
-        let (steps_to_live, cluster) = (self.steps_to_live(4, 60), &self.site.database().cluster());
+        let steps_to_live = self.steps_to_live(4, 60);
+        let cluster = &self.site.database().cluster();
         let shipped = self.site.open(steps_to_live).and_then(|repository| {
-            let mut shipper = Shipper::start(Archive { repository: &repository, cluster }, &self.site.database)?;
+            let mut shipper = SteppedShipper::start(Archive { repository: &repository, cluster }, &self.site.database)?;
             shipper.catch_up(self.site.now()).and_then(|()| shipper.merge())
         });
         unless_injected(shipped).map(drop)
     }
 
     /// What the standby lacks is lost, even if it was shipped or backed up.
-    fn fail_over(&mut self) -> Step {
+    fn fail_over(&mut self) -> StepOutcome {
         let mut promoted = self.standby.clone();
         self.highest_timeline.0 += 1;
         promoted.promote(self.highest_timeline);
         // Only a stored commit that the standby had proves a moment on the new timeline.
-        let is_proved =
-            |moment: &Moment| promoted.commits.iter().any(|it| moment.time < it.time && it.time <= moment.window_end);
+        let is_proved = |moment: &PromisedMoment| {
+            promoted.commits.iter().any(|commit| moment.time < commit.time && commit.time <= moment.window_end)
+        };
         self.promises.moments.retain(|moment| moment.cluster != promoted.cluster() || is_proved(moment));
         self.standby = promoted.clone();
         *self.site.database() = promoted;
-        Step::ReplacedTheServer
+        StepOutcome::ReplacedTheServer
     }
 
-    /// The next one waits until this one has a backup, since that is what acknowledges it.
-    fn upgrade(&mut self) -> Step {
+    /// An upgrade waits until the cluster before it has a backup, since that is what acknowledges it.
+    fn upgrade(&mut self) -> StepOutcome {
         let old = self.site.database().clone();
         if old.major_version < 18 && self.promises.backups.last().is_some_and(|last| last.cluster == old.cluster()) {
-            let new = Database::new(old.system_id + 1, old.major_version + 1);
-            (self.standby, self.highest_timeline) = (new.clone(), Timeline(1));
+            let new = SimulatedDatabase::new(old.system_id + 1, old.major_version + 1);
+            self.standby = new.clone();
+            self.highest_timeline = Timeline(1);
             *self.site.database() = new;
             self.site.retired.push(old);
         }
-        Step::ReplacedTheServer
+        StepOutcome::ReplacedTheServer
     }
 
     /// The previous key stays until a backup has succeeded, as the manual says.
@@ -336,12 +356,12 @@ impl Year {
 }
 
 #[derive(PartialEq, Eq)]
-enum Step {
+enum StepOutcome {
     KeptTheServer,
     ReplacedTheServer,
 }
 
-/// `None` if it failed of a crash, an outage, or WAL that the server had removed.
+/// Returns `None` if the operation failed of a crash, an outage, or WAL that the server had removed.
 fn unless_injected<T>(outcome: Result<T>) -> Verdict<Option<T>> {
     let injected = [Reason::Terminated, Reason::BucketUnreachable, Reason::WalUnavailable];
     match outcome {

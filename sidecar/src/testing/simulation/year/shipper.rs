@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use jiff::Timestamp;
 
-use super::database::{Database, SEGMENT_BYTES};
+use super::database::{SEGMENT_BYTES, SimulatedDatabase};
 use crate::postgres::lsn::Lsn;
 use crate::reporting::error::Result;
 use crate::repository::archive::{Archive, Heartbeat, HeartbeatWriter, MergeableBlock};
@@ -12,17 +12,17 @@ use crate::repository::format::encoding::codec::Codec;
 use crate::shipping::upload::resume::ResumeOptions;
 use crate::shipping::upload::uploader::{BlockMerging, WalUploader};
 
-pub struct Shipper<'a> {
+pub struct SteppedShipper<'a> {
     archive: Archive<'a>,
-    database: &'a Mutex<Database>,
+    database: &'a Mutex<SimulatedDatabase>,
     uploader: WalUploader<'a>,
     heartbeats: HeartbeatWriter,
     mergeable: Vec<MergeableBlock>,
 }
 
-impl<'a> Shipper<'a> {
-    pub fn start(archive: Archive<'a>, database: &'a Mutex<Database>) -> Result<Self> {
-        let Database { history, position, .. } = database.lock().unwrap().clone();
+impl<'a> SteppedShipper<'a> {
+    pub fn start(archive: Archive<'a>, database: &'a Mutex<SimulatedDatabase>) -> Result<Self> {
+        let SimulatedDatabase { history, position, .. } = database.lock().unwrap().clone();
         let from = ResumeOptions { history: &history, position, first_segment_to_try: Lsn(0), hole_to_fill: None };
         let uploader = WalUploader::resume(archive, database, Codec::Lz4, &from)?;
         // A new shipper's first survey finds the parts that a dead one has left.
@@ -37,7 +37,8 @@ impl<'a> Shipper<'a> {
     /// Stores all that the database has written by `now`.
     pub fn catch_up(&mut self, now: Timestamp) -> Result<()> {
         let database = self.database.lock().unwrap();
-        let (history, end) = (database.history.clone(), database.position);
+        let history = database.history.clone();
+        let end = database.position;
         drop(database);
         self.uploader.follow(&history)?;
         while self.uploader.position() < end {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::database::{Database, SEGMENT_BYTES};
+use super::database::{SEGMENT_BYTES, SimulatedDatabase};
 use crate::backup;
 use crate::host::cpu::share::CpuShare;
 use crate::postgres::lsn::{Lsn, WalRange};
@@ -16,7 +16,7 @@ use crate::repository::backups::succession::ClusterAcknowledgement;
 use crate::repository::format::manifest::{Manifest, OnlineDetails};
 use crate::repository::keys::user_key::UserKeys;
 use crate::source::{OpenedSource, SourceAddress, SourceMode};
-use crate::testing::simulation::store::{Bucket, Connection, Sudden};
+use crate::testing::simulation::store::{Bucket, Fate, Interruption, SimulatedStore};
 use crate::testing::simulation::world::{Silent, backup_request};
 
 pub const DAY: Duration = Duration::from_secs(86_400);
@@ -25,9 +25,9 @@ pub const DATA_FILE: &str = "base/data";
 
 pub struct Site {
     pub bucket: Arc<Mutex<Bucket>>,
-    pub database: Arc<Mutex<Database>>,
-    /// Those that upgrades have replaced, oldest first.
-    pub retired: Vec<Database>,
+    pub database: Arc<Mutex<SimulatedDatabase>>,
+    /// These are the databases that upgrades have replaced, oldest first.
+    pub retired: Vec<SimulatedDatabase>,
     pub keys: UserKeys,
     dir: tempfile::TempDir,
     backups: u32,
@@ -43,7 +43,7 @@ impl Site {
         let bucket = Bucket { virtual_time: Some("2026-01-01T00:00:00Z".parse().unwrap()), ..Bucket::default() };
         let dir = tempfile::tempdir().unwrap();
         ["base", "global", "pg_tblspc"].iter().for_each(|name| fs::create_dir(dir.path().join(name)).unwrap());
-        let database = Arc::new(Mutex::new(Database::new(1, 14)));
+        let database = Arc::new(Mutex::new(SimulatedDatabase::new(1, 14)));
         Self { bucket: Arc::new(Mutex::new(bucket)), database, retired: Vec::new(), keys, dir, backups: 0 }
     }
 
@@ -51,7 +51,7 @@ impl Site {
         self.bucket.lock().unwrap()
     }
 
-    pub fn database(&self) -> MutexGuard<'_, Database> {
+    pub fn database(&self) -> MutexGuard<'_, SimulatedDatabase> {
         self.database.lock().unwrap()
     }
 
@@ -59,18 +59,21 @@ impl Site {
         self.bucket().now()
     }
 
+    /// Moves the clock on, and returns the new time.
     pub fn pass(&self, time: Duration) -> Timestamp {
         *self.bucket().virtual_time.as_mut().unwrap() += time;
         self.now()
     }
 
-    /// As a new process, which dies after that many steps on the store.
+    /// Opens the repository as a new process, which dies after that many steps on the store.
     pub fn open(&self, steps_to_live: Option<usize>) -> Result<Repository> {
-        self.open_with(steps_to_live.map(|steps| (steps, Box::new(|| false) as Sudden)))
+        let crash = steps_to_live.map(|after_steps| Interruption { after_steps, happen: Box::new(|| Fate::Dies) });
+        self.open_with(crash)
     }
 
-    pub fn open_with(&self, sudden: Option<(usize, Sudden)>) -> Result<Repository> {
-        let mut repository = Repository::open(Arc::new(Connection::new(&self.bucket, sudden)), self.keys.clone())?;
+    pub fn open_with(&self, interruption: Option<Interruption>) -> Result<Repository> {
+        let mut repository =
+            Repository::open(Arc::new(SimulatedStore::new(&self.bucket, interruption)), self.keys.clone())?;
         let bucket = self.bucket.clone();
         repository.clock = Arc::new(move || bucket.lock().unwrap().now());
         Ok(repository)
@@ -78,12 +81,14 @@ impl Site {
 
     /// The files are really backed up. What a server would add to the manifest is filled in.
     pub fn back_up(&mut self, steps_to_live: Option<usize>) -> Result<Manifest> {
-        let (started_at, finished_at) = (self.now(), self.pass(Duration::from_secs(60)));
+        let started_at = self.now();
+        let finished_at = self.pass(Duration::from_secs(60));
         let mut database = self.database.lock().unwrap();
         database.switch_segment();
         let start = database.position;
         database.write_filler(100);
-        let (history, end) = (database.history.clone(), database.position);
+        let history = database.history.clone();
+        let end = database.position;
         database.switch_segment();
         for (path, contents) in [
             ("PG_VERSION", database.major_version.to_string().into_bytes()),
@@ -92,7 +97,7 @@ impl Site {
         ] {
             fs::write(self.dir.path().join(path), contents).unwrap();
         }
-        let expected = self.retired.last().into_iter().chain([&*database]).map(Database::cluster).collect();
+        let expected = self.retired.last().into_iter().chain([&*database]).map(SimulatedDatabase::cluster).collect();
         drop(database);
 
         self.backups += 1;
@@ -108,7 +113,8 @@ impl Site {
             ..backup_request(self.backups.to_string().parse().unwrap(), &cpu)
         };
         let as_online = |manifest: &mut Manifest| {
-            (manifest.started_at, manifest.finished_at) = (started_at, finished_at);
+            manifest.started_at = started_at;
+            manifest.finished_at = finished_at;
             let postgres = manifest.postgres.as_mut().unwrap();
             assert_eq!(postgres.wal_segment_bytes, SEGMENT_BYTES);
             postgres.online = Some(OnlineDetails {

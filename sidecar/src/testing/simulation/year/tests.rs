@@ -2,12 +2,13 @@ use std::sync::Arc;
 
 use super::checks::{Check, Violation};
 use super::database::SEGMENT_BYTES;
-use super::shipper::Shipper;
+use super::shipper::SteppedShipper;
 use super::site::Site;
 use super::{Bug, Year};
 use crate::postgres::lsn::Lsn;
 use crate::repository::archive::Archive;
 use crate::repository::keys::user_key::UserKeys;
+use crate::testing::simulation::store::{Fate, Interruption};
 
 #[test]
 fn every_year_is_safe_and_ends_well() {
@@ -45,21 +46,26 @@ fn each_check_catches_the_bug_that_it_is_for() {
 fn a_listing_misses_no_wal_wherever_a_merge_falls_into_it() {
     for steps in 0..20 {
         let site = Arc::new(Site::new(UserKeys::default()));
-        let (repository, cluster) = (&site.open(None).unwrap(), &site.database().cluster());
-        let mut shipper = Shipper::start(Archive { repository, cluster }, &site.database).unwrap();
+        let repository = &site.open(None).unwrap();
+        let cluster = &site.database().cluster();
+        let mut shipper = SteppedShipper::start(Archive { repository, cluster }, &site.database).unwrap();
         for _ in 0..70 {
             site.database().write_filler(10);
             shipper.catch_up(site.now()).unwrap();
         }
-        let (stored, rivals_site) = (shipper.position(), site.clone());
+        let stored = shipper.position();
+        let rivals_site = site.clone();
         let merge = move || {
             let site = rivals_site;
             site.database().switch_segment();
-            let (repository, cluster) = (&site.open(None).unwrap(), &site.database().cluster());
-            let mut rival = Shipper::start(Archive { repository, cluster }, &site.database).unwrap();
-            rival.catch_up(site.now()).and_then(|()| rival.merge()).is_ok()
+            let repository = &site.open(None).unwrap();
+            let cluster = &site.database().cluster();
+            let mut rival = SteppedShipper::start(Archive { repository, cluster }, &site.database).unwrap();
+            rival.catch_up(site.now()).unwrap();
+            rival.merge().unwrap();
+            Fate::LivesOn
         };
-        let reading = site.open_with(Some((steps, Box::new(merge)))).unwrap();
+        let reading = site.open_with(Some(Interruption { after_steps: steps, happen: Box::new(merge) })).unwrap();
         let history = site.database().history.clone();
         let listing = Archive { repository: &reading, cluster }.list([&history]).unwrap();
         assert!(listing.route(&history).reach(Lsn(SEGMENT_BYTES)) >= stored, "with a merge after {steps} steps");
