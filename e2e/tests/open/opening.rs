@@ -59,6 +59,26 @@ fn a_query_fetches_a_small_part_of_the_backup() {
 }
 
 #[test]
+fn replay_fetches_no_page_that_the_wal_replaces() {
+    let (site, hop, _minio) = Site::on_s3(18);
+    site.sql("CREATE TABLE big WITH (fillfactor = 90) AS SELECT n, md5(n::text) || md5(n || 'x') AS v FROM generate_series(1, 600000) n");
+    site.sql("CREATE INDEX ON big (n); VACUUM big");
+    let mut shipper = site.start_shipping();
+    // One page in each frame gets an image in the WAL, and then a second record.
+    site.sql("CREATE TABLE chosen AS SELECT n FROM generate_series(1, 600000, 1100) n");
+    let update = "UPDATE big SET v = 'changed' WHERE n = ANY (ARRAY(SELECT n FROM chosen))";
+    site.sql(&format!("SET enable_seqscan = off; {update}; {update}"));
+    shipper.catch_up(&site.primary);
+    shipper.stop();
+
+    hop.take_traffic();
+    assert_eq!(site.sql_at(&[], "SELECT v FROM big WHERE n = 1101"), "changed");
+    let fetched_bytes = hop.take_traffic().downloaded_bytes;
+    let table_bytes: u64 = site.sql("SELECT pg_relation_size('big')").parse().unwrap();
+    assert!(fetched_bytes < table_bytes / 8, "{fetched_bytes} bytes, with a table of {table_bytes}");
+}
+
+#[test]
 fn the_copy_is_read_only_and_has_none_of_its_sources_settings_or_our_secrets() {
     let site = Site::new(18);
     site.sql(

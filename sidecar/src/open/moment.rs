@@ -25,6 +25,7 @@ use crate::postgres::on_disk::wal::history::History;
 use crate::recovery::plan::Recovery;
 use crate::reporting::error::{Failure, Result, invalid_settings, unwritable};
 use crate::restore::request::StartupMode;
+use crate::restore::startup::kept_wal::KeptWal;
 
 /// What to open, and where.
 pub struct MomentRequest<'a> {
@@ -67,7 +68,10 @@ impl TemporaryScratch {
         let work = WorkDirectory::create(request.scratch_parent)?;
         let scratch = work.path.join("files");
         let MomentRequest { recovery, histories, startup_mode, .. } = *request;
-        let restore = HollowRestore { recovery, histories, scratch: &scratch, startup_mode, needs_room_for_all: false };
+        let kept_wal_dir = tempfile::tempdir_in(&work.path).map_err(|error| unwritable(&work.path, error))?;
+        let kept_wal = Some(KeptWal { dir: kept_wal_dir.path() });
+        let restore =
+            HollowRestore { recovery, histories, scratch: &scratch, startup_mode, needs_room_for_all: false, kept_wal };
         let summary = backup.restore(&restore, &|_| Ok(()))?;
         Ok(Self { directory: backup.into_directory(&scratch, None)?, summary, work, _lease: lease })
     }

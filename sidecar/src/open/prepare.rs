@@ -34,6 +34,7 @@ use crate::repository::leases::reading::lease_if_allowed;
 use crate::restore::files::deferred::is_deferred;
 use crate::restore::files::write_ranges::is_left_out;
 use crate::restore::request::{RestoreRequest, StartupMode};
+use crate::restore::startup::kept_wal::KeptWal;
 use crate::restore::{Deferral, RunningRestore};
 
 /// Each tablespace lies in a directory under this one in the scratch directory, named by its OID.
@@ -68,6 +69,7 @@ pub struct HollowRestore<'a> {
     pub scratch: &'a Path,
     pub startup_mode: StartupMode,
     pub needs_room_for_all: bool,
+    pub kept_wal: Option<KeptWal<'a>>,
 }
 
 impl OpenContext {
@@ -132,6 +134,7 @@ impl ListedBackup {
             file_sets: self.file_sets,
             entries: &self.entries,
             needs_room_for_all: restore.needs_room_for_all,
+            kept_wal: restore.kept_wal,
             before_release: &finish,
         };
         let running = RunningRestore {

@@ -35,6 +35,7 @@ use self::startup::archived_wal::ArchivedWal;
 use self::startup::backup_manifest::BackupManifestRecorder;
 use self::startup::ending;
 use self::startup::inspection::{self, WalFindings};
+use self::startup::kept_wal::KeptWal;
 use self::startup::replay::ReplaySetup;
 use self::startup::self_contained::is_about_configuration_outside;
 use crate::backup::corruption_warning;
@@ -72,6 +73,8 @@ pub struct Deferral<'a> {
     pub entries: &'a [Entry],
     /// Whether there must be room for the files' contents too.
     pub needs_room_for_all: bool,
+    /// This is for a copy that need not survive a crash.
+    pub kept_wal: Option<KeptWal<'a>>,
     /// This runs when all is written, while the destination still counts as an unfinished restore.
     pub before_release: &'a dyn Fn(&RestoreSummary) -> Result<()>,
 }
@@ -154,11 +157,11 @@ impl<'a> RunningRestore<'a> {
     }
 
     /// Refuses all that can be refused, and changes nothing. What is quick to find out comes first.
-    fn check_before_writing(
-        &self,
+    fn check_before_writing<'b>(
+        &'b self,
         file_sets: &[StoredFiles],
-        deferral: Option<&Deferral>,
-    ) -> RestoreResult<CheckedRestore<'a>> {
+        deferral: Option<&Deferral<'b>>,
+    ) -> RestoreResult<CheckedRestore<'b>> {
         let Self { repository, recovery, histories, request, observer } = *self;
         let manifest = recovery.manifest;
         let archived_wal = ArchivedWal::needed_by(repository, recovery);
@@ -173,8 +176,11 @@ impl<'a> RunningRestore<'a> {
             }
         }
         let wal_threads = RestoreParallelism::for_this_process(request.downloads).wal_threads;
+        let kept_wal = deferral.and_then(|deferral| deferral.kept_wal);
         let mut findings = match &archived_wal {
-            Some(archived_wal) => inspection::inspect(archived_wal, &file_sets[OWN_WAL_FILE_SET], wal_threads)?,
+            Some(archived_wal) => {
+                inspection::inspect(archived_wal, &file_sets[OWN_WAL_FILE_SET], kept_wal, wal_threads)?
+            }
             None => WalFindings::default(),
         };
         if let Some(warning) = findings.ending.warning() {
@@ -193,6 +199,8 @@ impl<'a> RunningRestore<'a> {
             online,
             archived_wal,
             findings,
+            kept_wal,
+            are_pages_deferred: deferral.is_some(),
             histories,
             request,
         });

@@ -126,6 +126,7 @@ fn begin(context: &OpenContext, path: &Path, request: &RecoveryRequest) -> Resul
         scratch: path,
         startup_mode: StartupMode::Promote,
         needs_room_for_all: true,
+        kept_wal: None,
     };
     let summary = backup.restore(&restore, &make_durable)?;
     let opened = go_on(context, path, backup, FillRecord::new(manifest, &summary, has_pinned), lease)?;

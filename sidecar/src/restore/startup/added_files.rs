@@ -45,9 +45,13 @@ pub fn replace_file(tree: &DestinationTree, path: &str, contents: &[u8]) -> Resu
 
 /// Gives the file to the cluster's owner, and makes it durable.
 pub fn finish_added_file(tree: &DestinationTree, file: FileWriter) -> io::Result<()> {
-    let mtime_seconds = jiff::Timestamp::now().as_second();
-    attributes::apply_to_file(file.file(), &Attributes { mtime_seconds, ..tree.new_file_attributes() })?;
+    give_to_owner(tree, file.file())?;
     file.finish()
+}
+
+pub fn give_to_owner(tree: &DestinationTree, file: &File) -> io::Result<()> {
+    let mtime_seconds = jiff::Timestamp::now().as_second();
+    attributes::apply_to_file(file, &Attributes { mtime_seconds, ..tree.new_file_attributes() })
 }
 
 /// Gives the directory at the real path `dir` to the cluster's owner, and makes it private and durable.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use crate::concurrency::pipeline::{self, Abort, Submitter, Worker};
 use crate::host::io::buffer::AlignedBuf;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::wal::history::History;
+use crate::postgres::on_disk::wal::history::{History, TimelineSpan};
 use crate::recovery::plan::PlannedReplay;
 use crate::recovery::plan::Recovery;
 use crate::reporting::error::Result;
@@ -35,6 +35,12 @@ pub(super) struct FetchedWalBlock {
     buffer: AlignedBuf,
     /// How much was downloaded for it.
     pub stored_bytes: u64,
+}
+
+/// What one timeline's segment file gets of a block. It starts where the block does.
+pub(super) struct SegmentPart<'a> {
+    pub file_name: String,
+    pub wal: &'a [u8],
 }
 
 impl FetchedWalBlock {
@@ -73,6 +79,26 @@ impl<'a> ArchivedWal<'a> {
 
     pub(super) fn segment_bytes(&self) -> u64 {
         self.reader.segment_bytes
+    }
+
+    /// Divides `block` among the files of each timeline that has WAL in its segment, and is not left before it starts.
+    /// Recovery reads only the newest, but the WAL summarizer reads each up to its fork.
+    pub(super) fn parts_of<'b>(&self, block: &'b FetchedWalBlock) -> Vec<SegmentPart<'b>> {
+        let start = block.range.start;
+        let segment_bytes = self.segment_bytes();
+        let segment_end = start.segment_start(segment_bytes).plus(segment_bytes);
+        let mut parts = Vec::new();
+        let mut timeline_start = Lsn(0);
+        for TimelineSpan { history, end: timeline_end } in self.history.spans() {
+            let has_own_wal = timeline_start < timeline_end;
+            if has_own_wal && timeline_start < segment_end && start < timeline_end {
+                let len = timeline_end.min(block.range.end).since(start) as usize;
+                let file_name = start.segment_name(history.timeline, segment_bytes);
+                parts.push(SegmentPart { file_name, wal: &block.wal()[..len] });
+            }
+            timeline_start = timeline_end;
+        }
+        parts
     }
 
     /// Fetches every block, on `threads` threads, and gives them to `consume` in order.

@@ -5,6 +5,7 @@
 
 use super::archived_wal::{ArchivedWal, FetchedWalBlock};
 use super::ending::WalEnding;
+use super::kept_wal::KeptWal;
 use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::capacity::CapacitySettings;
 use crate::postgres::on_disk::wal::geometry::SegmentHeader;
@@ -47,10 +48,19 @@ impl WalFindings {
 }
 
 /// Checks every record of `archived_wal`, fetching on `threads` threads. `own_wal` is the backup's.
-pub fn inspect(archived_wal: &ArchivedWal, own_wal: &StoredFiles, threads: usize) -> RestoreResult<WalFindings> {
+pub fn inspect(
+    archived_wal: &ArchivedWal,
+    own_wal: &StoredFiles,
+    kept_wal: Option<KeptWal>,
+    threads: usize,
+) -> RestoreResult<WalFindings> {
     let findings = WalFindings::default();
     let mut inspector = WalInspector { archived_wal, own_wal, scan: None, findings, is_own_wal_damaged: false };
-    match archived_wal.for_each_block(threads, |block| inspector.inspect_block(&block)) {
+    let inspected = archived_wal.for_each_block(threads, |block| {
+        inspector.inspect_block(&block)?;
+        kept_wal.map_or(Ok(()), |kept_wal| kept_wal.add(archived_wal, &block))
+    });
+    match inspected {
         Ok(()) => Ok(inspector.findings),
         Err(failure) if inspector.is_own_wal_damaged => Err(RestoreFailure::BackupDamaged(failure)),
         Err(failure) => Err(RestoreFailure::Other(failure)),

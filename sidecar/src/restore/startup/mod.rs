@@ -11,6 +11,7 @@ mod configuration;
 mod created_tablespaces;
 pub mod ending;
 pub mod inspection;
+pub mod kept_wal;
 pub mod replay;
 pub mod self_contained;
 pub mod staging;

@@ -12,6 +12,7 @@ use super::added_files::{finish_added_directory, read_file, replace_file};
 use super::archived_wal::ArchivedWal;
 use super::created_tablespaces;
 use super::inspection::WalFindings;
+use super::kept_wal::KeptWal;
 use super::staging::WalStager;
 use crate::archiving::fetch::PREFETCH_DURING_RECOVERY;
 use crate::postgres::lsn::Lsn;
@@ -32,6 +33,9 @@ use crate::restore::destination::tree::DestinationTree;
 use crate::restore::files::parallelism::RestoreParallelism;
 use crate::restore::request::{RestoreRequest, StartupMode, WalDelivery};
 
+/// PostgreSQL has `recovery_prefetch` from this version on.
+const FIRST_VERSION_WITH_PREFETCH: u32 = 15;
+
 /// All that is known of the recovery that a restored online backup will go through.
 pub struct ReplaySetup<'a> {
     pub manifest: &'a Manifest,
@@ -41,6 +45,10 @@ pub struct ReplaySetup<'a> {
     pub archived_wal: Option<ArchivedWal<'a>>,
     /// What was found in `archived_wal`.
     pub findings: WalFindings,
+    /// Where `archived_wal` was kept while it was inspected, if anywhere.
+    pub kept_wal: Option<KeptWal<'a>>,
+    /// Whether the server will run on a mount that fetches pages as they are read.
+    pub are_pages_deferred: bool,
     /// Every timeline of the cluster that the repository knows of.
     pub histories: &'a [History],
     pub request: &'a RestoreRequest,
@@ -104,6 +112,10 @@ impl ReplaySetup<'_> {
             let cannot_write = |error| unwritable(&own_wal_dir, error);
             self.set_own_wal_aside(&wal_dir, &own_wal_dir, archived_wal.range.start).map_err(cannot_write)?;
             return finish_added_directory(tree, &own_wal_dir).map_err(cannot_write);
+        }
+        // The kept WAL is as the archive has it, without the changes for created tablespaces.
+        if let Some(kept_wal) = self.kept_wal.filter(|_| created.is_empty()) {
+            return kept_wal.move_into(&wal_dir, tree).map_err(|error| unwritable(&wal_dir, error));
         }
         let threads = RestoreParallelism::for_this_process(self.request.downloads).wal_threads;
         WalStager { archived_wal, tree, wal_dir: &wal_dir, patches: &patches, observer }.stage(threads)
@@ -174,6 +186,7 @@ impl ReplaySetup<'_> {
             primary_conninfo: self.request.primary_conninfo.as_deref(),
             capacity,
             fetching: self.restore_command(),
+            turns_prefetch_off: self.are_pages_deferred && self.major_version() >= FIRST_VERSION_WITH_PREFETCH,
         }
     }
 

@@ -2,13 +2,12 @@
 //! recover.
 
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::added_files::finish_added_file;
-use super::archived_wal::{ArchivedWal, FetchedWalBlock};
+use super::archived_wal::{ArchivedWal, FetchedWalBlock, SegmentPart};
 use crate::host::io::writer::FileWriter;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::wal::history::TimelineSpan;
 use crate::postgres::on_disk::wal::patch::WalPatches;
 use crate::reporting::error::{Result, unwritable};
 use crate::reporting::observer::Observer;
@@ -25,13 +24,6 @@ pub(super) struct WalStager<'a> {
     pub observer: &'a dyn Observer,
 }
 
-/// One timeline's file for a segment.
-struct SegmentFile {
-    path: PathBuf,
-    /// Where the next timeline forks off. The file gets no WAL from there on.
-    timeline_end: Lsn,
-}
-
 impl WalStager<'_> {
     /// Fetches on `threads` threads. Every file is durable when this returns.
     pub fn stage(&self, threads: usize) -> Result<()> {
@@ -41,30 +33,12 @@ impl WalStager<'_> {
     fn stage_block(&self, mut block: FetchedWalBlock) -> Result<()> {
         let start = block.range.start;
         self.patches.apply(start, block.wal_mut());
-        for file in self.files_holding(start) {
-            let len = file.timeline_end.min(block.range.end).since(start) as usize;
-            self.write(&file.path, start, &block.wal()[..len]).map_err(|error| unwritable(&file.path, error))?;
+        for SegmentPart { file_name, wal } in self.archived_wal.parts_of(&block) {
+            let path = self.wal_dir.join(file_name);
+            self.write(&path, start, wal).map_err(|error| unwritable(&path, error))?;
         }
         self.observer.advance(block.range.end.since(start));
         Ok(())
-    }
-
-    /// The file of each timeline that has WAL in the segment of `position`, and is not left before `position`.
-    /// Recovery reads only the newest, but the WAL summarizer reads each up to its fork.
-    fn files_holding(&self, position: Lsn) -> Vec<SegmentFile> {
-        let segment_bytes = self.archived_wal.segment_bytes();
-        let segment_end = position.segment_start(segment_bytes).plus(segment_bytes);
-        let mut files = Vec::new();
-        let mut timeline_start = Lsn(0);
-        for TimelineSpan { history, end: timeline_end } in self.archived_wal.history.spans() {
-            let has_own_wal = timeline_start < timeline_end;
-            if has_own_wal && timeline_start < segment_end && position < timeline_end {
-                let path = self.wal_dir.join(position.segment_name(history.timeline, segment_bytes));
-                files.push(SegmentFile { path, timeline_end });
-            }
-            timeline_start = timeline_end;
-        }
-        files
     }
 
     /// Writes `wal`, which begins at `start`, to its place in the segment file at `path`.

@@ -80,6 +80,7 @@ pub fn write_settings(
         primary_conninfo: request.primary_conninfo.as_deref(),
         capacity: CapacitySettings::default(),
         fetching: None,
+        turns_prefetch_off: false,
     };
     if let Some(control) = ControlFile::parse(read_or_empty(dir, STAGED_CONTROL_PATH))
         && let Some(changed) = control.with_recovery_point_on(history)

@@ -27,6 +27,9 @@ pub struct RecoverySetup<'a> {
     pub capacity: CapacitySettings,
     /// With `None`, all the WAL is in `pg_wal` before the server starts.
     pub fetching: Option<WalFetchCommand>,
+    /// PostgreSQL's prefetcher asks for a page even when an earlier record, which it has seen but not yet replayed,
+    /// replaces that page. Where reading a page means downloading it, that costs far more than it saves.
+    pub turns_prefetch_off: bool,
 }
 
 /// What the server does once it has replayed the last record.
@@ -89,6 +92,9 @@ impl RecoverySetup<'_> {
         match self.after_replay {
             AfterReplay::Pause => settings.push_str(&self.pause_settings()),
             _ => settings.push_str(&self.capacity_settings()),
+        }
+        if self.turns_prefetch_off {
+            settings.push_str("recovery_prefetch = off\n");
         }
         if let Some(fetch_command) = &self.fetching {
             // These come later in the file, and so override the commands among the target's settings.
