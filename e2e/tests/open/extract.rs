@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
+use rustix::process::Signal;
 use tiptoe_e2e::command::Run;
+use tiptoe_e2e::wait;
 
 use crate::{Site, digest_of};
 
@@ -54,6 +56,60 @@ fn a_table_comes_back_in_its_place_or_beside_the_live_one() {
 }
 
 #[test]
+fn a_dropped_partition_goes_back_under_its_parent_and_fires_no_trigger() {
+    for major in [14, 18] {
+        let site = Site::new(major);
+        site.sql(
+            "CREATE TABLE events (n int REFERENCES t, day date, PRIMARY KEY (n, day)) PARTITION BY RANGE (day);
+             CREATE TABLE may PARTITION OF events FOR VALUES FROM ('2026-05-01') TO ('2026-06-01');
+             CREATE TABLE rest PARTITION OF events DEFAULT; INSERT INTO events SELECT n, '2026-05-01'::date + n FROM t WHERE n < 99;
+             CREATE TABLE notes (n int, day date, FOREIGN KEY (n, day) REFERENCES events); INSERT INTO notes VALUES (1, '2026-05-02');
+             CREATE TABLE audit (); CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO public.audit DEFAULT VALUES; RETURN NULL; END';
+             CREATE TRIGGER audit AFTER INSERT ON events FOR EACH ROW EXECUTE FUNCTION audit();
+             ALTER DATABASE postgres SET datestyle = 'SQL, DMY'",
+        );
+        let events = site.sql(&digest_of("events"));
+        site.back_up("base");
+        site.sql("DROP TABLE may CASCADE");
+        site.put_back("postgres", &["--table=may"]).env("PGOPTIONS", "-c datestyle=MDY").text();
+        assert_eq!(site.sql(&digest_of("events")), events);
+        assert_eq!(site.sql("INSERT INTO may VALUES (500, '2026-05-30'); SELECT count(*) FROM audit"), "1");
+    }
+}
+
+#[test]
+fn children_come_along_and_an_extensions_table_is_refused() {
+    let site = Site::new(17);
+    site.sql("CREATE DATABASE latin TEMPLATE template0 ENCODING LATIN1");
+    let in_latin = |sql: &str| site.sql(&format!("\\connect latin\nSET client_encoding = UTF8; {sql}"));
+    in_latin("CREATE TABLE größe (v text); CREATE TABLE child () INHERITS (größe); INSERT INTO child VALUES ('süß')");
+    in_latin("CREATE TABLE member (); ALTER EXTENSION plpgsql ADD TABLE member");
+    site.back_up("base");
+    site.put_back("latin", &["--table=größe", "--as-schema=rescued"]).text();
+    assert_eq!(in_latin("TABLE rescued.größe"), "süß");
+    site.put_back("latin", &["--table=member"]).outcome().fails(1, &["a part of the extension \"plpgsql\""]);
+}
+
+#[test]
+fn a_load_that_is_stopped_leaves_the_live_servers_queue_for_a_lock() {
+    let site = Site::new(18);
+    site.primary.configure("max_prepared_transactions = 2");
+    site.primary.restart();
+    site.sql("CREATE TABLE child (n int REFERENCES t)");
+    site.back_up("base");
+    site.sql("DROP TABLE child; BEGIN; LOCK t; PREPARE TRANSACTION 'holder'");
+    let waiting = || site.sql("SELECT count(*) FROM pg_locks WHERE NOT granted");
+
+    let mut extract = site.put_back("postgres", &["--table=child"]).start();
+    wait::until("the load to wait", || waiting() == "1");
+    extract.signal(Signal::TERM);
+    extract.finish();
+    wait::until("the load to give up", || waiting() == "0");
+    assert_eq!(site.sql("ROLLBACK PREPARED 'holder'; SELECT to_regclass('child') IS NULL"), "t");
+    site.assert_nothing_is_left();
+}
+
+#[test]
 fn a_load_that_fails_late_leaves_nothing() {
     let site = Site::new(16);
     site.sql("CREATE SCHEMA s; CREATE TABLE s.child AS SELECT n FROM t; ALTER TABLE s.child ADD FOREIGN KEY (n) REFERENCES t");
@@ -73,6 +129,7 @@ fn a_database_is_printed_as_sql_even_while_a_prepared_transaction_locks_it() {
     site.sql("BEGIN; TRUNCATE t; PREPARE TRANSACTION 'it''s stuck'");
     site.back_up("base");
     site.sql("ROLLBACK PREPARED 'it''s stuck'; CREATE DATABASE copy");
+    assert_eq!(site.sql_at(&["--sql=LOCK t; SELECT"], &digest_of("t")), rows);
 
     let script = site.tiptoe.command(&["extract", "--database=postgres"]).outcome().ok().stdout;
     let load = |script: &str| site.primary.psql().env("PGDATABASE", "copy").with_input(script);

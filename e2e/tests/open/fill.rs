@@ -69,6 +69,13 @@ fn commits_survive_a_kill_and_a_power_cut_and_the_directory_ends_up_ordinary() {
         assert_eq!(site.tiptoe.list()[0]["pinned"], true);
     }
 
+    // Its tablespace is linked by the directory's first path.
+    let moved = site.scratch.path("volume/moved");
+    std::fs::rename(&kept, &moved).unwrap();
+    let mut elsewhere = site.tiptoe.command(&["mount", "--fill", "--scratch"]);
+    elsewhere.args([&moved, &mount_point]).outcome().fails(1, &["move or mount it back"]);
+    std::fs::rename(&moved, &kept).unwrap();
+
     is_fill_held.store(false, Relaxed);
     let mut mounted = Mounted::start(&site.tiptoe, &mount_point, &kept, &["--fill"]);
     let mut second = site.tiptoe.command(&["mount", "--fill", "--scratch"]);
@@ -96,6 +103,30 @@ fn commits_survive_a_kill_and_a_power_cut_and_the_directory_ends_up_ordinary() {
     hop.mend();
     site.tiptoe.login(&plain).back_up(&kept, &["--id=again"]);
     assert_eq!(site.sql_at(&[], &digest_of("t")), plain.sql(&digest_of("t")));
+}
+
+#[test]
+fn a_fill_takes_no_pin_away_but_its_own() {
+    let (site, hop, _minio) = Site::on_s3(18);
+    site.back_up("base");
+    let start =
+        |name: &str| Mounted::start(&site.tiptoe, &site.scratch.path("mounted"), &site.scratch.path(name), &["--fill"]);
+    let fill = |name: &str| {
+        let mut mounted = start(name);
+        mounted.daemon.wait_for("filled");
+        mounted.stop();
+        site.tiptoe.list()[0]["pinned"] == true
+    };
+    hop.interfere(|request| is_large_read(request.header("range")).then(|| Reply::s3_error(403, "AccessDenied", "")));
+    for name in ["first", "second", "given up"] {
+        start(name).stop();
+    }
+    hop.mend();
+    assert!(fill("first"), "the other fills still need the backup");
+    site.tiptoe.command(&["unpin", "base"]).text();
+    assert!(!fill("second"));
+    site.tiptoe.command(&["pin", "base"]).text();
+    assert!(fill("third"), "the user's pin stays");
 }
 
 #[test]

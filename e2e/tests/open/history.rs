@@ -25,6 +25,7 @@ impl Site {
     /// Runs the command that `history` ends with.
     fn undo_last(&self) {
         let printed = self.tiptoe.command(&["history"]).text();
+        assert!(!printed.contains(['\x1b', '\r']), "{printed:?}");
         let as_superuser = self.tiptoe.login(&self.primary).env("PGUSER", "postgres").env("PGDATABASE", "postgres");
         as_superuser.shell(printed.lines().last().unwrap()).text();
     }
@@ -40,7 +41,7 @@ fn every_loss_is_listed_by_its_name_then_and_nothing_else_is() {
         site.sql("CREATE TABLE old AS SELECT * FROM t; CREATE DATABASE other");
         let mut shipper = site.start_shipping();
         site.sql(
-            "DELETE FROM t WHERE n <= 99;
+            "VACUUM FULL pg_class; VACUUM FULL pg_proc; VACUUM FULL pg_authid; DELETE FROM t WHERE n <= 99;
              BEGIN; DELETE FROM t; ROLLBACK;
              BEGIN; DELETE FROM t WHERE n <= 150; SAVEPOINT a; DELETE FROM t; ROLLBACK TO a; SAVEPOINT b; DELETE FROM t WHERE n <= 250; COMMIT;
              VACUUM FULL t; CLUSTER t USING t_pkey; ALTER TABLE t ALTER n TYPE bigint; REINDEX TABLE t; ALTER TABLE t SET TABLESPACE space;
@@ -102,7 +103,9 @@ fn it_spans_backups_and_timelines_and_takes_limits() {
 fn the_printed_command_undoes_a_delete_a_drop_and_a_dropped_database() {
     for major in [14, 18] {
         let site = Site::new(major);
-        site.sql("CREATE TABLE \"it's $HOME\" AS SELECT * FROM t; CREATE DATABASE \"my db\" TEMPLATE postgres");
+        site.sql("CREATE TABLE \"it's $HOME\" AS SELECT * FROM t; CREATE TABLE \"a\x1b[2K\rb\" AS TABLE t");
+        site.sql("CREATE DATABASE \"my db\" TEMPLATE template0 ENCODING LATIN1 OWNER tiptoe");
+        site.sql("\\connect \"my db\"\nCREATE TABLE t AS SELECT n, md5(n::text) AS v FROM generate_series(1, 20000) n");
         let rows = site.sql(&digest_of("t"));
         let mut shipper = site.start_shipping();
         assert!(site.tiptoe.command(&["history"]).text().starts_with("no drop, truncation, or change"));
@@ -110,6 +113,7 @@ fn the_printed_command_undoes_a_delete_a_drop_and_a_dropped_database() {
         for (accident, check) in [
             ("DELETE FROM t", digest_of("recovered.t")),
             ("DROP TABLE \"it's $HOME\"", digest_of("\"it's $HOME\"")),
+            ("DROP TABLE \"a\x1b[2K\rb\"", digest_of("\"a\x1b[2K\rb\"")),
             ("DROP DATABASE \"my db\"", format!("\\connect \"my db\"\n{}", digest_of("t"))),
         ] {
             site.sql(accident);
@@ -117,5 +121,20 @@ fn the_printed_command_undoes_a_delete_a_drop_and_a_dropped_database() {
             site.undo_last();
             assert_eq!(site.sql(&check), rows, "{accident} on PostgreSQL {major}");
         }
+        let properties =
+            "SELECT datdba::regrole, pg_encoding_to_char(encoding) FROM pg_database WHERE datname = 'my db'";
+        assert_eq!(site.sql(properties), "tiptoe|LATIN1");
     }
+}
+
+#[test]
+fn the_printed_command_names_the_repository_that_was_read() {
+    let site = Site::new(18);
+    let mut shipper = site.start_shipping();
+    site.sql("DROP TABLE t");
+    shipper.catch_up(&site.primary);
+    assert!(!site.tiptoe.command(&["history"]).text().contains("--repo"));
+    let option = format!("--repo={}", site.scratch.path("repo").display());
+    let printed = site.tiptoe.env("TIPTOE_REPO", site.scratch.path("other")).command(&["history", &option]).text();
+    assert!(printed.contains(&option), "{printed}");
 }

@@ -22,6 +22,7 @@ fn each_command_does_what_the_page_says() {
     run(&block("sh", extract));
     assert!(fs::read_to_string(site.scratch.path("orders.sql")).unwrap().contains("CREATE TABLE public.orders"));
     assert_eq!(site.sql("SELECT count(*) FROM recovered.orders"), "300");
+    assert_eq!(run("tiptoe open --scratch relative/work -- psql -Atc 'SELECT 1'"), "1");
     assert!(run(&block("sh", open)).contains("300"));
 
     let as_owner = "setpriv --reuid=nobody --regid=nogroup --clear-groups";
@@ -30,7 +31,7 @@ fn each_command_does_what_the_page_says() {
         .replace("/dat/18/data", "kept")
         .replace("pg_ctl", &format!("{as_owner} pg_ctl -l log"));
     let use_and_stop = format!(
-        "until pg_isready -q; do sleep 0.1; done; psql -U postgres -Atc 'SELECT count(*) FROM orders' >count; {as_owner} pg_ctl stop -D mounted; kill %1; wait"
+        "timeout 60 sh -c 'until pg_isready -q; do sleep 0.1; done'; psql -U postgres -Atc 'SELECT count(*) FROM orders' >count; {as_owner} pg_ctl stop -D mounted; kill %1; wait"
     );
     site.primary.stop();
     run(&format!("{start}{use_and_stop}"));

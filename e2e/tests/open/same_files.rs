@@ -29,6 +29,8 @@ fn a_cluster_on_a_chain_with_a_tablespace_and_wal() {
     let restored = site.scratch.path("restored");
     site.tiptoe.restore(&restored).arg("--tablespaces-under").arg(restored.join("tiptoe-tablespaces")).text();
     fs::remove_file(restored.join("backup_manifest")).unwrap();
+    let settings = restored.join("pg_wal/tiptoe.conf");
+    fs::write(&settings, fs::read_to_string(&settings).unwrap() + "recovery_prefetch = off\n").unwrap();
     let mount_point = site.scratch.path("mounted");
     let mounted = Mounted::start(&site.tiptoe, &mount_point, &site.work(), &[]);
     // This follows each tablespace's link too.

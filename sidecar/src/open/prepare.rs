@@ -38,7 +38,7 @@ use crate::restore::startup::kept_wal::KeptWal;
 use crate::restore::{Deferral, RunningRestore};
 
 /// Each tablespace lies in a directory under this one in the scratch directory, named by its OID.
-const TABLESPACES_DIR: &str = "tiptoe-tablespaces";
+pub const TABLESPACES_DIR: &str = "tiptoe-tablespaces";
 const INDEX_CACHE_BYTES: usize = 32 << 20;
 
 /// What every command that opens a moment works with.
@@ -75,7 +75,11 @@ pub struct HollowRestore<'a> {
 impl OpenContext {
     /// Keeps prunes away from the backup until the result is dropped, where the credentials allow that.
     pub fn lease(&self, manifest: &Manifest) -> Result<Teardown> {
-        let lease = lease_if_allowed(self.repository.lease_backup(manifest), &*self.observer)?;
+        let lease = match self.repository.lease_backup(manifest) {
+            // A moment may stay open for days, which is too long to go without a lease for a passing fault.
+            Err(failure) if failure.reason.is_transient() => return Err(failure),
+            outcome => lease_if_allowed(outcome, &*self.observer)?,
+        };
         Ok(Teardown::of(move || {
             if let Some(lease) = lease {
                 lease.release_soon();

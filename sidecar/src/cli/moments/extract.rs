@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::options::{ProgramArgs, ScratchArgs, describe_moment};
+use super::shell;
 use crate::cli::options::conninfo::holds_password;
 use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::options::target::TargetArgs;
@@ -62,7 +63,7 @@ pub fn run(args: &ExtractArgs, repository: &RepositoryArgs, report: &Report) -> 
         as_schema: args.as_schema.as_deref(),
         destination: args.into.as_deref().map_or(DumpDestination::StandardOutput, DumpDestination::Server),
     };
-    let extracted = server.revalidate_databases().and_then(|()| extract(&server, &moment.cluster.programs, &request));
+    let extracted = server.undo_unfinished().and_then(|()| extract(&server, &moment.cluster.programs, &request));
     let tables = extracted.map_err(|failure| moment.explain(failure))?;
 
     let summary = &moment.scratch.summary;
@@ -71,6 +72,7 @@ pub fn run(args: &ExtractArgs, repository: &RepositoryArgs, report: &Report) -> 
         [table] => table.clone(),
         [first, others @ ..] => format!("{first} and {} more", others.len()),
     };
+    let what = shell::printable(&what);
     if args.into.is_none() {
         report.note(format_args!("extracted {what} from {}", describe_moment(summary)));
         return Ok(0);

@@ -1,6 +1,7 @@
 //! `tiptoe history`: what was dropped, truncated, or deleted or updated in bulk, and how to undo the last of it.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
 use tiptoe_api::event::Warning;
@@ -137,10 +138,15 @@ fn row([time, xid, kind, rows, database, table]: [&str; 6]) -> String {
 fn row_of(change: &CommittedChange) -> String {
     let kind = format!("{:?}", change.kind).to_lowercase();
     let rows = change.rows.map_or("-".to_owned(), |rows| rows.to_string());
-    // A name may hold anything, and must not drive the terminal.
-    let printable = |name: &str| name.replace(char::is_control, "?");
-    let table = change.relation.as_deref().map_or("(the whole database)".to_owned(), printable);
-    row([&format!("{:.3}", change.time), &change.xid.to_string(), &kind, &rows, &printable(&change.database), &table])
+    let table = change.relation.as_deref().map_or("(the whole database)".to_owned(), shell::printable);
+    row([
+        &format!("{:.3}", change.time),
+        &change.xid.to_string(),
+        &kind,
+        &rows,
+        &shell::printable(&change.database),
+        &table,
+    ])
 }
 
 /// `changes` are those of one transaction. Dropped tables go back to their places, and any others beside the live ones.
@@ -149,16 +155,17 @@ fn undoing_command(
     args: &HistoryArgs,
     repository_args: &RepositoryArgs,
 ) -> Result<String> {
-    let CommittedChange { xid, database, relation, lsn, .. } = &changes[0];
+    let CommittedChange { xid, database, relation, lsn, createdb_options, .. } = &changes[0];
     let mut words = Vec::new();
     if relation.is_none() {
-        words.push(format!("createdb --template template0 -- {} &&", shell::quote(database)));
+        words.push("createdb --template template0".to_owned());
+        words.extend(createdb_options.iter().map(|option| shell::quote(option)));
+        words.push(format!("-- {} &&", shell::quote(database)));
     }
     words.push("tiptoe extract".to_owned());
-    if std::env::var_os("TIPTOE_REPO").is_none() {
-        words.extend(repository_args.to_arguments()?.iter().map(|word| shell::quote(word)));
-    }
-    let pg_bin = args.programs.pg_bin.as_ref().filter(|_| std::env::var_os("TIPTOE_PG_BIN").is_none());
+    words.extend(repository_args.arguments_beyond_environment()?.iter().map(|word| shell::quote(word)));
+    let pg_bin_of_environment = std::env::var_os("TIPTOE_PG_BIN").map(PathBuf::from);
+    let pg_bin = args.programs.pg_bin.as_ref().filter(|_| args.programs.pg_bin != pg_bin_of_environment);
     words.extend(pg_bin.map(|dir| shell::option("pg-bin", &dir.to_string_lossy())));
     words.extend(args.cluster.as_ref().map(|cluster| format!("--cluster {cluster}")));
     words.extend(args.timeline.as_ref().map(|timeline| shell::option("timeline", timeline)));

@@ -52,7 +52,9 @@ impl ScratchArgs {
 
     /// The directory to make a temporary one in.
     pub fn parent(&self) -> PathBuf {
-        self.scratch.clone().unwrap_or_else(|| DEFAULT_SCRATCH_PARENT.into())
+        let given = self.scratch.clone().unwrap_or_else(|| DEFAULT_SCRATCH_PARENT.into());
+        // Links and a server's settings name files in it, and are read from other directories.
+        std::path::absolute(&given).unwrap_or(given)
     }
 
     /// Chooses the backup and the WAL that lead to `target`, and has `open` open that.

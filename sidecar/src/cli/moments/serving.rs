@@ -78,7 +78,7 @@ impl ServerArgs {
             ..ServerSettings::default()
         };
         let server = start(&ServerSettings { tcp: None, ..settings.clone() })?;
-        server.revalidate_databases()?;
+        server.undo_unfinished()?;
         if let Some(sql) = &self.sql {
             let session = server.address.connect(self.database.as_ref().unwrap_or(&server.address.database))?;
             session

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
-use clap::value_parser;
+use clap::{Args, FromArgMatches, value_parser};
 
 use crate::environment;
 use crate::reporting::error::{Result, invalid_settings};
@@ -131,6 +131,14 @@ impl RepositoryArgs {
             ]);
         }
         Ok(options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))).collect())
+    }
+
+    /// Works as [`Self::to_arguments`] does, without what a process with this environment would take anyway.
+    pub fn arguments_beyond_environment(&self) -> Result<Vec<String>> {
+        let without_options = Self::augment_args(clap::Command::new("tiptoe")).try_get_matches_from(["tiptoe"]);
+        let of_environment = without_options.and_then(|matches| Self::from_arg_matches(&matches));
+        let implied = of_environment.ok().and_then(|args| args.to_arguments().ok()).unwrap_or_default();
+        Ok(self.to_arguments()?.into_iter().filter(|argument| !implied.contains(argument)).collect())
     }
 
     pub fn key_files(&self) -> Vec<PathBuf> {

@@ -95,6 +95,8 @@ pub fn sync_dir(path: &Path) -> io::Result<()> {
 /// Creates a directory and its missing parents so that they survive a crash.
 pub fn create_dirs_durably(path: &Path, mode: u32) -> io::Result<()> {
     let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
+    // The parent of a bare name is empty.
+    let parent = &Path::new(".").join(parent);
     create_dirs_durably(parent, mode)?;
     match fs::mkdir(path, fs::Mode::from_raw_mode(mode)) {
         Err(Errno::EXIST) if path.is_dir() => {}

@@ -1,12 +1,13 @@
 //! Running `pg_dump`, and printing or loading its result as one transaction.
 //!
-//! The dump passes through `pg_restore`, which writes the final `COMMIT` only once it has seen all of it. So a dump that
-//! breaks off commits nothing, wherever its script is run.
+//! The dump passes through `pg_restore`, and the final `COMMIT` is written only once that has seen all of it. So a dump
+//! that breaks off commits nothing, wherever its script is run.
 
 use std::io::{self, Write};
-use std::process::{Child, Command, Stdio};
-use std::thread;
+use std::os::fd::AsFd;
+use std::process::{Command, Stdio};
 
+use super::piped_program::PipedProgram;
 use crate::open::server::programs::Programs;
 use crate::open::server::server_failed;
 use crate::open::server::session::{OWN_SETTINGS, ServerAddress};
@@ -30,12 +31,10 @@ pub struct Dump<'a> {
     pub table_patterns: Vec<String>,
     /// These create the tables' schemas where they are missing.
     pub schema_statements: Vec<String>,
-}
-
-/// A program of the pipeline, and the thread that collects what it complains of.
-struct PipedProgram {
-    child: Child,
-    complaints: thread::JoinHandle<String>,
+    /// These attach partitions to their live parents, once all else is loaded.
+    pub attach_statements: Vec<String>,
+    /// Whether the database keeps any bytes as they came, and so converts nothing.
+    pub is_sql_ascii: bool,
 }
 
 impl Dump<'_> {
@@ -58,7 +57,7 @@ impl Dump<'_> {
         written
     }
 
-    fn write_script(&self, mut output: impl Write + Into<Stdio>) -> Result<()> {
+    fn write_script(&self, mut output: impl Write + AsFd) -> Result<()> {
         let start = format!("{SCRIPT_START}{}\n", self.schema_statements.join("\n"));
         let cannot_write =
             |error| Failure::new(Reason::WriteFailed, format!("cannot write the SQL: {error}"), "check where it goes");
@@ -66,21 +65,26 @@ impl Dump<'_> {
 
         let mut dumper = PipedProgram::start(self.pg_dump().stdin(Stdio::null()).stdout(Stdio::piped()))?;
         let mut pg_restore = Command::new(self.programs.dir.join("pg_restore"));
-        pg_restore.args(["--single-transaction", "--file=-"]);
-        let scripter =
-            PipedProgram::start(pg_restore.stdin(dumper.child.stdout.take().expect("it is piped")).stdout(output))?;
+        pg_restore.arg("--file=-").stdout(output.as_fd().try_clone_to_owned().map_err(cannot_write)?);
+        // Without this option, it would commit after large objects. A dump of tables has none.
+        if self.attach_statements.is_empty() {
+            pg_restore.arg("--single-transaction");
+        }
+        let scripter = PipedProgram::start(pg_restore.stdin(dumper.child.stdout.take().expect("it is piped")))?;
         // The command holds this process's ends of both pipes, which would keep the others waiting.
         drop(pg_restore);
 
         let complaints: Vec<String> =
             [dumper.finish(), scripter.finish()].into_iter().filter_map(|end| end.err()).collect();
-        if complaints.is_empty() {
+        if !complaints.is_empty() {
+            let message = format!("the dump broke off: {}", complaints.join("\n"));
+            return Err(server_failed(message, "look at that moment with `tiptoe open`"));
+        }
+        if self.attach_statements.is_empty() {
             return Ok(());
         }
-        Err(server_failed(
-            format!("the dump broke off: {}", complaints.join("\n")),
-            "look at that moment with `tiptoe open`",
-        ))
+        let end = format!("SET client_encoding = 'UTF8';\n{}\nCOMMIT;\n", self.attach_statements.join("\n"));
+        output.write_all(end.as_bytes()).and_then(|()| output.flush()).map_err(cannot_write)
     }
 
     fn pg_dump(&self) -> Command {
@@ -92,30 +96,11 @@ impl Dump<'_> {
         if !self.table_patterns.is_empty() {
             command.args(["--strict-names", "--no-publications"]);
         }
+        // `pg_dump` reads its patterns in the encoding of its output, which is by default the database's.
+        if !self.is_sql_ascii && self.table_patterns.iter().any(|pattern| !pattern.is_ascii()) {
+            command.arg("--encoding=UTF8");
+        }
         command.args(self.table_patterns.iter().map(|pattern| format!("--table={pattern}")));
         command
-    }
-}
-
-impl PipedProgram {
-    fn start(command: &mut Command) -> Result<Self> {
-        let mut child = command.stderr(Stdio::piped()).spawn().map_err(|error| {
-            let message = format!("cannot run {}: {error}", command.get_program().display());
-            server_failed(message, "install PostgreSQL's client programs beside its server")
-        })?;
-        let mut stderr = child.stderr.take().expect("it is piped");
-        let complaints = thread::spawn(move || {
-            let mut bytes = Vec::new();
-            io::copy(&mut stderr, &mut bytes).ok();
-            String::from_utf8_lossy(&bytes).trim().to_owned()
-        });
-        Ok(Self { child, complaints })
-    }
-
-    /// Waits for the program. If it has failed, the error is what it printed.
-    fn finish(mut self) -> std::result::Result<(), String> {
-        let has_succeeded = self.child.wait().is_ok_and(|status| status.success());
-        let complaints = self.complaints.join().expect("no panic");
-        if has_succeeded { Ok(()) } else { Err(complaints) }
     }
 }

@@ -5,13 +5,13 @@
 
 mod dump;
 mod names;
+mod piped_program;
 mod relocation;
 
 use self::dump::Dump;
 pub use self::dump::DumpDestination;
 use super::server::private_server::PrivateServer;
 use super::server::programs::Programs;
-use super::server::session::SuperuserSession;
 use crate::reporting::error::Result;
 
 pub struct ExtractRequest<'a> {
@@ -29,13 +29,16 @@ pub fn extract(server: &PrivateServer, programs: &Programs, request: &ExtractReq
     let session = server.address.connect(request.database)?;
     // Triggers stay quiet in such a session, so nothing that is done here makes the copy act.
     session.execute("SET search_path = pg_catalog; SET session_replication_role = replica")?;
-    roll_back_prepared(&session)?;
+    // The bounds of a partition are printed here, and must mean the same to the live server.
+    session.execute("SET datestyle = ISO; SET intervalstyle = postgres; SET extra_float_digits = 3")?;
 
     let is_whole_database = request.tables.is_empty() && request.as_schema.is_none();
     let tables = if is_whole_database { Vec::new() } else { names::select_tables(&session, request.tables)? };
     let oids: Vec<u32> = tables.iter().map(|table| table.oid).collect();
+    let mut attach_statements = relocation::detach_lone_partitions(&session, &oids)?;
     if let Some(schema) = request.as_schema {
         relocation::move_to_schema(&session, &oids, schema)?;
+        attach_statements.clear();
     }
     let dump = Dump {
         programs,
@@ -43,6 +46,8 @@ pub fn extract(server: &PrivateServer, programs: &Programs, request: &ExtractReq
         database: request.database,
         table_patterns: session.texts(TABLE_PATTERNS, &[&oids])?,
         schema_statements: session.texts(SCHEMA_STATEMENTS, &[&oids])?,
+        attach_statements,
+        is_sql_ascii: session.texts("SHOW server_encoding", &[])? == ["SQL_ASCII"],
     };
     dump.send_to(request.destination)?;
     Ok(tables.into_iter().map(|table| table.full_name).collect())
@@ -58,10 +63,3 @@ const SCHEMA_STATEMENTS: &str = "
     SELECT DISTINCT format('DO %L;', format('BEGIN IF pg_catalog.to_regnamespace(%L) IS NULL THEN CREATE SCHEMA %I; END IF; END',
                                             quote_ident(nspname), nspname))
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY($1)";
-
-/// A transaction that was prepared at that moment had not committed, and may hold locks that would stop the dump.
-fn roll_back_prepared(session: &SuperuserSession) -> Result<()> {
-    let statements =
-        "SELECT format('ROLLBACK PREPARED %L', gid) FROM pg_prepared_xacts WHERE database = current_database()";
-    session.execute_generated(statements, &[])
-}

@@ -7,11 +7,16 @@ const NEAREST_SHOWN: usize = 5;
 
 /// Tables, views and their kin, apart from PostgreSQL's own.
 const TABLES: &str = "
-    SELECT c.oid, relname::text, nspname || '.' || relname, format('%I.%I', nspname, relname), quote_ident(relname), relkind IN ('r', 'p')
+    SELECT c.oid, relname::text, nspname || '.' || relname, format('%I.%I', nspname, relname), quote_ident(relname), relkind IN ('r', 'p'),
+           (SELECT extname::text FROM pg_depend d JOIN pg_extension e ON e.oid = refobjid
+            WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind IN ('r', 'p', 'm', 'v', 'f', 'S') AND relpersistence <> 't' AND c.oid >= 16384
     ORDER BY 3";
-const PARTITIONS: &str = "SELECT relid::oid FROM unnest($1::oid[]) parent, pg_partition_tree(parent::regclass)";
+const DESCENDANTS: &str = "
+    WITH RECURSIVE tree (member) AS (
+        SELECT unnest($1::oid[]) UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = member)
+    SELECT member FROM tree";
 
 #[derive(Clone)]
 pub struct Table {
@@ -24,6 +29,17 @@ pub struct Table {
     quoted_name: String,
     /// This is false for a view or a sequence.
     is_table: bool,
+    /// The extension that the table is a part of.
+    extension: Option<String>,
+}
+
+impl Table {
+    /// Of an extension's table `pg_dump` gives at most the rows, which would be added to those of the live table.
+    fn oid_unless_of_extension(&self) -> Result<u32> {
+        let Some(extension) = &self.extension else { return Ok(self.oid) };
+        let message = format!("{:?} is a part of the extension {extension:?}", self.full_name);
+        Err(invalid_settings(message, "read its rows with `tiptoe open -- psql`"))
+    }
 }
 
 /// Fails, naming the nearest ones, if there is no such database.
@@ -35,7 +51,7 @@ pub fn check_database(session: &SuperuserSession, wanted: &str) -> Result<()> {
     Err(not_found("database", wanted, names.iter().map(|name| (distance(wanted, name), name)).collect()))
 }
 
-/// Returns the `wanted` tables and all their partitions, or every table if none is named.
+/// Returns the `wanted` tables and all their partitions and children, or every table if none is named.
 pub fn select_tables(session: &SuperuserSession, wanted: &[String]) -> Result<Vec<Table>> {
     let to_table = |row: &tokio_postgres::Row| Table {
         oid: row.get(0),
@@ -44,10 +60,11 @@ pub fn select_tables(session: &SuperuserSession, wanted: &[String]) -> Result<Ve
         quoted_full_name: row.get(3),
         quoted_name: row.get(4),
         is_table: row.get(5),
+        extension: row.get(6),
     };
     let mut tables: Vec<Table> = session.query(TABLES, &[])?.iter().map(to_table).collect();
     if wanted.is_empty() {
-        tables.retain(|table| table.is_table);
+        tables.retain(|table| table.is_table && table.extension.is_none());
         if tables.is_empty() {
             return Err(Failure::new(
                 Reason::NameNotFound,
@@ -57,9 +74,10 @@ pub fn select_tables(session: &SuperuserSession, wanted: &[String]) -> Result<Ve
         }
         return Ok(tables);
     }
-    let mut oids = wanted.iter().map(|name| Ok(find_table(&tables, name)?.oid)).collect::<Result<Vec<u32>>>()?;
-    let partitions = session.query(PARTITIONS, &[&oids])?;
-    oids.extend(partitions.iter().map(|row| row.get::<_, u32>(0)));
+    let mut oids =
+        wanted.iter().map(|name| find_table(&tables, name)?.oid_unless_of_extension()).collect::<Result<Vec<u32>>>()?;
+    let descendants = session.query(DESCENDANTS, &[&oids])?;
+    oids.extend(descendants.iter().map(|row| row.get::<_, u32>(0)));
     tables.retain(|table| oids.contains(&table.oid));
     Ok(tables)
 }

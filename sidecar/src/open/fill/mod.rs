@@ -9,6 +9,7 @@ pub mod fetch_all;
 mod record;
 
 use std::fs::{File, TryLockError};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -18,14 +19,13 @@ use self::record::FillRecord;
 use super::pages::directory::LazyDirectory;
 use super::pages::page_map::PageMap;
 use super::pages::scratch::Scratch;
-use super::prepare::{HollowRestore, ListedBackup, OpenContext};
+use super::prepare::{HollowRestore, ListedBackup, OpenContext, TABLESPACES_DIR};
 use super::teardown::Teardown;
 use super::wal_prefetch;
 use crate::host::io::writer::create_dirs_durably;
 use crate::recovery::choice::ClusterBackups;
 use crate::recovery::request::RecoveryRequest;
-use crate::reporting::error::{Failure, Reason, Result, unreadable, unwritable};
-use crate::repository::format::manifest::Manifest;
+use crate::reporting::error::{Failure, Reason, Result, invalid_settings, unreadable, unwritable};
 use crate::restore::destination::claim;
 use crate::restore::files::deferred::{PAGE_MAP_PATH, WITHHELD_CONTROL_PATH};
 use crate::restore::request::StartupMode;
@@ -46,6 +46,7 @@ impl DurableScratch {
     /// Goes on with the restore that `path` holds. If it holds none, this begins the one that `request` asks for.
     pub fn open(context: &OpenContext, path: &Path, request: &RecoveryRequest) -> Result<Self> {
         let lock = lock_directory(path)?;
+        let path = &path.canonicalize().map_err(|error| unreadable(path, error))?;
         let earlier_record = if claim::has_marker(path) { None } else { FillRecord::read(path)? };
         let is_resumed = earlier_record.is_some();
         let opened = match earlier_record {
@@ -69,15 +70,10 @@ impl DurableScratch {
         let scratch = &self.directory.scratch;
         scratch.declare_filled().map_err(|error| unwritable(&scratch.path, error))?;
         self.lease = None;
-        if self.record.has_pinned {
-            match self.context.repository.unpin(&self.record.cluster, &self.record.backup) {
-                Ok(()) => self.record.has_pinned = false,
-                Err(failure) => {
-                    let message = format!("run `tiptoe unpin {}`: {}", self.record.backup, failure.message);
-                    self.context.observer.warn(Warning::new("StillPinned", message));
-                }
-            }
-            self.record.write(&scratch.path)?;
+        let FillRecord { cluster, backup, fill_id, .. } = &self.record;
+        if let Err(failure) = self.context.repository.unpin_for_fill(cluster, backup, fill_id) {
+            let message = format!("run `tiptoe unpin {backup}`: {}", failure.message);
+            self.context.observer.warn(Warning::new("StillPinned", message));
         }
         Ok(())
     }
@@ -113,10 +109,9 @@ fn begin(context: &OpenContext, path: &Path, request: &RecoveryRequest) -> Resul
     let backup = ListedBackup::list(context, manifest)?;
 
     let map_path = path.join(PAGE_MAP_PATH);
-    let has_pinned = !repository.marks()?.is_pinned(&manifest.cluster, &manifest.id);
     let make_durable = |restore: &RestoreSummary| {
         PageMap::create(&map_path, backup.page_map_bytes()).map_err(|error| unwritable(&map_path, error))?;
-        FillRecord::new(manifest, restore, has_pinned).write(path)?;
+        FillRecord::new(manifest, restore, path).write(path)?;
         // The holes have not been synced one by one. If one were lost, it would count as a file that was removed.
         Scratch::open(path).and_then(|scratch| scratch.sync_file_system()).map_err(|error| unwritable(path, error))
     };
@@ -128,13 +123,19 @@ fn begin(context: &OpenContext, path: &Path, request: &RecoveryRequest) -> Resul
         needs_room_for_all: true,
         kept_wal: None,
     };
-    let summary = backup.restore(&restore, &make_durable)?;
-    let opened = go_on(context, path, backup, FillRecord::new(manifest, &summary, has_pinned), lease)?;
+    backup.restore(&restore, &make_durable)?;
+    let record = FillRecord::read(path)?.ok_or_else(|| unreadable(path, io::Error::other("its record is gone")))?;
+    let opened = go_on(context, path, backup, record, lease)?;
     wal_prefetch::start(&opened.directory, &recovery);
     Ok(opened)
 }
 
 fn resume(context: &OpenContext, path: &Path, record: FillRecord) -> Result<Opened> {
+    // The server would follow the links out of the mount, and take holes for data.
+    if record.path != path && path.join(TABLESPACES_DIR).exists() {
+        let message = format!("the tablespaces in {} are linked by its first path", path.display());
+        return Err(invalid_settings(message, format!("move or mount it back to {}", record.path.display())));
+    }
     let is_filled = !path.join(PAGE_MAP_PATH).exists() && !path.join(WITHHELD_CONTROL_PATH).exists();
     if is_filled {
         let scratch = Arc::new(Scratch::open(path).map_err(|error| unreadable(path, error))?);
@@ -159,17 +160,23 @@ fn go_on(
     record: FillRecord,
     lease: Teardown,
 ) -> Result<Opened> {
-    pin(context, backup.manifest);
+    pin(context, &record)?;
     let map_path = path.join(PAGE_MAP_PATH);
     let page_map = PageMap::open(&map_path, backup.page_map_bytes()).map_err(|error| unreadable(&map_path, error))?;
     Ok(Opened { directory: backup.into_directory(path, Some(page_map))?, record, lease: Some(lease) })
 }
 
 /// A lease dies with this process, but the commits that a server makes meanwhile are of no use without the backup.
-fn pin(context: &OpenContext, manifest: &Manifest) {
-    if let Err(failure) = context.repository.pin(&manifest.cluster, &manifest.id) {
-        let message =
-            format!("backup {} is not pinned, so run no prune until the fill ends: {}", manifest.id, failure.message);
-        context.observer.warn(Warning::new("NotPinned", message));
+fn pin(context: &OpenContext, record: &FillRecord) -> Result<()> {
+    let FillRecord { cluster, backup, fill_id, .. } = record;
+    match context.repository.pin_for_fill(cluster, backup, fill_id) {
+        // The keys at hand in a disaster may be read-only.
+        Err(failure) if !failure.reason.is_transient() => {
+            let message =
+                format!("backup {backup} is not pinned, so run no prune until the fill ends: {}", failure.message);
+            context.observer.warn(Warning::new("NotPinned", message));
+            Ok(())
+        }
+        outcome => outcome,
     }
 }

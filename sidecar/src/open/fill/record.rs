@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tiptoe_api::event::RestoreSummary;
 
 use crate::host::io::writer::sync_dir;
+use crate::host::random;
 use crate::reporting::error::{Result, unreadable, unwritable};
 use crate::repository::format::index::IndexRef;
 use crate::repository::format::manifest::Manifest;
@@ -25,19 +26,22 @@ pub struct FillRecord {
     pub backup: BackupId,
     /// The backup's indexes, which tell it from any other that has the same ID.
     layers: Vec<IndexRef>,
-    /// Whether the backup's pin is the mount's own, and so goes when the directory is filled.
-    pub has_pinned: bool,
+    /// This names the fill's own pin on the backup.
+    pub fill_id: String,
+    /// The directory's real path when it was restored. The links to its tablespaces start with that.
+    pub path: PathBuf,
     pub restore: RestoreSummary,
 }
 
 impl FillRecord {
-    pub fn new(manifest: &Manifest, restore: &RestoreSummary, has_pinned: bool) -> Self {
+    pub fn new(manifest: &Manifest, restore: &RestoreSummary, path: &Path) -> Self {
         Self {
             version: VERSION,
             cluster: manifest.cluster.clone(),
             backup: manifest.id.clone(),
             layers: manifest.data.layers.clone(),
-            has_pinned,
+            fill_id: random::hex::<6>(),
+            path: path.to_owned(),
             restore: restore.clone(),
         }
     }

@@ -43,6 +43,9 @@ pub struct CommittedChange {
     pub rows: Option<u64>,
     /// Where the first record that cannot be rolled back starts. A recovery that stops before it has what was lost.
     pub lsn: Lsn,
+    /// These give a new database the owner, the encoding and the locale of the one that was changed.
+    #[serde(skip)]
+    pub createdb_options: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -83,9 +86,6 @@ pub fn list_changes(
                 namer.standby.server.check_running().map_err(|failure| moment.explain(failure))?;
                 if let Some(failure) = moment.scratch.directory.last_failure() {
                     return Err(failure);
-                }
-                if naming::may_lock_catalogs(commit) {
-                    continue;
                 }
                 let message = format!("transaction {} at {} is left out: {}", commit.xid, commit.time, failure.message);
                 context.observer.warn(Warning::new("TransactionUnnamed", message));

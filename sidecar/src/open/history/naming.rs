@@ -7,22 +7,30 @@
 use std::collections::BTreeSet;
 
 use super::scan::NotableCommit;
-use super::stepping::SteppedStandby;
+use super::stepping::{SteppedStandby, connect_to_standby};
 use super::{ChangeKind, CommittedChange};
 use crate::open::server::session::SuperuserSession;
 use crate::postgres::on_disk::relation::Relation;
 use crate::postgres::on_disk::wal::body::RowChange;
 use crate::reporting::error::Result;
 
-const DATABASE_NAME: &str = "SELECT datname::text FROM pg_catalog.pg_database WHERE oid = $1";
+/// The name of a database, and the options for `createdb` that make one like it. The columns for its locale differ from
+/// version to version, so they are read from JSON.
+const DATABASE: &str = "
+    SELECT datname::text, array_remove(ARRAY[
+        '--owner=' || pg_get_userbyid(datdba), '--encoding=' || pg_encoding_to_char(encoding),
+        '--lc-collate=' || datcollate, '--lc-ctype=' || datctype, '--locale-provider=' || provider,
+        '--' || provider || '-locale=' || COALESCE(fields->>'datlocale', fields->>'daticulocale'),
+        '--icu-rules=' || (fields->>'daticurules')], NULL)
+    FROM pg_catalog.pg_database d, to_jsonb(d) fields,
+         LATERAL (SELECT '{\"c\": \"libc\", \"i\": \"icu\", \"b\": \"builtin\"}'::jsonb->>(fields->>'datlocprovider')) p (provider)
+    WHERE oid = $1";
 /// The users' tables that have one of the file numbers `$1`, or one of the OIDs `$2`.
 const TABLES: &str = "
     SELECT c.oid, nspname || '.' || relname, COALESCE(NULLIF(reltablespace, 0), dattablespace), relfilenode
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_database ON datname = current_database()
     WHERE (relfilenode = ANY($1) OR c.oid = ANY($2)) AND relkind IN ('r', 'p', 'm') AND relpersistence <> 't' AND c.oid >= 16384
     ORDER BY relkind <> 'p', 2";
-/// Replay stands still during a query, so a lock that a query waits for would never be released.
-const SESSION_SETTINGS: &str = "SET search_path = pg_catalog; SET lock_timeout = '1s'";
 
 pub struct Namer<'a> {
     pub standby: SteppedStandby,
@@ -41,6 +49,7 @@ struct CatalogTable {
 struct CatalogDatabase {
     oid: u32,
     name: String,
+    createdb_options: Vec<String>,
 }
 
 impl<'a> Namer<'a> {
@@ -70,6 +79,7 @@ impl<'a> Namer<'a> {
             kind,
             rows,
             lsn: commit.dropped_database.map_or(commit.record.start, |dropped| dropped.removal),
+            createdb_options: database.createdb_options.clone(),
         };
 
         if commit.dropped_database.is_some() {
@@ -102,8 +112,8 @@ impl<'a> Namer<'a> {
     }
 
     fn find_database(&mut self, oid: u32) -> Result<Option<CatalogDatabase>> {
-        let name = self.standby.session()?.texts(DATABASE_NAME, &[&oid])?.pop();
-        Ok(name.map(|name| CatalogDatabase { oid, name }))
+        let row = self.standby.session()?.query(DATABASE, &[&oid])?.pop();
+        Ok(row.map(|row| CatalogDatabase { oid, name: row.get(0), createdb_options: row.get(1) }))
     }
 
     fn find_tables(
@@ -114,11 +124,7 @@ impl<'a> Namer<'a> {
     ) -> Result<Vec<CatalogTable>> {
         let session = match self.last_session.take() {
             Some((oid, session)) if oid == database.oid && !session.is_closed() => session,
-            _ => {
-                let session = self.standby.server.address.connect(&database.name)?;
-                session.execute(SESSION_SETTINGS)?;
-                session
-            }
+            _ => connect_to_standby(&self.standby.server, &database.name)?,
         };
         let rows = session.query(TABLES, &[&file_numbers, &oids])?;
         self.last_session = Some((database.oid, session));
@@ -138,12 +144,4 @@ fn fate_of(before: &CatalogTable, after: Option<&CatalogTable>, commit: &Notable
     let is_rewritten =
         commit.lists.touched_relations.contains(&after.file.number) || after.file.tablespace != before.file.tablespace;
     (has_lost_file && !is_rewritten).then_some(ChangeKind::Truncate)
-}
-
-/// Whether `commit` may be a `VACUUM FULL` of one of the catalogs that hold names. That locks them, and loses nothing.
-pub fn may_lock_catalogs(commit: &NotableCommit) -> bool {
-    const PG_CLASS_OID: u32 = 1259;
-    const PG_NAMESPACE_OID: u32 = 2615;
-    commit.rows.is_empty()
-        && [PG_CLASS_OID, PG_NAMESPACE_OID].iter().any(|oid| commit.lists.touched_relations.contains(oid))
 }

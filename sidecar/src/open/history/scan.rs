@@ -47,6 +47,7 @@ pub struct DroppedDatabase {
 struct OpenTransaction {
     rows: RowCounts,
     dropped_database: Option<DroppedDatabase>,
+    has_locked_a_catalog: bool,
 }
 
 struct HistoryScanner<'a> {
@@ -74,6 +75,9 @@ impl HistoryScanner<'_> {
             *self.open_transactions.entry(bytes.xid()).or_default().rows.entry((page.relation, change)).or_default() +=
                 1;
         }
+        for xid in body.catalog_lockers() {
+            self.open_transactions.entry(xid).or_default().has_locked_a_catalog = true;
+        }
         match record.kind {
             WalRecordKind::SettingsChanged { capacity, .. } => {
                 self.findings.capacity = self.findings.capacity.at_least(capacity);
@@ -84,8 +88,10 @@ impl HistoryScanner<'_> {
             }
             WalRecordKind::TransactionEnd { time, xid: Some(xid), is_commit } => {
                 let lists = body.transaction_lists().unwrap_or_default();
-                let OpenTransaction { rows, dropped_database } = self.close(xid, &lists.subtransactions);
-                if is_commit {
+                let OpenTransaction { rows, dropped_database, has_locked_a_catalog } =
+                    self.close(xid, &lists.subtransactions);
+                // What locks a catalog is its `VACUUM FULL` or `REINDEX`. That loses nothing, and no name can be read while it runs.
+                if is_commit && !has_locked_a_catalog {
                     self.add_if_notable(NotableCommit { record, xid, time, lists, rows, dropped_database });
                 }
             }

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::open::moment::Moment;
 use crate::open::server::private_server::{PrivateServer, give, replace_file};
@@ -23,6 +23,18 @@ use crate::reporting::error::{Result, unwritable};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 const HAS_REPLAYED: &str = "SELECT pg_catalog.pg_last_wal_replay_lsn() > $1::text::pg_lsn";
+
+/// Replay stands still during a query, so a lock that a query waits for would never be released.
+const SESSION_SETTINGS: &str = "SET search_path = pg_catalog; SET lock_timeout = '1s'";
+/// No timeout of the server's applies to the locks that a new session waits for. This one must leave time for fetching
+/// the catalogs.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub fn connect_to_standby(server: &PrivateServer, database: &str) -> Result<SuperuserSession> {
+    let session = server.address.connect_within(database, ANSWER_TIMEOUT)?;
+    session.execute(SESSION_SETTINGS)?;
+    Ok(session)
+}
 
 pub struct SteppedStandby {
     pub server: PrivateServer,
@@ -63,7 +75,7 @@ impl SteppedStandby {
         // The standby complains each time that it finds no next record, and the log would fill with that.
         overrides.extend(["wal_retrieve_retry_interval=2ms", "log_min_messages=fatal"].map(String::from));
         let server = moment.start(&ServerSettings { overrides, ..ServerSettings::default() })?;
-        Ok(Self { session: server.connect()?, server, feed })
+        Ok(Self { session: connect_to_standby(&server, &server.address.database)?, server, feed })
     }
 
     /// Has the standby replay all that comes before `record`.
@@ -79,20 +91,25 @@ impl SteppedStandby {
     /// Gives the standby the WAL up to `end`, and waits until it has replayed the record that starts at `last_record`.
     fn replay(&mut self, last_record: Lsn, end: Lsn) -> Result<()> {
         self.feed.give_up_to(end).map_err(|error| unwritable(&self.feed.wal_dir, error))?;
+        let mut answered_at = Instant::now();
         loop {
             self.server.check_running()?;
             match self.session().and_then(|session| session.query(HAS_REPLAYED, &[&last_record.to_string()])) {
                 Ok(rows) if rows[0].get(0) => return Ok(()),
+                Ok(_) => answered_at = Instant::now(),
+                Err(failure) if answered_at.elapsed() > ANSWER_TIMEOUT => return Err(failure),
                 // Replay may cancel a query or end its session.
-                Ok(_) | Err(_) => std::thread::sleep(POLL_INTERVAL),
+                Err(_) => {}
             }
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 
     /// Connects again if the session has ended, as it does when its database is dropped.
     pub fn session(&mut self) -> Result<&SuperuserSession> {
         if self.session.is_closed() {
-            self.session = self.server.connect().or_else(|_| self.server.address.connect("template1"))?;
+            let connect = |database| connect_to_standby(&self.server, database);
+            self.session = connect(&self.server.address.database).or_else(|_| connect("template1"))?;
         }
         Ok(&self.session)
     }

@@ -24,6 +24,12 @@ const SOCKET_PARENT: &str = "/tmp";
 /// The line of `postmaster.pid`, counted from 0, in which the server says how far it has come.
 const STATUS_LINE: usize = 7;
 const FIRST_DATABASES: [&str; 2] = ["postgres", "template1"];
+const DATABASES_WITH_PREPARED: &str = "
+    SELECT DISTINCT datname::text FROM pg_catalog.pg_prepared_xacts JOIN pg_catalog.pg_database ON datname = database
+    WHERE datallowconn";
+const ROLLBACKS: &str = "
+    SELECT pg_catalog.format('ROLLBACK PREPARED %L', gid) FROM pg_catalog.pg_prepared_xacts
+    WHERE database = pg_catalog.current_database()";
 
 /// Reads a file, given its path in the data directory.
 pub type DataFileReader = Box<dyn Fn(&Path) -> io::Result<Vec<u8>>>;
@@ -130,10 +136,17 @@ impl PrivateServer {
         self.address.connect(&self.address.database)
     }
 
-    /// `DROP DATABASE` marks its database as invalid before it removes a file, and no rollback takes that back. A
-    /// recovery that stopped in between has left the database whole.
-    pub fn revalidate_databases(&self) -> Result<()> {
-        self.connect()?.execute("UPDATE pg_catalog.pg_database SET datconnlimit = -1 WHERE datconnlimit = -2")
+    /// Undoes what had begun at that moment and had not committed, where recovery itself does not.
+    ///
+    /// `DROP DATABASE` marks its database as invalid before it removes a file, and a recovery that stopped in between has
+    /// left the database whole. A prepared transaction holds its locks for ever, and nobody would come to end it.
+    pub fn undo_unfinished(&self) -> Result<()> {
+        let session = self.connect()?;
+        session.execute("UPDATE pg_catalog.pg_database SET datconnlimit = -1 WHERE datconnlimit = -2")?;
+        for database in session.texts(DATABASES_WITH_PREPARED, &[])? {
+            self.address.connect(&database)?.execute_generated(ROLLBACKS, &[])?;
+        }
+        Ok(())
     }
 
     /// Fails, with what the server last complained of, if it has ended.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, NoTls, Row};
@@ -34,10 +35,18 @@ pub struct SuperuserSession(Client);
 impl ServerAddress {
     /// Connects to `database` as the superuser. The session may write, even on a server that is read-only by default.
     pub fn connect(&self, database: &str) -> Result<SuperuserSession> {
+        self.connect_within(database, Duration::MAX)
+    }
+
+    pub fn connect_within(&self, database: &str, timeout: Duration) -> Result<SuperuserSession> {
         let mut config = tokio_postgres::Config::new();
         config.host_path(&self.host).port(self.port).user(&self.user).dbname(database);
         config.application_name("tiptoe").options(OWN_SETTINGS);
-        let (client, connection) = runtime::block_on(config.connect(NoTls)).map_err(|error| query_failed(&error))?;
+        let Ok(connected) = runtime::block_on(async { tokio::time::timeout(timeout, config.connect(NoTls)).await })
+        else {
+            return Err(server_failed("the opened server does not answer", "look at that moment with `tiptoe open`"));
+        };
+        let (client, connection) = connected.map_err(|error| query_failed(&error))?;
         runtime::spawn(async move {
             connection.await.ok();
         });

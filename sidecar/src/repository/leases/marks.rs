@@ -1,8 +1,9 @@
 //! Marks on backups: pins, which keep a backup from being pruned, and notes that a backup is damaged.
 //!
-//! A mark says all in its key, so listing them is enough to read them. A pin is `pins/CLUSTER/BACKUP`. A damage mark is
-//! `damage/CLUSTER/RUN/BACKUP`, where `RUN` is the first run (one attempt's objects) of the backup's chain, which is a
-//! full backup and the incrementals that build on it.
+//! A mark says all in its key, so listing them is enough to read them. A pin is `pins/CLUSTER/BACKUP`, and that of
+//! a mount that is being filled is `pins/CLUSTER/BACKUP@FILL`. A damage mark is `damage/CLUSTER/RUN/BACKUP`, where
+//! `RUN` is the first run (one attempt's objects) of the backup's chain, which is a full backup and the incrementals
+//! that build on it.
 
 use bytes::Bytes;
 use tiptoe_api::event::BackupSummary;
@@ -19,6 +20,11 @@ const MARK_BODY: &[u8] = b"\n";
 
 fn pin_key(cluster: &ClusterId, id: &BackupId) -> String {
     format!("{PINS_PREFIX}{cluster}/{id}")
+}
+
+/// Each fill has a pin of its own, so that it takes no other with it when it ends. No ID has an `@`.
+fn fill_pin_key(cluster: &ClusterId, id: &BackupId, fill_id: &str) -> String {
+    format!("{}@{fill_id}", pin_key(cluster, id))
 }
 
 /// Damage is filed by the chain's first run, so that the mark outlives its backup while others of the chain remain.
@@ -48,8 +54,20 @@ impl Repository {
         self.put_mark(&pin_key(cluster, id))
     }
 
+    /// Removes the user's pin, and those of any fills, which may have been given up.
     pub fn unpin(&self, cluster: &ClusterId, id: &BackupId) -> Result<()> {
+        for key in self.marks()?.fill_pins(cluster, id) {
+            self.store.delete(key)?;
+        }
         self.store.delete(&pin_key(cluster, id))
+    }
+
+    pub fn pin_for_fill(&self, cluster: &ClusterId, id: &BackupId, fill_id: &str) -> Result<()> {
+        self.put_mark(&fill_pin_key(cluster, id, fill_id))
+    }
+
+    pub fn unpin_for_fill(&self, cluster: &ClusterId, id: &BackupId, fill_id: &str) -> Result<()> {
+        self.store.delete(&fill_pin_key(cluster, id, fill_id))
     }
 
     pub fn mark_damaged(&self, manifest: &Manifest) -> Result<()> {
@@ -81,7 +99,13 @@ impl Marks {
     }
 
     pub fn is_pinned(&self, cluster: &ClusterId, id: &BackupId) -> bool {
-        self.contains(&pin_key(cluster, id))
+        self.contains(&pin_key(cluster, id)) || self.fill_pins(cluster, id).next().is_some()
+    }
+
+    fn fill_pins<'a>(&'a self, cluster: &ClusterId, id: &BackupId) -> impl Iterator<Item = &'a String> + use<'a> {
+        let prefix = fill_pin_key(cluster, id, "");
+        let first = self.sorted_keys.partition_point(|key| *key < prefix);
+        self.sorted_keys[first..].iter().take_while(move |key| key.starts_with(&prefix))
     }
 
     pub fn is_damaged(&self, manifest: &Manifest) -> bool {

@@ -35,7 +35,7 @@ fn scan(wal: &[u8], feed_bytes: usize) -> bool {
     let mut visit = |record, bytes: RecordBytes| {
         notes.add(record);
         if let Some(body) = bytes.body() {
-            let _ = (body.row_change(), body.lets_standby_open(), body.transaction_lists());
+            let _ = (body.row_change(), body.lets_standby_open(), body.transaction_lists(), body.catalog_lockers());
         }
     };
     let aligned = &wal[..wal.len() / 8 * 8];
@@ -140,7 +140,7 @@ fn real_wal_records() {
         let mut bytes = mutator.bytes(sample);
         bytes.resize(bytes.len().max(24), 0);
         let Some(body) = (RecordBytes { bytes: &bytes, version }).body() else { return false };
-        let _ = (body.row_change(), body.lets_standby_open(), body.transaction_lists());
+        let _ = (body.row_change(), body.lets_standby_open(), body.transaction_lists(), body.catalog_lockers());
         true
     });
 }

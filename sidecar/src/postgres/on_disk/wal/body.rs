@@ -37,6 +37,11 @@ const XLH_DELETE_IS_PARTITION_MOVE: u8 = 1 << 4;
 const RM_XLOG_ID: u8 = 0;
 const XLOG_CHECKPOINT_SHUTDOWN: u8 = 0x00;
 const RM_STANDBY_ID: u8 = 8;
+const XLOG_STANDBY_LOCK: u8 = 0x00;
+/// Each lock in such a record is a transaction, a database and a relation.
+const STANDBY_LOCK_BYTES: usize = 12;
+const LOCKED_RELATION_AT: usize = 8;
+const FIRST_NORMAL_OBJECT_ID: u32 = 16384;
 const XLOG_RUNNING_XACTS: u8 = 0x10;
 const SUBXID_OVERFLOW_AT: usize = 8;
 const XLR_RMGR_INFO_MASK: u8 = 0xF0;
@@ -122,6 +127,18 @@ impl RecordBody<'_> {
             (RM_STANDBY_ID, XLOG_RUNNING_XACTS) => self.main_data.get(SUBXID_OVERFLOW_AT) == Some(&0),
             _ => false,
         }
+    }
+
+    /// Returns the transactions of which the record says that they hold an exclusive lock on a system catalog.
+    pub fn catalog_lockers(&self) -> Vec<u32> {
+        let kind = (self.record.bytes[RESOURCE_MANAGER_AT], self.record.bytes[INFO_AT] & XLR_RMGR_INFO_MASK);
+        if kind != (RM_STANDBY_ID, XLOG_STANDBY_LOCK) {
+            return Vec::new();
+        }
+        // The locks follow their count.
+        let locks = self.main_data.get(size_of::<u32>()..).unwrap_or_default().chunks_exact(STANDBY_LOCK_BYTES);
+        let on_catalogs = locks.filter(|lock| u32_at(lock, LOCKED_RELATION_AT) < FIRST_NORMAL_OBJECT_ID);
+        on_catalogs.map(|lock| u32_at(lock, 0)).collect()
     }
 
     /// The record must be one that ends a transaction. Returns `None` if it is malformed.
