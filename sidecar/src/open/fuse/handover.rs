@@ -109,15 +109,15 @@ pub fn accept(socket: &Path) -> Result<MountRequest> {
 }
 
 impl MountRequest {
-    /// Mounts `directory` for the other side, which then sees every file as its own.
+    /// Mounts `directory` for the other side. Every file then seems to belong to the owner of the mount point.
     pub fn grant(mut self, directory: Arc<LazyDirectory>) -> Result<MountHandover> {
         let grant = || {
-            let peer = net::sockopt::socket_peercred(&self.stream)?;
+            let mount_point = rustix::fs::fstat(&self.mount_point)?;
             let device = File::options().read(true).write(true).open("/dev/fuse")?;
             std::thread::scope(|scope| scope.spawn(|| self.mount_in_namespace(&device)).join().expect("no panic"))?;
 
             let mut mounted = MountedDirectory::new(directory, &self.mount_path);
-            mounted.shown_owner = Some(Owner { uid: peer.uid.as_raw(), gid: peer.gid.as_raw() });
+            mounted.shown_owner = Some(Owner { uid: mount_point.st_uid, gid: mount_point.st_gid });
             let mut config = Config::default();
             config.n_threads = Some(THREADS);
             let session = Session::from_fd(mounted, device.into(), SessionACL::All, config)?;
