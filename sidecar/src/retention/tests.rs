@@ -75,8 +75,8 @@ fn keep_last(count: u32) -> PruneSelection {
     PruneSelection::Rules(RetentionRules { last: Some(count), ..RetentionRules::default() })
 }
 
-fn open(connection: SimulatedStore) -> Repository {
-    let mut repository = Repository::open(Arc::new(connection), UserKeys::default()).unwrap();
+fn open(store: SimulatedStore) -> Repository {
+    let mut repository = Repository::open(Arc::new(store), UserKeys::default()).unwrap();
     repository.clock = Arc::new(|| days_ago(0));
     repository
 }

@@ -88,3 +88,29 @@ fn it_pauses_before_another_attempt_and_a_new_spec_ends_a_failure() {
     assert_eq!(next_step(&json!({}), &failed, HOUR), "Wait");
     assert_eq!(next_step(&json!({"sql": "SELECT 1"}), &failed, HOUR), "Start");
 }
+
+#[test]
+fn each_attempt_has_a_job_of_its_own_and_a_longer_pause_after_it() {
+    let clone = database_clone(json!({}));
+    let mut progress = CloneProgress::new(&clone, seconds_later(0));
+    let mut job_names = std::collections::BTreeSet::new();
+    for attempt in 1..=3 {
+        progress.start_attempt();
+        assert!(job_names.insert(progress.status.job_name.clone()));
+        assert_eq!(progress.status.conditions[0].message.contains("afresh"), attempt > 1);
+    }
+    progress.follow(&Attempt { job: None, pod: None, cluster_events: Vec::new() }, None);
+    assert_eq!(next_step(&json!({}), &progress.status, 14), "Wait");
+    assert_eq!(next_step(&json!({}), &progress.status, 15), "Start");
+}
+
+#[test]
+fn a_clone_that_is_stopped_has_no_job_and_is_not_ready() {
+    let running = follow(json!({"running": {}}), true, json!({"running": {}}));
+    let clone = database_clone(json!({"status": running}));
+    let mut progress = CloneProgress::new(&clone, seconds_later(24 * HOUR));
+    let CloneStep::Stop(problem) = progress.next_step() else { panic!("it has expired") };
+    progress.stop(problem);
+    assert_eq!(progress.status.job_name, None);
+    assert_eq!(progress.status.conditions[0].status, "False");
+}

@@ -3,6 +3,7 @@
 use super::fixture::{CollectedWarnings, TestCluster, time};
 use crate::recovery::choice::ClusterBackups;
 use crate::recovery::request::{RecoveryRequest, RecoveryTarget, RequestedTimeline};
+use crate::recovery::window;
 use crate::reporting::error::Result;
 use crate::repository::archive::piece::PieceLink;
 
@@ -173,4 +174,34 @@ fn wal_beyond_a_hole_is_warned_of() {
     cluster.commit(30);
     cluster.ship_as(PieceLink::Ahead);
     assert_choices(&cluster, &[(latest(), "only along 1, WalAfterHole"), (second(20), "only along 1")]);
+}
+
+#[test]
+fn a_replay_since_a_time_starts_from_the_last_backup_by_then_that_leads_to_the_end() {
+    let mut cluster = TestCluster::new();
+    cluster.back_up("before-the-gap", 10);
+    cluster.ship();
+    cluster.commit(15);
+    cluster.lose_wal();
+    for (id, seconds) in [("first", 20), ("second", 30), ("third", 40)] {
+        cluster.back_up(id, seconds);
+        cluster.commit(seconds + 5);
+    }
+    cluster.ship_as(PieceLink::Fresh);
+    let backups = ClusterBackups::load(&latest(), &cluster.repository, &CollectedWarnings::default()).unwrap();
+    for (since, expected) in [(0, "first"), (12, "first"), (29, "first"), (30, "second"), (99, "third")] {
+        let recovery = backups.plan_replay_since(time(since), &latest(), &cluster.repository).unwrap();
+        assert_eq!(recovery.manifest.id.to_string(), expected, "since second {since}");
+    }
+}
+
+#[test]
+fn a_timeline_that_only_a_backup_knows_of_is_listed() {
+    let mut cluster = TestCluster::new();
+    cluster.back_up("old", 10);
+    cluster.ship();
+    cluster.promote(cluster.database.clone(), 2);
+    cluster.back_up("promoted", 20);
+    let listing = window::list_archive(cluster.archive(), &cluster.manifests).unwrap();
+    assert_eq!(listing.histories.last(), Some(&cluster.database.history));
 }

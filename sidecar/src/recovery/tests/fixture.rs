@@ -101,6 +101,15 @@ impl TestCluster {
         })
     }
 
+    /// Writes a restore point whose record has that many bytes of padding after its name.
+    pub fn long_restore_point(&mut self, name: &str, padding_bytes: u64) -> WalRecord {
+        let data = [&[0; 8][..], name.as_bytes(), &vec![0; padding_bytes as usize]].concat();
+        let body = [&[254][..], &(data.len() as u32).to_ne_bytes(), &data].concat();
+        self.write(WalRecordKind::RestorePoint { name: name.into() }, |database| {
+            database.write_record(RESTORE_POINT, &body)
+        })
+    }
+
     /// Writes a record that means nothing to a recovery.
     pub fn filler(&mut self, bytes: u64) -> WalRecord {
         self.write(WalRecordKind::Other, |database| database.write_filler(bytes as usize))

@@ -94,6 +94,38 @@ fn the_first_and_the_last_match() {
 }
 
 #[test]
+fn matches_that_no_one_scan_sees_together_are_taken_in_order() {
+    // The nearer ones lie in one part of the route, and the farther ones in several.
+    for tenths_of_a_segment_apart in [31, 70] {
+        let mut cluster = TestCluster::new();
+        let mut points = Vec::new();
+        for _ in 0..2 {
+            points.push(cluster.restore_point("often"));
+            for _ in 0..tenths_of_a_segment_apart {
+                cluster.filler(SEGMENT_BYTES / 10);
+            }
+        }
+        cluster.ship();
+        let route = cluster.route();
+        let search = search_all(&cluster, &route);
+        assert_eq!(search.find_first(points[0].start, RestorePoint("often")).unwrap().as_ref(), points.first());
+        assert_eq!(search.find_last(RestorePoint("often")).unwrap().as_ref(), points.last());
+    }
+}
+
+#[test]
+fn a_match_is_found_however_far_before_its_piece_it_starts() {
+    let mut cluster = TestCluster::new();
+    cluster.filler(2 * SEGMENT_BYTES);
+    let long = cluster.long_restore_point("long", 6 * SEGMENT_BYTES);
+    for _ in 0..40 {
+        cluster.filler(SEGMENT_BYTES / 10);
+    }
+    cluster.ship();
+    assert_eq!(search_all(&cluster, &cluster.route()).find_last(RestorePoint("long")), Ok(Some(long)));
+}
+
+#[test]
 fn notes_rule_pieces_out() {
     let notes = PieceNotes {
         last_commit: Some(time(10)),
