@@ -60,6 +60,10 @@ fn a_bucket_under_a_retention_rule() {
     let written = Mutex::new(BTreeSet::new());
     hop.interfere(move |request| {
         let is_overwrite = request.is("PUT", "/") && !written.lock().unwrap().insert(request.path().to_owned());
+        if is_overwrite && request.path().ends_with("tiptoe.json") {
+            // The first write may still be on its way, where a real store would refuse only once it has the object.
+            std::thread::sleep(std::time::Duration::from_millis(500));
+        }
         (is_overwrite || is_deletion(request)).then(|| Reply::s3_error(409, "ObjectLockedByBucketPolicy", "locked"))
     });
 

@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::query::RecordQuery;
 use crate::concurrency::pipeline;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::on_disk::wal::geometry::SegmentHeader;
+use crate::postgres::on_disk::wal::geometry::{MIN_SEGMENT_BYTES, SegmentHeader};
 use crate::postgres::on_disk::wal::record::WalRecord;
 use crate::postgres::on_disk::wal::scanner::WalScanner;
 use crate::reporting::error::{Result, damaged};
@@ -23,7 +23,7 @@ const RECORD_ALIGNMENT_BYTES: u64 = 8;
 /// This much WAL after a position is read at first, to see the record that follows it.
 const LOOK_AHEAD_BYTES: u64 = 64 << 10;
 /// This much WAL on either side of a stretch is read at first, to see the records that its ends cut.
-const STRETCH_MARGIN_BYTES: u64 = 1 << 20;
+const STRETCH_MARGIN_BYTES: u64 = MIN_SEGMENT_BYTES;
 /// One scan keeps no more matches than this, so that its memory is bounded.
 const MAX_MATCHES: usize = 1000;
 const NOTES_AT_ONCE: usize = 2 * REQUESTS_AT_ONCE;

@@ -38,7 +38,12 @@ impl Repository {
 
     fn create_marker(&self) -> Result<()> {
         let encryption = self.encryption();
-        self.store.put(MARKER_KEY, marker::encode(encryption).into(), ObjectClass::Metadata)?;
+        if let Err(refusal) = self.store.put(MARKER_KEY, marker::encode(encryption).into(), ObjectClass::Metadata) {
+            // A store that never overwrites refuses the second of two first writers, such as a shipper and a backup.
+            let is_written_by_another =
+                !refusal.reason.is_transient() && self.check_marker()? == MarkerPresence::Present;
+            return if is_written_by_another { Ok(()) } else { Err(refusal) };
+        }
         // Of two first writers, the one with a key wins.
         if encryption == Encryption::Off && self.holds_data_keys()? {
             self.store.delete(MARKER_KEY)?;
@@ -100,5 +105,31 @@ impl Repository {
 
     fn holds_data_keys(&self) -> Result<bool> {
         Ok(!self.store.list(KEYS_PREFIX)?.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use super::*;
+    use crate::repository::keys::user_key::UserKeys;
+    use crate::testing::simulation::store::{Bucket, Fate, Interruption, SimulatedStore};
+
+    #[test]
+    fn two_first_writers_both_succeed_on_a_store_that_never_overwrites() {
+        let prepare = |bucket: &Arc<Mutex<Bucket>>, interruption| {
+            let store = Arc::new(SimulatedStore::new(bucket, interruption));
+            Repository::open(store, UserKeys::default())?.prepare_for_writing()
+        };
+        for after_steps in 0..30 {
+            let bucket = Arc::new(Mutex::new(Bucket { refuses_overwriting: true, ..Bucket::default() }));
+            let rivals_bucket = bucket.clone();
+            let happen = Box::new(move || {
+                prepare(&rivals_bucket, None).unwrap();
+                Fate::LivesOn
+            });
+            assert_eq!(prepare(&bucket, Some(Interruption { after_steps, happen })), Ok(()), "after {after_steps}");
+        }
     }
 }
