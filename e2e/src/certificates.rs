@@ -34,7 +34,7 @@ impl Authority {
 }
 
 /// Returns a command that writes a new key and a certificate, which signs itself unless `-CA` is added.
-fn new_certificate_command(common_name: &str, certificate: &Path, key: &Path) -> Command {
+pub fn new_certificate_command(common_name: &str, certificate: &Path, key: &Path) -> Command {
     let mut openssl = Command::new("openssl");
     openssl.args(["req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]);
     openssl.arg("-subj").arg(format!("/CN={common_name}"));

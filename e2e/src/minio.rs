@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::certificates::Authority;
+use crate::certificates::{Authority, new_certificate_command};
 use crate::command::{Run, Running, free_port};
 use crate::files::Scratch;
 use crate::wait;
@@ -69,6 +69,17 @@ impl Minio {
         minio
     }
 
+    /// Restarts the server with the certificate of a plain `openssl req -x509`, and returns that certificate's file.
+    pub fn restart_self_signed(self, openssl_options: &[&str]) -> (Self, PathBuf) {
+        drop(self.server);
+        let certificate = self.scratch.path("public.crt");
+        let mut openssl = new_certificate_command("127.0.0.1", &certificate, &self.scratch.path("private.key"));
+        openssl.args(openssl_options).text();
+        let minio = Self::launch(self.scratch, self.port, None, &[]);
+        wait::until("MinIO to start", || minio.curl("backups").outcome().code == Some(0));
+        (minio, certificate)
+    }
+
     /// Restarts the server on the same port and with the same objects, under a certificate from `authority`.
     pub fn restart(self, authority: &Authority) -> Self {
         drop(self.server);
@@ -93,7 +104,7 @@ impl Minio {
         command.env("MINIO_KMS_SECRET_KEY", format!("{KMS_KEY}:{}=", "A".repeat(43)));
         command.envs(settings.iter().copied());
 
-        let scheme = if authority.is_some() { "https" } else { "http" };
+        let scheme = if scratch.path("public.crt").exists() { "https" } else { "http" };
         Self { port, endpoint: format!("{scheme}://127.0.0.1:{port}"), server: command.start(), scratch }
     }
 

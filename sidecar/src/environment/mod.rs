@@ -2,6 +2,7 @@
 
 pub mod env_file;
 pub mod pem;
+pub mod trust;
 
 /// This variable tells a process which env file its launcher read.
 pub const ENV_FILE_PATH: &str = "TIPTOE_SETTINGS_FILE";

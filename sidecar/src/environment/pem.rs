@@ -14,8 +14,6 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// A PEM file that holds at least one certificate.
 pub struct CertificateFile<'a> {
     path: &'a Path,
-    /// The file's contents, without a byte order mark.
-    pub text: Vec<u8>,
     pub certificates: Vec<CertificateDer<'static>>,
 }
 
@@ -34,7 +32,7 @@ impl<'a> CertificateFile<'a> {
         if certificates.is_empty() {
             return Err(refuse(&"it holds none"));
         }
-        Ok(Self { path, text: text.to_vec(), certificates })
+        Ok(Self { path, certificates })
     }
 
     /// Returns the certificates as authorities to trust. It fails if one of them cannot serve as such.

@@ -25,6 +25,15 @@ pub struct Object {
     pub bytes: u64,
     /// When it was written, by the store's clock.
     pub modified: Timestamp,
+    /// Whether its storage class is one that must be thawed for reading. It may have been.
+    pub is_cold: bool,
+}
+
+impl Object {
+    /// Describes an object that needs no thawing.
+    pub fn new(key: String, bytes: u64, modified: Timestamp) -> Self {
+        Self { key, bytes, modified, is_cold: false }
+    }
 }
 
 /// A listing that is fetched as it is read. It ends after its first error.

@@ -11,6 +11,7 @@ use crate::reporting::error::Result;
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
 use crate::repository::backups::catalog::{LoadedManifests, UnreadableManifest};
+use crate::repository::backups::thawing::ThawCheck;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::BackupName;
 use crate::repository::leases::claims::{LeaseClaims, LeaseIntent};
@@ -56,6 +57,7 @@ impl BackupVerification<'_> {
         let mut findings: Vec<BackupFinding> = unreadable.into_iter().map(unreadable_finding).collect::<Result<_>>()?;
         let mut verifier = Verifier::new(self.repository)?;
         let marks = self.repository.marks()?;
+        let manifests = self.set_archived_aside(manifests, &verifier, &mut findings)?;
         if self.depth == VerifyDepth::Deep {
             let threads = (self.plan_threads)()?;
             verifier.decode_frames(&manifests, threads, self.observer)?;
@@ -81,6 +83,30 @@ impl BackupVerification<'_> {
             self.warn_unless_recorded(self.repository.mark_damaged(manifest));
         }
         Ok(findings)
+    }
+
+    /// Returns the backups that can be read, and adds a finding for each other one. Those are not marked, since thawing
+    /// mends them.
+    fn set_archived_aside(
+        &self,
+        manifests: Vec<Manifest>,
+        verifier: &Verifier,
+        findings: &mut Vec<BackupFinding>,
+    ) -> Result<Vec<Manifest>> {
+        let mut thaw_check = ThawCheck::new(self.repository, &verifier.inventory);
+        let mut readable = Vec::new();
+        for manifest in manifests {
+            match thaw_check.find_archived(&manifest)? {
+                Some(failure) => {
+                    findings.push(BackupFinding {
+                        id: manifest.id.to_string(),
+                        problems: vec![failure.message, failure.hint],
+                    });
+                }
+                None => readable.push(manifest),
+            }
+        }
+        Ok(readable)
     }
 
     /// Returns the finding for a backup in which this check found nothing wrong. If it is marked as damaged, a deep

@@ -28,7 +28,7 @@ const MAX_PROBLEMS: usize = 10;
 pub struct Verifier<'a> {
     repository: &'a Repository,
     /// The listing of the store's packs.
-    inventory: Inventory,
+    pub inventory: Inventory,
     corrupt_frames: CorruptFrames,
 }
 

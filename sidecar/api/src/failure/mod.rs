@@ -43,6 +43,8 @@ pub enum Reason {
     KeyLost,
     ServerFailed,
     NameNotFound,
+    ObjectArchived,
+    StandbyBehind,
     /// A reason that only a later release knows.
     #[serde(other)]
     Unknown,
@@ -50,7 +52,7 @@ pub enum Reason {
 
 impl Reason {
     /// Every reason, in the order of their declaration.
-    pub const ALL: [Self; 35] = [
+    pub const ALL: [Self; 37] = [
         Self::InvalidSettings,
         Self::LoginFailed,
         Self::MissingPrivilege,
@@ -85,6 +87,8 @@ impl Reason {
         Self::KeyLost,
         Self::ServerFailed,
         Self::NameNotFound,
+        Self::ObjectArchived,
+        Self::StandbyBehind,
         Self::Unknown,
     ];
 
@@ -99,6 +103,7 @@ impl Reason {
                 | Self::LeaseLost
                 | Self::BackupInUse
                 | Self::Terminated
+                | Self::StandbyBehind
         )
     }
 

@@ -37,6 +37,7 @@ struct RunObject {
     number: u32,
     kind: RunObjectKind,
     bytes: u64,
+    is_cold: bool,
 }
 
 impl Repository {
@@ -76,7 +77,7 @@ impl Inventory {
             first_written: object.modified,
             last_written: object.modified,
         });
-        run.objects.push(RunObject { number, kind, bytes: object.bytes });
+        run.objects.push(RunObject { number, kind, bytes: object.bytes, is_cold: object.is_cold });
         run.first_written = run.first_written.min(object.modified);
         run.last_written = run.last_written.max(object.modified);
     }
@@ -92,7 +93,7 @@ impl Inventory {
                 RunObjectKind::Pack => names::pack_key(&run.cluster, run_id, object.number),
                 RunObjectKind::Index => names::index_key(&run.cluster, run_id, object.number),
             };
-            objects.push(Object { key, bytes: object.bytes, modified: run.last_written });
+            objects.push(Object { key, bytes: object.bytes, modified: run.last_written, is_cold: object.is_cold });
         }
         objects
     }

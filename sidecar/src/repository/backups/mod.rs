@@ -11,4 +11,5 @@ pub mod inventory;
 pub mod reading;
 pub mod resuming;
 pub mod succession;
+pub mod thawing;
 pub mod writing;

@@ -275,7 +275,7 @@ mod tests {
             ("without", CUTOFF_DAYS_AGO, false, false),
             ("without", 0, false, false),
         ] {
-            let object = Object { key: String::new(), bytes: 1, modified: days_ago(age_days) };
+            let object = Object::new(String::new(), 1, days_ago(age_days));
             let heartbeat = StoredHeartbeat { object, history_id: history_id.to_owned(), is_replaced };
             let verdict = needs(&[]).may_delete_heartbeat(&heartbeat, &history_ids_with_wal);
             assert_eq!(verdict, may_go, "{history_id}, {age_days} days old");

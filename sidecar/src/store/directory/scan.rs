@@ -51,7 +51,7 @@ impl<'a> DirectoryScan<'a> {
             }
             if let Some(metadata) = if_present(fs::metadata(self.root.join(&key)))? {
                 let modified = metadata.modified()?.try_into().map_err(io::Error::other)?;
-                return Ok(Some(Object { key, bytes: metadata.len(), modified }));
+                return Ok(Some(Object::new(key, metadata.len(), modified)));
             }
         }
         Ok(None)

@@ -5,6 +5,7 @@ use aws_sdk_s3::operation::list_objects_v2::ListObjectsV2Output;
 use jiff::Timestamp;
 
 use super::bucket::{NO_BODY_BYTES, S3Store};
+use super::client::ARCHIVE_CLASSES;
 use super::error::{S3Error, S3Result};
 use crate::reporting::error::Result;
 use crate::store::object::{Object, ScanRequest};
@@ -67,7 +68,8 @@ impl<'a> BucketScan<'a> {
         let stated_time = entry.last_modified().and_then(|time| Timestamp::from_nanosecond(time.as_nanos()).ok());
         // An object with no time counts as new, since a lease would otherwise look expired.
         let modified = stated_time.unwrap_or_else(Timestamp::now);
-        Some(Object { key, bytes: entry.size().unwrap_or(0) as u64, modified })
+        let is_cold = entry.storage_class().is_some_and(|class| ARCHIVE_CLASSES.contains(&class.as_str()));
+        Some(Object { key, bytes: entry.size().unwrap_or(0) as u64, modified, is_cold })
     }
 
     /// This is checked here too, in case the store ignores `start-after`.

@@ -26,6 +26,10 @@ pub enum S3Problem {
     ClockSkewed,
     /// A retention rule protects the object.
     ObjectRetained,
+    /// The object must be thawed before it can be read.
+    ObjectArchived,
+    /// The proxy wants a login, or another one.
+    ProxyRefused,
     ObjectLockNeedsChecksums,
     ChecksumsUnsupported,
     /// The store has refused for any other reason, which is most often an option that it lacks.
@@ -71,6 +75,8 @@ impl S3Problem {
         match (response.status, response.code, response.checksum_problem()) {
             // R2 says this with a 409, which otherwise means a race.
             (_, "ObjectLockedByBucketPolicy", _) => Self::ObjectRetained,
+            (_, "InvalidObjectState", _) => Self::ObjectArchived,
+            (407, _, _) => Self::ProxyRefused,
             // These mean that the request was damaged on its way.
             (_, "RequestTimeout" | "IncompleteBody" | "BadDigest" | "InvalidDigest", _)
             | (_, "XAmzContentChecksumMismatch" | "XAmzContentSHA256Mismatch", _)
@@ -94,6 +100,10 @@ impl S3Problem {
         if let Some(problem) = credentials_problem_in_text(&lowercase_text) {
             return problem;
         }
+        // The tunnel's error has no type that can be named here.
+        if lowercase_text.contains("proxy authorization required") {
+            return Self::ProxyRefused;
+        }
         match tls_cause(error) {
             Some(rustls::Error::InvalidCertificate(_)) => Self::Certificate,
             Some(rustls::Error::InvalidMessage(InvalidMessage::InvalidContentType)) => Self::EndpointWithoutTls,
@@ -111,7 +121,9 @@ impl S3Problem {
             Self::Unreachable => Reason::BucketUnreachable,
             Self::NoCredentials | Self::CredentialsUnavailable | Self::AccessDenied => Reason::StoreAccessDenied,
             Self::NoSuchBucket => Reason::BucketNotFound,
+            Self::ObjectArchived => Reason::ObjectArchived,
             Self::Certificate
+            | Self::ProxyRefused
             | Self::EndpointWithoutTls
             | Self::WrongRegion
             | Self::ClockSkewed
@@ -124,10 +136,10 @@ impl S3Problem {
 
     pub fn hint(self) -> &'static str {
         match self {
-            Self::Unreachable => "check the endpoint, the network and any NetworkPolicy, then try again",
+            Self::Unreachable => "check the endpoint, the network, and any proxy or NetworkPolicy, then try again",
             Self::NoCredentials | Self::CredentialsUnavailable => {
-                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (storage.s3.secretRef in a policy), or use a service \
-                 account with an IAM role"
+                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (storage.s3.secretRef in a policy), use a service \
+                 account with an IAM role (serviceAccountName), or renew your login with `aws sso login`"
             }
             Self::AccessDenied => {
                 "check the keys, and allow s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject on the bucket \
@@ -142,6 +154,11 @@ impl S3Problem {
             Self::WrongRegion => "set the bucket's region",
             Self::ClockSkewed => "correct this machine's clock",
             Self::ObjectRetained => "the bucket's retention rule forbids replacing or deleting this object yet",
+            Self::ObjectArchived => {
+                "thaw the repository's objects with `aws s3api restore-object`, and let no lifecycle rule move them to \
+                 GLACIER or DEEP_ARCHIVE"
+            }
+            Self::ProxyRefused => "check the login in HTTPS_PROXY or HTTP_PROXY (storage.s3.proxy in a policy)",
             Self::ObjectLockNeedsChecksums => {
                 "Object Lock needs checksum headers, so leave AWS_REQUEST_CHECKSUM_CALCULATION (storage.s3.checksums) \
                  unset"
@@ -169,7 +186,7 @@ fn credentials_problem_in_text(lowercase_text: &str) -> Option<S3Problem> {
 
 /// Recognises the rarer errors of TLS, such as a store's demand for a client certificate.
 ///
-/// These can come after the handshake, and there only the text can tell: HTTP/2 keeps no more of an error than that.
+/// These can come after the handshake, where the HTTP client may keep no more of an error than its text.
 fn tls_problem_in_text(lowercase_text: &str) -> Option<S3Problem> {
     if lowercase_text.contains("certificate") {
         return Some(S3Problem::Certificate);
@@ -224,6 +241,8 @@ mod tests {
     fn an_answer_is_classified_by_its_code_before_its_status() {
         for (status, code, message, expected) in [
             (409, "ObjectLockedByBucketPolicy", "", ObjectRetained),
+            (403, "InvalidObjectState", "", ObjectArchived),
+            (407, "", "", ProxyRefused),
             (409, "ConditionalRequestConflict", "", Unreachable),
             (400, "XAmzContentChecksumMismatch", "", Unreachable),
             (400, "", "", Unreachable),

@@ -3,9 +3,11 @@
 use aws_sdk_s3::Client;
 use aws_sdk_s3::operation::get_object::GetObjectOutput;
 use aws_sdk_s3::primitives::ByteStream;
+use aws_sdk_s3::types::ChecksumMode;
 use bytes::Bytes;
 
 use super::bucket::S3Store;
+use super::client::checks_whole_objects;
 use super::error::{S3Error, S3Result};
 use crate::reporting::error::{Result, chain};
 use crate::store::failures::{missing, too_long, too_short};
@@ -71,7 +73,9 @@ impl S3Store {
 
     /// Returns once the response's headers have come. `range` is the value of an HTTP `Range` header.
     async fn send_get(&self, client: &Client, key: &str, range: Option<String>) -> S3Result<GetObjectOutput> {
-        let request = client.get_object().bucket(&self.bucket).key(self.full_key(key)).set_range(range);
+        let checksum_mode = (range.is_none() && checks_whole_objects()).then_some(ChecksumMode::Enabled);
+        let request = client.get_object().bucket(&self.bucket).key(self.full_key(key));
+        let request = request.set_range(range).set_checksum_mode(checksum_mode);
         let answer = self.within_one_timeout(request.send()).await?;
         answer.map_err(|error| S3Error::from_sdk(error, client))
     }

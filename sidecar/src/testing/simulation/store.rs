@@ -147,6 +147,7 @@ impl Store for SimulatedStore {
                 let later = bucket.objects.range((start, Bound::Unbounded));
                 let matching = later.take_while(|(key, _)| key.starts_with(&scan.prefix)).take(PAGE_OBJECTS);
                 let describe = |(key, (body, at)): (&String, &(Bytes, _))| Object {
+                    is_cold: false,
                     key: key.clone(),
                     bytes: body.len() as u64,
                     modified: *at,

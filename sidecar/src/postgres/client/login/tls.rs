@@ -1,21 +1,15 @@
 //! TLS to the database, with the meanings that libpq gives to `sslmode`.
-//!
-//! rustls always checks both the chain and the name of a certificate, while most modes ask for less. So the checks are
-//! put together here from rustls' own parts.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WantsClientCert, verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::client::WantsClientCert;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, ConfigBuilder};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::environment::pem::CertificateFile;
+use crate::environment::trust::{ServerCheck, TrustedCertificates};
 use crate::reporting::error::{Failure, Result, invalid_settings};
 
 /// libpq's `sslmode`.
@@ -60,18 +54,8 @@ impl TlsSettings {
 
 /// Reads the files that `settings` name, and returns what tokio-postgres makes its handshake with.
 pub fn connector(settings: &TlsSettings) -> Result<MakeRustlsConnect> {
-    let provider = Arc::new(crypto::aws_lc_rs::default_provider());
-    let trusted = if settings.authenticates_server() { Some(TrustedCertificates::load(settings)?) } else { None };
-    let verifier = SslModeVerifier {
-        trusted,
-        checks_host_name: settings.mode == SslMode::VerifyFull,
-        algorithms: provider.signature_verification_algorithms,
-    };
-    let builder = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .expect("the provider has TLS 1.2 and 1.3")
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier));
+    let trusted = if settings.authenticates_server() { Some(load_trusted(settings)?) } else { None };
+    let builder = ServerCheck { trusted, checks_host_name: settings.mode == SslMode::VerifyFull }.into_builder();
     let config = match &settings.client_certificate {
         Some(files) => with_client_certificate(builder, files)?,
         None => builder.with_no_client_auth(),
@@ -96,95 +80,18 @@ fn unusable_key(files: &ClientCertificateFiles, cause: &str) -> Failure {
     )
 }
 
-/// What a server's certificate is checked against.
-#[derive(Debug)]
-struct TrustedCertificates {
-    roots: RootCertStore,
-    /// The server may present any of these as it is. A self-signed server certificate is its own root, which a check
-    /// of the chain alone would refuse.
-    pinned: Vec<CertificateDer<'static>>,
-}
-
-impl TrustedCertificates {
-    fn load(settings: &TlsSettings) -> Result<Self> {
-        if let Some(path) = &settings.root_certificate
-            && path.as_os_str() != "system"
-        {
-            let file = CertificateFile::read(path)?;
-            return Ok(Self { roots: file.authorities()?, pinned: file.certificates });
-        }
-        // Anyone can get a certificate from a public CA, so it proves nothing unless the name is checked too.
-        if settings.mode != SslMode::VerifyFull {
-            return Err(invalid_settings(
-                "cannot verify the database's certificate: no CA is given",
-                "set PGSSLROOTCERT (postgres.caSecretRef in a policy), or use verify-full with the system's CAs",
-            ));
-        }
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        Ok(Self { roots, pinned: Vec::new() })
+fn load_trusted(settings: &TlsSettings) -> Result<TrustedCertificates> {
+    if let Some(path) = &settings.root_certificate
+        && path.as_os_str() != "system"
+    {
+        return TrustedCertificates::none().with_file(path);
     }
-}
-
-/// Checks as much of the server's certificate as the `sslmode` asks for.
-#[derive(Debug)]
-struct SslModeVerifier {
-    /// With `None` the connection is encrypted but the server is not authenticated. Its certificate is then not even
-    /// parsed, so that one of X.509 v1 is accepted too.
-    trusted: Option<TrustedCertificates>,
-    checks_host_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for SslModeVerifier {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        host_name: &ServerName<'_>,
-        _ocsp_response: &[u8],
-        now: UnixTime,
-    ) -> std::result::Result<ServerCertVerified, rustls::Error> {
-        let Some(trusted) = &self.trusted else {
-            return Ok(ServerCertVerified::assertion());
-        };
-        let parsed = ParsedCertificate::try_from(leaf)?;
-        let is_pinned = trusted.pinned.iter().any(|certificate| certificate == leaf);
-        if !is_pinned {
-            let algorithms = self.algorithms.all;
-            verify_server_cert_signed_by_trust_anchor(&parsed, &trusted.roots, intermediates, now, algorithms)?;
-        }
-        if self.checks_host_name {
-            verify_server_name(&parsed, host_name)?;
-        }
-        Ok(ServerCertVerified::assertion())
+    // Anyone can get a certificate from a public CA, so it proves nothing unless the name is checked too.
+    if settings.mode != SslMode::VerifyFull {
+        return Err(invalid_settings(
+            "cannot verify the database's certificate: no CA is given",
+            "set PGSSLROOTCERT (postgres.caSecretRef in a policy), or use verify-full with the system's CAs",
+        ));
     }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> std::result::Result<HandshakeSignatureValid, rustls::Error> {
-        match self.trusted {
-            Some(_) => crypto::verify_tls12_signature(message, leaf, signature, &self.algorithms),
-            None => Ok(HandshakeSignatureValid::assertion()),
-        }
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> std::result::Result<HandshakeSignatureValid, rustls::Error> {
-        match self.trusted {
-            Some(_) => crypto::verify_tls13_signature(message, leaf, signature, &self.algorithms),
-            None => Ok(HandshakeSignatureValid::assertion()),
-        }
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
+    Ok(TrustedCertificates::of_system())
 }

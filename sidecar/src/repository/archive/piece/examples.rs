@@ -17,7 +17,7 @@ pub fn piece(range: Range<u64>, link: PieceLink) -> WalPiece {
         segment: Lsn(range.start).segment_start(SEGMENT_BYTES),
         range: Lsn(range.start)..Lsn(range.end),
         link,
-        object: Object { key: format!("{range:?}"), bytes: 1, modified: Timestamp::UNIX_EPOCH },
+        object: Object::new(format!("{range:?}"), 1, Timestamp::UNIX_EPOCH),
     }
 }
 

@@ -92,7 +92,7 @@ impl Repository {
         // This puts it in the default storage class. Stores bill other classes for at least 128 KiB and 30 days, and
         // most pieces are smaller and live shorter.
         self.store.put_unconfirmed(&key, body)?;
-        let object = Object { key, bytes: stored_bytes, modified: self.now() };
+        let object = Object::new(key, stored_bytes, self.now());
         Ok(WalPiece { segment: piece.segment, range: piece.range(), link: piece.link, object })
     }
 

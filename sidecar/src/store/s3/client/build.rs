@@ -5,13 +5,12 @@ use aws_config::profile::ProfileFileRegionProvider;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::retry::RetryConfig;
-use aws_sdk_s3::config::{Credentials, SharedHttpClient, StalledStreamProtectionConfig};
-use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
-use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
+use aws_sdk_s3::config::{Credentials, ResponseChecksumValidation, StalledStreamProtectionConfig};
 
-use super::options::S3Options;
+use super::http::build_http_client;
+use super::options::{ARCHIVE_CLASSES, S3Options};
+use super::role::assumed_role_provider;
 use crate::concurrency::runtime;
-use crate::environment::pem::CertificateFile;
 use crate::environment::{credential, trimmed, variable};
 use crate::reporting::error::{Result, invalid_settings};
 
@@ -28,14 +27,24 @@ pub fn build_client(options: &S3Options) -> Result<Client> {
         .retry_config(RetryConfig::disabled())
         .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
         .force_path_style(options.path_style.unwrap_or(has_endpoint));
+    // The SDK would check a part of an object against the checksum of the whole, which some stores send with it.
+    config.set_response_checksum_validation(Some(ResponseChecksumValidation::WhenRequired));
+    if let Some(provider) = assumed_role_provider(&sdk_config) {
+        config = config.credentials_provider(provider);
+    }
     if let Some(endpoint) = endpoint {
         config = config.endpoint_url(endpoint);
     }
     Ok(Client::from_conf(config.build()))
 }
 
+/// Whether to check an object that is read whole against the store's checksum of it.
+pub fn checks_whole_objects() -> bool {
+    variable("AWS_RESPONSE_CHECKSUM_VALIDATION").is_none_or(|value| !value.eq_ignore_ascii_case("when_required"))
+}
+
 fn check_storage_class(options: &S3Options) -> Result<()> {
-    if let Some(class @ ("GLACIER" | "DEEP_ARCHIVE")) = options.storage_class.as_deref() {
+    if let Some(class) = options.storage_class.as_deref().filter(|class| ARCHIVE_CLASSES.contains(class)) {
         let message = format!("objects in storage class {class} cannot be read back without thawing them");
         return Err(invalid_settings(message, "choose GLACIER_IR or STANDARD_IA"));
     }
@@ -71,7 +80,7 @@ fn is_plain_address(address: &str) -> bool {
 fn load_sdk_config(options: &S3Options) -> Result<SdkConfig> {
     let mut loader = aws_config::defaults(BehaviorVersion::v2026_12_14())
         .region(region_chain(options))
-        .http_client(http_client(options)?);
+        .http_client(build_http_client(options.ca_file.as_deref())?);
     if let Some(keys) = options.keys.clone().or_else(keys_from_environment) {
         loader = loader.credentials_provider(keys);
     }
@@ -85,20 +94,6 @@ fn region_chain(options: &S3Options) -> RegionProviderChain {
     RegionProviderChain::first_try(given.map(Region::new))
         .or_else(ProfileFileRegionProvider::new())
         .or_else(Region::from_static("us-east-1"))
-}
-
-/// Builds an HTTP client that trusts the system's CAs and those in the options.
-fn http_client(options: &S3Options) -> Result<SharedHttpClient> {
-    let mut trust_store = TrustStore::default();
-    if let Some(ca_file) = &options.ca_file {
-        let file = CertificateFile::read(ca_file)?;
-        // The SDK would panic on a certificate that it cannot trust, so that is found out first.
-        file.authorities()?;
-        trust_store.add_pem_certificate(file.text);
-    }
-    let context = TlsContext::builder().with_trust_store(trust_store).build().expect("a trust store makes a context");
-    let builder = aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::AwsLc));
-    Ok(builder.tls_context(context).build_https())
 }
 
 /// Reads the present values of `AWS_ACCESS_KEY_ID` and its companions.

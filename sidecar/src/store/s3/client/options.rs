@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use aws_sdk_s3::config::Credentials;
 
+/// An object in one of these storage classes must be thawed before it can be read.
+pub const ARCHIVE_CLASSES: [&str; 2] = ["GLACIER", "DEEP_ARCHIVE"];
+
 /// The options of an S3 store. Where the endpoint, the region or the keys are `None`, the usual `AWS_*` variables and
 /// files decide.
 #[derive(Clone, Debug)]
