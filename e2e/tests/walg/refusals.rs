@@ -37,10 +37,10 @@ fn other_codecs_encryption_damage_and_gaps() {
 
     let part = find_files(&site, "tar_partitions/part_").remove(0);
     let whole = fs::read(&part).unwrap();
-    fs::rename(&part, part.with_extension("br")).unwrap();
-    assert_refused(&site, &["compressed with brotli"]);
+    fs::rename(&part, part.with_extension("lzo")).unwrap();
+    assert_refused(&site, &["compressed with lzo"]);
 
-    fs::rename(part.with_extension("br"), &part).unwrap();
+    fs::rename(part.with_extension("lzo"), &part).unwrap();
     overwrite(&part, 0, &[0xC1, 0xC0, 0x4C, 0x03]);
     assert_refused(&site, &["encrypted with OpenPGP"]);
 

@@ -38,7 +38,14 @@ fn the_tuned_settings_go_out_and_come_back_in() {
     assert_eq!(outcome.stderr.trim(), "warning: tiptoe ignores these settings of wal-g's: WALG_ONE, WALG_TWO");
 
     assert_eq!(plan("WALG_DIRECT_IO=false").ok().last_json()["ioMode"], "buffered");
-    for name in ["WALG_LIBSODIUM_KEY", "WALG_PGP_KEY_PATH", "WALG_S3_SSE_C", "WALG_UPLOAD_QUEUE"] {
+    for name in [
+        "WALG_LIBSODIUM_KEY",
+        "WALG_PGP_KEY_PATH",
+        "WALG_S3_SSE_C",
+        "S3_SSE_C",
+        "S3_ENDPOINT_SOURCE",
+        "WALG_UPLOAD_QUEUE",
+    ] {
         let outcome = plan(&format!("{name}=hunter2"));
         assert_eq!(outcome.code, Some(1));
         assert!(outcome.stderr.contains(name));
@@ -99,8 +106,22 @@ fn scripts_work_unchanged() {
     run(&["wal-fetch", "0000000100000000000000FF", site.new_dir().to_str().unwrap()]).fails(74, &[]);
     run(&["backup-fetch", site.new_dir().to_str().unwrap(), "base_absent"]).fails(1, &["base_absent"]);
 
-    for (arguments, left) in [("1", "fiifi"), ("FIND_FULL 3 --confirm", "fiifi"), ("FULL 1 --confirm", "fi")] {
-        run(&format!("delete retain {arguments}").split(' ').collect::<Vec<_>>()).ok();
-        assert_eq!(backup_types(&site), left);
+    let [_, _, second, third, .., last] = &site.tiptoe.ids()[..] else { panic!("there are six backups") };
+    for (arguments, left) in [
+        ("retain 1", "fiifi"),
+        ("retain FIND_FULL 3 --confirm", "fiifi"),
+        ("garbage --confirm", "fiifi"),
+        (&format!("before FIND_FULL {last}"), "fiifi"),
+        (&format!("before FIND_FULL {third} --confirm"), "fiifi"),
+        (&format!("before FIND_FULL {old} --confirm"), "fiifi"),
+        ("before 2999-01-01T00:00:00Z --confirm", "fiifi"),
+        (&format!("before {second} --confirm"), "iifi"),
+        (&format!("before FIND_FULL {last} --confirm"), "fi"),
+        ("retain FULL 1 --confirm", "fi"),
+    ] {
+        run(&format!("delete {arguments}").split(' ').collect::<Vec<_>>()).ok();
+        assert_eq!(backup_types(&site), left, "{arguments}");
     }
+    run(&["delete", "before", "base_absent", "--confirm"]).fails(1, &["base_absent is neither a backup nor a time"]);
+    run(&["delete", "everything", "--confirm"]).fails(2, &["no `delete everything`"]);
 }

@@ -9,7 +9,7 @@ use super::moments::{extract, history, mount, open, serve};
 use super::options::repository::RepositoryArgs;
 use super::retention::prune;
 use super::setup::{check, key, plan};
-use super::walg::{backup_list, delete_retain};
+use super::walg::{backup_list, delete};
 use super::{BackupNameArgs, wal};
 
 /// PostgreSQL backups that the database does not notice.
@@ -18,7 +18,7 @@ use super::{BackupNameArgs, wal};
 #[command(after_help = "The database login comes from PGHOST, PGPORT, PGUSER, PGPASSWORD and the other usual PG* \
                         variables, and S3 credentials from the usual AWS_* ones.\n\n\
                         --env-file FILE reads more variables, such as a wal-g.env. wal-g's backup-push, \
-                        backup-fetch, backup-list, wal-push, wal-fetch and delete retain work too.")]
+                        backup-fetch, backup-list, wal-push, wal-fetch and delete work too.")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -84,5 +84,9 @@ pub enum Command {
     #[command(hide = true)]
     BackupList(backup_list::BackupListArgs),
     #[command(hide = true)]
-    DeleteRetain(delete_retain::DeleteRetainArgs),
+    DeleteRetain(delete::DeleteRetainArgs),
+    #[command(hide = true)]
+    DeleteBefore(delete::DeleteBeforeArgs),
+    #[command(hide = true)]
+    DeleteGarbage(delete::DeleteGarbageArgs),
 }

@@ -28,7 +28,7 @@ use self::options::repository::RepositoryArgs;
 use self::output::report::Report;
 use self::retention::{delete, pin, prune};
 use self::setup::{check, key, plan};
-use self::walg::{backup_list, delete_retain};
+use self::walg::backup_list;
 use crate::host::cpu::share::CpuShare;
 use crate::host::machine;
 use crate::reporting::error::Result;
@@ -132,7 +132,9 @@ fn dispatch(command: Command, repository: RepositoryArgs, cpu_share: &CpuShare, 
         Command::CopySelf { destination } => serve::run_copy_self(&destination),
         Command::Export(args) => export::run(&args, &repository, report),
         Command::BackupList(args) => backup_list::run(&args, &repository, report),
-        Command::DeleteRetain(args) => delete_retain::run(&args, &repository, report),
+        Command::DeleteRetain(args) => walg::delete::run_retain(&args, &repository, report),
+        Command::DeleteBefore(args) => walg::delete::run_before(&args, &repository, report),
+        Command::DeleteGarbage(args) => walg::delete::run_garbage(&args, &repository, report),
         Command::List(args) => list::run(&args, &repository, report),
         Command::Show(args) => show::run(&args, &repository, report),
         Command::Verify(args) => verify::run(&args, &repository, report),

@@ -1,4 +1,4 @@
 //! The commands that exist only for wal-g's scripts.
 
 pub mod backup_list;
-pub mod delete_retain;
+pub mod delete;

@@ -13,8 +13,8 @@ use std::process::Command;
 
 use tiptoe_api::event::BackupType;
 
-use super::scripts;
 use super::settings::{self, CommandAccess};
+use super::{names, scripts};
 use crate::environment;
 use crate::environment::env_file;
 use crate::reporting::error::{Failure, invalid_settings};
@@ -124,7 +124,7 @@ fn collect_variables(file: Option<&SettingsFile>) -> LaunchVariables {
 
 impl LaunchVariables {
     fn set(&mut self, name: String, value: String) {
-        if settings::is_walg_setting(&name) {
+        if names::is_walg_setting(&name) {
             self.walgs.insert(name, value);
         } else {
             self.others.insert(name, value);
@@ -154,7 +154,7 @@ fn command_with_settings(
 ) -> Result<Command, Failure> {
     let LaunchVariables { walgs, mut others } = variables;
     let trimmed = walgs.iter().map(|(name, value)| (name.clone(), value.trim().to_owned())).collect();
-    let translated = settings::translate(trimmed, access_of_command(words))?;
+    let translated = settings::translate(&trimmed, access_of_command(words))?;
     if !translated.ignored.is_empty() {
         eprintln!("warning: tiptoe ignores these settings of wal-g's: {}", translated.ignored.join(", "));
     }

@@ -4,5 +4,6 @@
 //! `scripts` rewrite the command.
 
 pub mod launch;
+mod names;
 pub(super) mod scripts;
 pub mod settings;

@@ -4,8 +4,12 @@
 
 use std::ffi::OsString;
 
+use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 use tiptoe_api::event::BackupType;
+
+/// The words that can follow wal-g's `delete`.
+const DELETE_FORMS: [&str; 5] = ["retain", "before", "garbage", "target", "everything"];
 
 // These are the commands of wal-g's that have a counterpart in tiptoe. The doc comments are their help text.
 #[derive(Parser)]
@@ -44,14 +48,14 @@ enum WalgCommand {
 /// Whether `words` are a command line of wal-g's.
 pub fn is_walg_command(words: &[OsString]) -> bool {
     let Some(command) = command_name(words) else { return false };
-    command == "backup-list" || WalgCommand::has_subcommand(command) || is_delete_retain(words)
+    command == "backup-list" || WalgCommand::has_subcommand(command) || delete_form(words).is_some()
 }
 
 /// Returns tiptoe's words for a command line of wal-g's, or `None` if `words` need no rewriting. `default_type` is the
 /// type of backup that `backup-push` takes without `--full`.
 pub fn rewrite(words: &[OsString], default_type: BackupType) -> clap::error::Result<Option<Vec<OsString>>> {
-    if is_delete_retain(words) {
-        return Ok(Some(rewrite_delete_retain(words)));
+    if let Some(form) = delete_form(words) {
+        return rewrite_delete(words, form).map(Some);
     }
     if !command_name(words).is_some_and(WalgCommand::has_subcommand) {
         return Ok(None);
@@ -65,18 +69,36 @@ fn command_name(words: &[OsString]) -> Option<&str> {
     words.first()?.to_str()
 }
 
-/// wal-g allows options between `delete` and `retain`.
-fn is_delete_retain(words: &[OsString]) -> bool {
-    command_name(words) == Some("delete") && words.iter().any(|word| word == "retain")
+/// Gives the word that follows `delete`, if it is one of wal-g's. Options may come between the two.
+fn delete_form(words: &[OsString]) -> Option<&'static str> {
+    if command_name(words) != Some("delete") {
+        return None;
+    }
+    words.iter().find_map(|word| DELETE_FORMS.into_iter().find(|form| word == form))
 }
 
-/// tiptoe has a `delete` of its own, so wal-g's becomes a hidden command. `--use-sentinel-time` is dropped, since
-/// tiptoe orders its backups in only one way.
-fn rewrite_delete_retain(words: &[OsString]) -> Vec<OsString> {
-    let arguments = words[1..].iter().filter(|word| *word != "retain" && *word != "--use-sentinel-time");
-    let mut rewritten = vec![OsString::from("delete-retain")];
+/// tiptoe has a `delete` of its own, so each of wal-g's becomes a hidden command. `--use-sentinel-time` is dropped,
+/// since tiptoe orders its backups in only one way.
+fn rewrite_delete(words: &[OsString], form: &str) -> clap::error::Result<Vec<OsString>> {
+    let refuse = |remedy| {
+        Err(clap::Error::raw(
+            ErrorKind::InvalidSubcommand,
+            format!(
+                "tiptoe has no `delete {form}`
+hint: {remedy}
+"
+            ),
+        ))
+    };
+    match form {
+        "target" => return refuse("run `tiptoe delete ID`, after which every other backup still restores"),
+        "everything" => return refuse("empty the prefix with the store's own tools"),
+        _ => {}
+    }
+    let arguments = words[1..].iter().filter(|word| *word != form && *word != "--use-sentinel-time");
+    let mut rewritten = vec![OsString::from(format!("delete-{form}"))];
     rewritten.extend(arguments.cloned());
-    rewritten
+    Ok(rewritten)
 }
 
 impl WalgCommand {

@@ -1,7 +1,7 @@
 //! Fetching and decompressing one of wal-g's objects.
 //!
-//! The key's extension names the codec, and only the content shows whether the object is encrypted. tiptoe reads lz4,
-//! zstd and uncompressed objects, and refuses the rest by name, so that they are not taken for damage.
+//! The key's extension names the codec, and only the content shows whether the object is encrypted. tiptoe reads all
+//! that wal-g writes unencrypted, and refuses the rest by name, so that they are not taken for damage.
 
 use std::fmt::Display;
 use std::io::{self, Read};
@@ -16,6 +16,11 @@ pub const CODEC_SUFFIXES: [&str; 7] = [".lz4", ".zst", "", ".br", ".lzma", ".lzo
 const RANGE_BYTES: usize = 4 << 20;
 const LZ4_MAGIC: [u8; 4] = [0x04, 0x22, 0x4D, 0x18];
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
+/// The first byte of an LZMA stream gives its parameters, and wal-g always has the usual ones.
+const LZMA_PROPERTIES: u8 = 0x5D;
+/// A stream states the size of its dictionary, which is 8 MiB in wal-g's.
+const MAX_LZMA_KIB: u32 = 72 << 10;
+const BROTLI_BUFFER_BYTES: usize = 64 << 10;
 
 /// Opens an object of any size, to be fetched and decompressed as it is read.
 pub fn open_stream<'a>(store: &'a dyn Store, object: &'a Object) -> Result<Box<dyn Read + 'a>> {
@@ -64,19 +69,25 @@ fn decompress<'a>(key: &str, mut stored: impl Read + 'a) -> Result<Box<dyn Read 
             let decoder = zstd::Decoder::new(stored).map_err(|error| read_failure(key, error))?;
             Ok(Box::new(decoder))
         }
-        "lz4" | "zst" if starts_openpgp_message(magic[0]) => {
+        "lzma" if magic[0] == LZMA_PROPERTIES => {
+            let decoder = lzma_rust2::LzmaReader::new_mem_limit(io::BufReader::new(stored), MAX_LZMA_KIB, None);
+            Ok(Box::new(decoder.map_err(|error| read_failure(key, error))?))
+        }
+        // brotli has no signature, so an encrypted object shows only as one that cannot be decoded.
+        "br" => Ok(Box::new(brotli_decompressor::Decompressor::new(stored, BROTLI_BUFFER_BYTES))),
+        "lz4" | "zst" | "lzma" if starts_openpgp_message(magic[0]) => {
             Err(unsupported(format_args!("{key} is encrypted with OpenPGP")))
         }
-        "lz4" | "zst" => Err(unsupported(format_args!("{key} is damaged, or encrypted with libsodium or a KMS"))),
+        "lz4" | "zst" | "lzma" => {
+            Err(unsupported(format_args!("{key} is damaged, or encrypted with libsodium or a KMS")))
+        }
         _ => Ok(Box::new(stored)),
     }
 }
 
-/// The name of the codec that an extension stands for, if it is one that wal-g has and tiptoe lacks.
+/// The name of the codec that an extension stands for, if it is one that only wal-g's forerunners wrote.
 fn unsupported_codec(extension: &str) -> Option<&'static str> {
     match extension {
-        "br" => Some("brotli"),
-        "lzma" => Some("lzma"),
         "lzo" => Some("lzo"),
         "gz" => Some("gzip"),
         _ => None,

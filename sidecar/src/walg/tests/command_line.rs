@@ -28,6 +28,8 @@ fn commands() {
         ("wal-push pg_wal/1", Full, Some("wal push -- pg_wal/1")),
         ("wal-fetch 1 pg_wal/x", Full, Some("wal fetch --wal-g -- 1 pg_wal/x")),
         ("delete --confirm retain FULL 2 --use-sentinel-time", Full, Some("delete-retain --confirm FULL 2")),
+        ("delete before FIND_FULL b --confirm", Full, Some("delete-before FIND_FULL b --confirm")),
+        ("delete garbage ARCHIVES", Full, Some("delete-garbage ARCHIVES")),
         ("delete some-backup", Full, None),
         ("backup-list", Full, None),
         ("", Full, None),
@@ -49,12 +51,30 @@ fn settings() {
         ("WALG_COMPRESSION_METHOD=brotli", Reads, "TIPTOE_COMPRESSION=brotli"),
         ("WALG_COMPRESSION_METHOD=brotli", Writes, "WALG_COMPRESSION_METHOD is brotli"),
         ("WALG_UPLOAD_QUEUE=many", Writes, "WALG_UPLOAD_QUEUE cannot be used"),
+        (
+            "S3_SSE=a WALE_S3_SSE=c WALG_S3_SSE=b WALE_S3_STORAGE_CLASS=x",
+            Writes,
+            "TIPTOE_S3_SSE=a TIPTOE_S3_STORAGE_CLASS=x",
+        ),
+        (
+            "AWS_SECRET_KEY=s WALG_AWS_REGION=r S3_MAX_RETRIES=2",
+            Reads,
+            "AWS_REGION=r AWS_SECRET_ACCESS_KEY=s TIPTOE_S3_ATTEMPTS=3",
+        ),
+        ("S3_SSE_C=k", Reads, "S3_SSE_C asks for encryption of a kind that tiptoe does not have"),
+        ("GPG_KEY_ID=k", Reads, "GPG_KEY_ID asks for encryption of a kind that tiptoe does not have"),
+        ("S3_ENDPOINT_SOURCE=u", Reads, "S3_ENDPOINT_SOURCE asks for a way to the store that tiptoe does not have"),
+        (
+            "S3_RETENTION_PERIOD=60",
+            Writes,
+            "S3_RETENTION_PERIOD asks for a lock on each object, which tiptoe does not set",
+        ),
         ("WALG_PGP_KEY=k", Reads, "WALG_PGP_KEY asks for encryption of a kind that tiptoe does not have"),
     ];
     for (line, access, expected) in rows {
         let pairs = line.split(' ').filter_map(|assignment| assignment.split_once('='));
         let settings = pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        let outcome = match translate(settings, access) {
+        let outcome = match translate(&settings, access) {
             Ok(translated) => {
                 assert!(translated.ignored.is_empty(), "{line}");
                 let assignments = translated.variables.iter().map(|(name, value)| format!("{name}={value}"));
