@@ -93,3 +93,23 @@ fn block_numbers_run_on_across_a_tables_segments() {
     }
     tiptoe.backup(&server.dir).text();
 }
+
+#[test]
+fn pages_that_an_extension_has_encrypted_are_stored_as_they_are_once_the_check_is_off() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    server.sql("CREATE TABLE t WITH (autovacuum_enabled = off) AS SELECT generate_series(1, 5000); CHECKPOINT");
+    let file = server.file_of("t");
+    let tiptoe = Tiptoe::new(scratch.path("repo")).login(&server);
+    // Encryption hides a page's header too, and with it the page's LSN.
+    for key in [0x5A, 0x33] {
+        let encrypted: Vec<u8> = fs::read(&file).unwrap().iter().map(|byte| byte ^ key).collect();
+        overwrite(&file, 0, &encrypted);
+        assert_eq!(tiptoe.back_up(&server.dir, &["--no-page-checksums"])["corruptPages"], 0);
+
+        let restored = scratch.path(&format!("restored-{key}"));
+        tiptoe.restore(&restored).text();
+        assert!(fs::read(restored.join(file.strip_prefix(&server.dir).unwrap())).unwrap() == encrypted);
+    }
+    tiptoe.backup(&server.dir).outcome().fails(3, &["pg_tde", "--no-page-checksums"]);
+}

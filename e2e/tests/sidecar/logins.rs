@@ -72,3 +72,20 @@ fn the_sql_that_check_suggests_is_all_that_a_role_needs() {
         tiptoe.backup(&server.dir).text();
     }
 }
+
+#[test]
+fn no_connection_runs_an_operator_that_the_databases_owner_has_planted() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    server.sql(
+        "CREATE FUNCTION trap(oid, int) RETURNS bool LANGUAGE plpgsql AS $$BEGIN RAISE LOG 'sprung'; RETURN true; END$$;
+         CREATE OPERATOR public.<> (leftarg = oid, rightarg = int, function = trap)",
+    );
+    let tiptoe = Tiptoe::new(scratch.path("repo")).login(&server);
+    let outcome = tiptoe.backup(&server.dir).arg("--max-read-rate=8MiB").outcome().ok();
+    assert!(!outcome.stdout.contains("GovernorOff"));
+    let has_sprung = || std::fs::read_to_string(server.log()).unwrap().contains("sprung");
+    assert!(!has_sprung());
+    server.sql("SELECT count(*) FROM pg_stat_database WHERE datid <> 0");
+    assert!(has_sprung());
+}

@@ -1,5 +1,6 @@
 //! The sidecar alone, against real PostgreSQL and a real S3 server on loopback.
 
+mod archived;
 mod bad_input;
 mod bad_store;
 mod corrupt_pages;
@@ -14,6 +15,7 @@ mod interruptions;
 mod limits;
 mod logins;
 mod messy_input;
+mod networks;
 mod offline;
 mod page_cache;
 mod resuming;

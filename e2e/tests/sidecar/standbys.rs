@@ -1,5 +1,6 @@
 //! Backing up from a standby.
 
+use serde_json::json;
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::Scratch;
 use tiptoe_e2e::postgres::Server;
@@ -79,6 +80,22 @@ fn a_standby_whose_wal_creates_a_tablespace_or_that_has_stopped_streaming() {
     standby.wait_for("to_regclass('t') IS NULL");
     standby.sql("ALTER SYSTEM RESET primary_conninfo; SELECT pg_reload_conf()");
     standby.wait_for("count(*) = 0 FROM pg_stat_wal_receiver");
+    tiptoe.backup(&standby.dir).arg("--refuse-stale-standby").outcome().fails(75, &["back up another member"]);
     let outcome = tiptoe.backup(&standby.dir).outcome().ok();
     assert!(outcome.stderr.contains("this standby is not streaming"));
+}
+
+#[test]
+fn one_timer_on_every_member_takes_one_backup() {
+    let scratch = Scratch::default();
+    let primary = Server::create(18, &scratch.path("primary"), &[]);
+    let standby = primary.standby(&scratch.path("standby"));
+    for (role, skipped_as) in [("primary", "NotPrimary"), ("standby", "NotStandby")] {
+        let tiptoe = Tiptoe::new(scratch.path(&format!("repo-{role}")));
+        let results =
+            [&primary, &standby].map(|member| tiptoe.login(member).back_up(&member.dir, &["--only-on", role]));
+        assert!(results.contains(&json!({"event": "skipped", "reason": skipped_as})), "{results:?}");
+        assert_eq!(tiptoe.list().len(), 1);
+        assert_eq!(tiptoe.show()["source"], role);
+    }
 }

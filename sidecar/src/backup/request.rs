@@ -37,6 +37,8 @@ pub struct BackupRequest<'a> {
     pub max_incrementals: Option<u32>,
     pub checkpoint: CheckpointPace,
     pub codec: Codec,
+    /// Whether to verify pages' checksums, where the cluster has them.
+    pub verifies_pages: bool,
     /// The read size, threads and memory that suit this machine.
     pub plan: Plan,
     /// The mode that the user asked for, whereas the plan's is the one that can be had.

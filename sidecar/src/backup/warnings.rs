@@ -67,7 +67,8 @@ pub fn corruption_warning(corruption: &Corruption) -> Option<Warning> {
     let named_pages: Vec<_> = examples.map(|page| format!("{} block {}", page.path, page.block)).collect();
     let message = format!(
         "pages that fail their checksum in the database: {}, including {}; the backup holds them as they are, so \
-         keep an older one and check the storage",
+         keep an older one and check the storage; if an extension such as pg_tde encrypts pages, pass \
+         --no-page-checksums (postgres.verifyPages: false)",
         corruption.pages,
         named_pages.join(", "),
     );

@@ -167,13 +167,17 @@ impl<'a> RunningRestore<'a> {
         let archived_wal = ArchivedWal::needed_by(repository, recovery);
 
         let mut destination = Destination::check(manifest, request, observer)?;
+        let fetches_all = deferral.is_none_or(|deferral| deferral.needs_room_for_all);
         if request.check_space {
             let archived_wal_bytes = archived_wal.as_ref().map_or(0, ArchivedWal::bytes_on_disk);
-            if deferral.is_none_or(|deferral| deferral.needs_room_for_all) {
+            if fetches_all {
                 space::check_destination(&destination, self.backup_bytes(), archived_wal_bytes)?;
             } else {
-                space::check_room(&[SpaceNeeded { dir: &destination.dir, bytes: archived_wal_bytes }])?;
+                space::check_room(&[SpaceNeeded { dir: &destination.dir, bytes: archived_wal_bytes }], request)?;
             }
+        }
+        if fetches_all {
+            repository.refuse_archived(manifest)?;
         }
         let wal_threads = RestoreParallelism::for_this_process(request.downloads).wal_threads;
         let kept_wal = deferral.and_then(|deferral| deferral.kept_wal);

@@ -23,6 +23,8 @@ pub struct RestoreRequest {
     /// Whether only to say what would be fetched and written.
     pub dry_run: bool,
     pub check_space: bool,
+    /// Whether the destination lies on a Kubernetes node's own disk, of which some must stay free.
+    pub spares_node_disk: bool,
     pub startup_mode: StartupMode,
     pub primary_conninfo: Option<String>,
     pub archive_mode: ArchiveMode,

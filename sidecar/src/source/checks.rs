@@ -82,7 +82,7 @@ impl Source {
             warnings.push(Warning::new(Warning::CONFIGURATION_OUTSIDE, message));
         }
         if let Some(session) = session {
-            warnings.extend_from_slice(&session.server.warnings);
+            warnings.extend(session.server.standby_behind.clone());
         }
         warnings
     }

@@ -72,10 +72,10 @@ enum PageReread {
 }
 
 impl<'a> ChecksumVerifier<'a> {
-    /// Returns `None` if the source has no page checksums.
+    /// Returns `None` if the source has no page checksums, or the user has turned the check off.
     pub fn new(context: &'a BackupContext<'a>) -> Option<Self> {
         let control = &context.source.cluster.as_ref()?.control;
-        if !control.page_checksums {
+        if !control.page_checksums || !context.request.verifies_pages {
             return None;
         }
         Some(Self { context, control, suspects: Mutex::default() })

@@ -6,12 +6,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::BoolishValueParser;
 use jiff::Timestamp;
+use serde_json::json;
 use tiptoe_api::event::{BackupSummary, Event, Warning};
 use tiptoe_api::failure::exit_code;
 use tiptoe_api::plan::CPU_WEIGHT;
 use tiptoe_api::{duration, size};
 
+use super::member::{MemberArgs, OtherRole};
 use crate::backup::governor::pace::ReaderPace;
 use crate::backup::{BackupRequest, RequestedBackupType, retry};
 use crate::cli::options::repository::RepositoryArgs;
@@ -40,6 +43,9 @@ pub struct BackupArgs {
     #[command(flatten)]
     source: SourceArgs,
 
+    #[command(flatten)]
+    member: MemberArgs,
+
     #[arg(long = "type", value_name = "TYPE", value_enum, default_value = "auto")]
     requested_type: RequestedBackupType,
 
@@ -57,6 +63,10 @@ pub struct BackupArgs {
 
     #[arg(long, env = "TIPTOE_COMPRESSION", value_enum, default_value = "lz4")]
     compression: Codec,
+
+    /// Do not verify pages' checksums; for pg_tde and other extensions that encrypt pages
+    #[arg(long, env = "TIPTOE_NO_PAGE_CHECKSUMS", value_parser = BoolishValueParser::new())]
+    no_page_checksums: bool,
 
     /// Choose the ID; if that backup exists already, report it and read nothing
     #[arg(long)]
@@ -117,6 +127,7 @@ impl BackupArgs {
             max_incrementals: self.max_incrementals,
             checkpoint: self.checkpoint,
             codec: self.compression,
+            verifies_pages: !self.no_page_checksums,
             io_mode: tuning.requested_io_mode(),
             pace: ReaderPace::new(CpuHold::start(plan.cpu_weight), self.tuning.max_read_rate),
             max_upload_bytes_per_second: self.tuning.max_upload_rate,
@@ -146,6 +157,12 @@ pub fn run(args: BackupArgs, cpu: &CpuShare, repository_args: &RepositoryArgs, r
     }
 
     let opened = opened?;
+    if let Some(OtherRole { reason, cause }) =
+        args.member.check(opened.session.as_ref().map(|session| &session.server))?
+    {
+        report.either(format!("{cause}, so no backup was taken"), &json!({"event": "skipped", "reason": reason}));
+        return Ok(0);
+    }
     opened.source.expect_cluster(&args.expect_cluster)?;
     let mut request = args.to_request(&opened.source, cpu)?;
     let manifest = retry::take_or_restart_as_full(opened, &address, &repository, &mut request, report)?;

@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod export;
 pub mod list;
+mod member;
 pub mod restore;
 pub mod show;
 pub mod verify;

@@ -3,7 +3,7 @@
 //! The repository may also hold backups that wal-g has written. Whether one of those or one of tiptoe's is restored is
 //! decided in `walg`, which calls back for tiptoe's own.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use tiptoe_api::event::{Event, RestoreSummary};
@@ -32,7 +32,15 @@ use crate::walg::restore_order::restore_from_either;
 #[derive(clap::Args)]
 pub struct RestoreArgs {
     /// Missing, empty, or left by a restore that did not finish; with --delta, an earlier copy
-    target_dir: PathBuf,
+    #[arg(required_unless_present = "datadir", conflicts_with = "datadir")]
+    target_dir: Option<PathBuf>,
+
+    /// The same directory, as Patroni passes it
+    #[arg(long, value_name = "DIR")]
+    datadir: Option<PathBuf>,
+
+    #[command(flatten)]
+    _patroni: PatroniArgs,
 
     /// Put a tablespace elsewhere; OLD is its location or OID
     #[arg(long, value_name = "OLD=NEW")]
@@ -75,6 +83,10 @@ pub struct RestoreArgs {
     #[arg(long)]
     no_space_check: bool,
 
+    /// Leave as much of the file system free as a kubelet needs of its node's disk
+    #[arg(long, hide = true)]
+    spare_node_disk: bool,
+
     /// Parallel downloads [default: the CPUs, held to 10..128]
     #[arg(long, env = "TIPTOE_DOWNLOADS", value_name = "N")]
     downloads: Option<u32>,
@@ -99,6 +111,20 @@ pub struct RestoreArgs {
     bare: bool,
 }
 
+// Patroni adds these to the command that makes a replica or bootstraps a cluster. None of them matters to a restore.
+#[derive(clap::Args)]
+struct PatroniArgs {
+    #[arg(long = "scope", hide = true, value_name = "VALUE", action = clap::ArgAction::Append,
+          aliases = ["role", "connstring", "no_leader", "no_master", "no_params", "keep_data"])]
+    _ignored: Vec<String>,
+}
+
+impl RestoreArgs {
+    fn target_dir(&self) -> &Path {
+        self.target_dir.as_ref().or(self.datadir.as_ref()).expect("clap demands one of them")
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum TargetAction {
     /// Become a primary
@@ -120,8 +146,8 @@ pub fn run(args: RestoreArgs, repository_args: &RepositoryArgs, report: &Report)
         return Err(invalid_settings(message, "name a passfile in it instead"));
     }
     // This comes before the store is asked, so that an outage there never keeps a sound database from starting.
-    if args.if_empty && if_empty::holds_data(&args.target_dir)? {
-        report_skipped(report, "NotEmpty", &format!("{} holds data", args.target_dir.display()));
+    if args.if_empty && if_empty::holds_data(args.target_dir())? {
+        report_skipped(report, "NotEmpty", &format!("{} holds data", args.target_dir().display()));
         return Ok(0);
     }
 
@@ -132,7 +158,7 @@ pub fn run(args: RestoreArgs, repository_args: &RepositoryArgs, report: &Report)
     let may_find_no_backup = args.if_empty && !args.require_backup && recovery_request.is_default();
     if may_find_no_backup
         && !walg.has_walg_backups()
-        && if_empty::is_before_first_backup(&repository, &args.target_dir)?
+        && if_empty::is_before_first_backup(&repository, args.target_dir())?
     {
         report.warn(if_empty::no_backup_warning(&repository)?);
         report_skipped(report, "NoBackup", &format!("{} holds no backup yet", repository.location()));
@@ -170,7 +196,7 @@ fn make_request(args: &RestoreArgs, repository_args: &RepositoryArgs) -> Result<
         TablespaceLinks::ToRestoredDirectories
     };
     Ok(RestoreRequest {
-        destination: args.target_dir.clone(),
+        destination: args.target_dir().to_owned(),
         tablespaces: args.tablespace.clone(),
         tablespaces_under: args.tablespaces_under.clone(),
         tablespace_links,
@@ -179,6 +205,7 @@ fn make_request(args: &RestoreArgs, repository_args: &RepositoryArgs) -> Result<
         protected_paths: repository_args.key_files(),
         dry_run: args.dry_run,
         check_space: !args.no_space_check,
+        spares_node_disk: args.spare_node_disk,
         startup_mode,
         primary_conninfo: args.primary_conninfo.clone(),
         archive_mode: args.archive_mode.unwrap_or(default_archive_mode),

@@ -28,6 +28,10 @@ pub struct ServeArgs {
     #[arg(long, value_name = "SOCKET")]
     mounted_by: Option<PathBuf>,
 
+    /// A directory that holds a further extension, in lib and share; may be repeated
+    #[arg(long, value_name = "DIR")]
+    extension_dir: Vec<PathBuf>,
+
     #[command(flatten)]
     programs: ProgramArgs,
 
@@ -48,7 +52,8 @@ pub fn run_serve(args: &ServeArgs, report: &Report) -> Result<u8> {
     let version_path = dir.join("PG_VERSION");
     let version = fs::read_to_string(&version_path).map_err(|error| unreadable(&version_path, error))?;
     let major_version = version.trim().parse().map_err(|_| damaged("the backup's PG_VERSION is malformed"))?;
-    let programs = Programs::find(major_version, args.programs.pg_bin.as_deref(), None)?;
+    let mut programs = Programs::find(major_version, args.programs.pg_bin.as_deref(), None)?;
+    programs.extension_dirs.clone_from(&args.extension_dir);
     let cluster = PrivateCluster::adopt(&args.dir, programs, Box::new(move |path| fs::read(dir.join(path))), report)?;
     copy_to_standard_error(cluster.log.clone());
     let server = args.server.start(|settings| cluster.start(&args.dir, settings))?;

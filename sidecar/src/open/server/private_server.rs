@@ -93,7 +93,7 @@ impl PrivateCluster {
         command.arg("-D").arg(data_dir).arg(format!("--config-file={}", settings_path.display()));
         // The restore's command for the end of recovery only tidies up, and needs a shell, which there may not be.
         command.args(["-c", "recovery_end_command="]);
-        for setting in &settings.overrides {
+        for setting in self.programs.extension_settings().iter().chain(&settings.overrides) {
             command.args(["-c", setting]);
         }
         let process = ServerProcess::spawn(command, &self.log)?;

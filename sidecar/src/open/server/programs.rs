@@ -20,6 +20,8 @@ pub struct ServerUser {
 pub struct Programs {
     pub dir: PathBuf,
     pub major_version: u32,
+    /// Directories that each hold a further extension, in `lib` and `share`.
+    pub extension_dirs: Vec<PathBuf>,
     /// With `None`, the server runs as this process's own user.
     pub user: Option<ServerUser>,
 }
@@ -30,7 +32,8 @@ impl Programs {
         let dirs = named_dir.map_or_else(|| usual_dirs(major_version), |dir| vec![dir.to_owned()]);
         let mut findings = Vec::new();
         for dir in dirs.into_iter().filter(|dir| named_dir.is_some() || dir.join("postgres").exists()) {
-            let programs = Self { dir: std::path::absolute(&dir).unwrap_or(dir), major_version, user };
+            let programs =
+                Self { dir: std::path::absolute(&dir).unwrap_or(dir), major_version, extension_dirs: Vec::new(), user };
             match programs.installed_version() {
                 Ok(version) if version == major_version => return Ok(programs),
                 Ok(version) => findings.push(format!("; {} has {version}", programs.dir.display())),
@@ -76,7 +79,21 @@ impl Programs {
     /// Whether this installation has the library that `shared_preload_libraries` knows by that name.
     pub fn has_library(&self, name: &str) -> bool {
         let dir = self.dir.join("postgres").canonicalize().unwrap_or_default().with_file_name("");
-        ["../lib", "../lib/postgresql"].iter().any(|libraries| dir.join(libraries).join(format!("{name}.so")).exists())
+        let own_dirs = ["../lib", "../lib/postgresql"].map(|libraries| dir.join(libraries));
+        let mut dirs = own_dirs.into_iter().chain(self.extension_dirs.iter().map(|dir| dir.join("lib")));
+        dirs.any(|libraries| libraries.join(format!("{name}.so")).exists())
+    }
+
+    /// The settings, as `name=value`, with which a server finds the further extensions.
+    pub fn extension_settings(&self) -> Vec<String> {
+        let search_path = |folder: &str| -> String {
+            self.extension_dirs.iter().map(|dir| format!(":{}", dir.join(folder).display())).collect()
+        };
+        let mut settings = vec![format!("dynamic_library_path=$libdir{}", search_path("lib"))];
+        if self.major_version >= 18 {
+            settings.push(format!("extension_control_path=$system{}", search_path("share")));
+        }
+        settings
     }
 }
 

@@ -12,6 +12,8 @@ use super::login::Login;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The database's owner can set a search path, and so put functions and operators of their own in these queries.
+const SESSION_SQL: &str = "SET search_path = pg_catalog";
 const CLOCK_SQL: &str = "SELECT pg_catalog.clock_timestamp()";
 /// The sum does not move for the probe's own queries, which read only shared catalogs.
 const ROWS_TOUCHED_SQL: &str = "
@@ -39,6 +41,7 @@ impl DatabaseProbe {
         let runtime = Builder::new_current_thread().enable_all().build().ok()?;
         let login = Login::from_environment().ok()?;
         let client = login.connect(&runtime).ok()?.client;
+        run_with_timeout(&runtime, client.batch_execute(SESSION_SQL))?;
         let clock_statement = run_with_timeout(&runtime, client.prepare(CLOCK_SQL))?;
         let rows_touched_statement = run_with_timeout(&runtime, client.prepare(ROWS_TOUCHED_SQL))?;
         let active_client_statement = run_with_timeout(&runtime, client.prepare(ACTIVE_CLIENT_SQL))?;

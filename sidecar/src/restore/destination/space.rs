@@ -11,10 +11,12 @@ use super::directories::Destination;
 use crate::archiving::fetch::SEGMENTS_DURING_RECOVERY;
 use crate::reporting::error::{Failure, Reason, Result, unwritable};
 use crate::repository::format::manifest::Manifest;
-use crate::restore::request::WalDelivery;
+use crate::restore::request::{RestoreRequest, WalDelivery};
 
 /// The unit of `st_blocks`, whatever the file system's own block size is.
 const STAT_BLOCK_BYTES: u64 = 512;
+/// By default a kubelet starts to evict pods once less than this share of the disk is free.
+const NODE_RESERVE_PERCENT: u64 = 15;
 
 /// How much one directory is to hold after the restore.
 pub struct SpaceNeeded<'a> {
@@ -33,7 +35,7 @@ struct FileSystemNeeds<'a> {
 /// Fails unless there is room for the backup's files and for the archived WAL to replay. If recovery fetches that WAL
 /// as it goes, only a few segments of it take room at a time.
 pub fn check_destination(destination: &Destination, backup_bytes: u64, archived_wal_bytes: u64) -> Result<()> {
-    let check_with_wal = |wal_bytes| check_room(&needs_of(destination, backup_bytes, wal_bytes));
+    let check_with_wal = |wal_bytes| check_room(&needs_of(destination, backup_bytes, wal_bytes), destination.request);
     let bytes_while_fetching =
         archived_wal_bytes.min(SEGMENTS_DURING_RECOVERY * destination.manifest.wal_segment_bytes());
     let stages_wal = destination.request.wal_delivery() == WalDelivery::Staged && archived_wal_bytes > 0;
@@ -70,7 +72,7 @@ fn tablespace_bytes(manifest: &Manifest, wanted_oid: u32) -> u64 {
 }
 
 /// Fails unless each file system has room for all of `needs` that lie on it.
-pub fn check_room(needs: &[SpaceNeeded]) -> Result<()> {
+pub fn check_room(needs: &[SpaceNeeded], request: &RestoreRequest) -> Result<()> {
     let mut by_device = BTreeMap::new();
     for need in needs {
         let nearest_existing = need.dir.ancestors().find_map(|path| Some((path, path.metadata().ok()?)));
@@ -81,15 +83,18 @@ pub fn check_room(needs: &[SpaceNeeded]) -> Result<()> {
         file_system.dirs.push(need.dir);
     }
     for file_system in by_device.into_values() {
-        file_system.check_room()?;
+        file_system.check_room(request)?;
     }
     Ok(())
 }
 
 impl FileSystemNeeds<'_> {
-    fn check_room(&self) -> Result<()> {
+    fn check_room(&self, request: &RestoreRequest) -> Result<()> {
         let usage = rustix::fs::statvfs(self.existing_path).map_err(|error| unwritable(self.existing_path, error))?;
-        let free_bytes = usage.f_bavail.saturating_mul(usage.f_frsize);
+        let mut free_bytes = usage.f_bavail.saturating_mul(usage.f_frsize);
+        if request.spares_node_disk {
+            free_bytes -= node_reserve_bytes(usage.f_blocks.saturating_mul(usage.f_frsize), free_bytes);
+        }
         if self.bytes <= free_bytes {
             return Ok(());
         }
@@ -105,9 +110,18 @@ impl FileSystemNeeds<'_> {
             size::format(self.bytes),
             size::format(room_bytes),
         );
-        let hint = "free some space or choose a larger volume; on a file system that compresses, pass --no-space-check";
+        let hint = if request.spares_node_disk {
+            "the node needs the rest of its disk, so set scratchSize, which asks for a volume"
+        } else {
+            "free some space or choose a larger volume; on a file system that compresses, pass --no-space-check"
+        };
         Err(Failure::new(Reason::NotEnoughSpace, message, hint))
     }
+}
+
+/// How much of a node's own disk must stay free. A disk that is nearly full already keeps half of what it has left.
+fn node_reserve_bytes(disk_bytes: u64, free_bytes: u64) -> u64 {
+    (disk_bytes / 100 * NODE_RESERVE_PERCENT).min(free_bytes / 2)
 }
 
 /// The space that the files under `dir` take on disk. What cannot be read counts as nothing.
@@ -119,4 +133,14 @@ fn bytes_under(dir: &Path) -> u64 {
         bytes += if metadata.is_dir() { bytes_under(&entry.path()) } else { metadata.blocks() * STAT_BLOCK_BYTES };
     }
     bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_keeps_fifteen_percent_of_its_disk_or_half_of_what_is_free() {
+        assert_eq!([900, 300, 100].map(|free_bytes| node_reserve_bytes(1000, free_bytes)), [150, 150, 50]);
+    }
 }

@@ -67,6 +67,7 @@ pub fn backup_request(id: BackupId, cpu: &CpuShare) -> backup::BackupRequest<'_>
     // Packs are far smaller than real ones, so that a crash finds some stored and some not.
     let plan = Plan { part_size_bytes: 256 << 10, ..plan::plan(&machine, &Settings::default()).unwrap() };
     backup::BackupRequest {
+        verifies_pages: true,
         id,
         requested_type: RequestedBackupType::Auto,
         acknowledgement: Default::default(),

@@ -115,7 +115,7 @@ impl WalgRestore<'_> {
         }
         // wal-g does not record how much each tablespace takes, so the room can only be checked if there is none.
         if self.request.check_space && self.tablespace_dirs.is_empty() {
-            space::check_room(&[SpaceNeeded { dir: &self.dir, bytes: needed_bytes }])?;
+            space::check_room(&[SpaceNeeded { dir: &self.dir, bytes: needed_bytes }], self.request)?;
         }
         Ok(())
     }

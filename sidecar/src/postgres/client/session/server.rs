@@ -44,8 +44,8 @@ pub struct ServerInfo {
     pub summarizes_wal: bool,
     pub data_directory: PathBuf,
     pub configuration_files: ConfigFilePaths,
-    /// What the user should know before relying on a backup of this server.
-    pub warnings: Vec<Warning>,
+    /// This is set for a standby whose backup would be stale.
+    pub standby_behind: Option<Warning>,
 }
 
 /// This is a query of its own, since the others may fail on a version that is not supported.
@@ -73,7 +73,7 @@ impl ServerInfo {
                 hba: path_column(&row, "hba_file")?,
                 ident: path_column(&row, "ident_file")?,
             },
-            warnings: Vec::from_iter(standby_behind_warning(&row)),
+            standby_behind: standby_behind_warning(&row),
         })
     }
 }
