@@ -101,6 +101,22 @@ pub struct BackupStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
 
+    /// The pod or node of the latest attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+
+    /// That pod's UID. The attempt ends once the pod is gone, so that its volume is free to follow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_uid: Option<String>,
+
+    /// Standbys that were too far behind, so that another member was tried.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passed_over: Vec<String>,
+
+    /// When it fails if it is still queued.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_deadline: Option<Time>,
+
     /// The Job of the current attempt. It is deleted once its result is recorded here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job_name: Option<String>,

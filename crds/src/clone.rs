@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::Toleration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::NameRef;
 use crate::patterns::{DURATION, NAME};
+use crate::resources::Resources;
 use crate::restore::{LastCommit, Target};
 use crate::storage::Storage;
 use crate::tuning::Size;
@@ -109,6 +111,19 @@ pub struct CloneSpec {
     /// Labels for its pod, such as those that a NetworkPolicy selects.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub pod_labels: BTreeMap<String, String>,
+
+    /// As in a pod. They are added to those of the policy's database.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub tolerations: Vec<Toleration>,
+
+    /// Default: the policy's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+
+    /// Default: the policy's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub join_mesh: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -14,6 +14,7 @@ pub mod impact;
 mod patterns;
 pub mod plan;
 pub mod policy;
+pub mod resources;
 pub mod restore;
 pub mod retention;
 pub mod source;

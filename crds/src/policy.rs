@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::Toleration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -14,6 +15,7 @@ use crate::drill::{Drill, DrillStatus};
 use crate::impact::Impact;
 use crate::patterns::{DURATION, NAME};
 use crate::plan::Plan;
+use crate::resources::Resources;
 use crate::retention::Retention;
 use crate::source::{Postgres, Source};
 use crate::storage::Storage;
@@ -92,10 +94,22 @@ pub struct PolicySpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub pod_labels: BTreeMap<String, String>,
 
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+
+    /// Lets a service mesh add its proxy to the pods, as a native sidecar. Default: the mesh is asked not to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub join_mesh: Option<bool>,
+
     /// How long a backup may wait for its database, its pod and its mounts. Time in the queue does not count. Default: 10m.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 20), pattern(DURATION))]
     pub start_timeout: Option<String>,
+
+    /// How long a backup may wait for its turn. Default: 24h.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 20), pattern(DURATION))]
+    pub queue_timeout: Option<String>,
 
     /// How long one attempt at a backup may take, such as 1h30m. Default: 24h.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -118,6 +132,10 @@ pub struct PolicyStatus {
     /// The databases that the source matches.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub targets: Vec<TargetStatus>,
+
+    /// What the database's pod was last seen with. A Restore goes by it, even once that pod is gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database_pod: Option<DatabasePod>,
 
     /// The clusters that were last backed up. Another in the place of one stalls the policy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -157,6 +175,15 @@ pub struct PolicyStatus {
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quick_drill: Option<DrillStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DatabasePod {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<i64>,
+
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
 }
 
 /// Of the last backup that succeeded.

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::Toleration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::NameRef;
 use crate::backup::{Phase, Progress, Warning};
 use crate::patterns::{DURATION, NAME};
+use crate::resources::Resources;
 use crate::storage::Storage;
 
 /// What to restore, and where to. It cannot be changed.
@@ -78,7 +80,7 @@ pub struct RestoreSpec {
     pub archive_mode: Option<String>,
 
     /// The UID that writes and owns the files. Default: root gives them their original owner, or under the
-    /// restricted Pod Security level, 999.
+    /// restricted Pod Security level, 999; on OpenShift, one of the namespace's range.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 2147483647))]
     pub owner: Option<i64>,
@@ -96,6 +98,19 @@ pub struct RestoreSpec {
     /// Labels for its pod, such as those that a NetworkPolicy selects.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub pod_labels: BTreeMap<String, String>,
+
+    /// As in a pod. They are added to those of the policy's database.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub tolerations: Vec<Toleration>,
+
+    /// Default: the policy's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+
+    /// Default: the policy's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub join_mesh: Option<bool>,
 
     /// How long one attempt may take. Default: 24h.
     #[serde(skip_serializing_if = "Option::is_none")]

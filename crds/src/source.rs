@@ -98,6 +98,10 @@ pub struct Postgres {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = ["spread", "fast"]))]
     pub checkpoint: Option<String>,
+
+    /// false leaves pages' checksums unchecked, for pg_tde and other extensions that encrypt pages. Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify_pages: Option<bool>,
 }
 
 /// A Secret with the role's name and password.

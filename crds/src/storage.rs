@@ -69,6 +69,9 @@ pub struct S3 {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_secret_ref: Option<NameRef>,
 
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<Proxy>,
+
     /// For data, such as STANDARD_IA. Manifests, indexes and shipped WAL stay in the default class. GLACIER and
     /// DEEP_ARCHIVE are refused, since a restore cannot read them.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -90,6 +93,27 @@ pub struct S3 {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = ["WhenSupported", "WhenRequired"]))]
     pub checksums: Option<String>,
+}
+
+/// An HTTP proxy on the way to the store and to STS.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("has(self.url) != has(self.secretRef)").message("set exactly one of url and secretRef"))]
+#[serde(rename_all = "camelCase")]
+pub struct Proxy {
+    /// Such as http://proxy.example.com:3128.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    #[x_kube(validation = Rule::new("!self.contains('@')").message("a URL with a password goes in secretRef"))]
+    pub url: Option<String>,
+
+    /// A Secret whose key url holds the proxy's URL, with its user and password.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<NameRef>,
+
+    /// Hosts, domains and networks to reach directly, with commas between them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 4096))]
+    pub no_proxy: Option<String>,
 }
 
 /// A Secret with the store's keys, and optionally AWS_SESSION_TOKEN. Omit it with IRSA or Pod Identity.

@@ -64,7 +64,7 @@ pub fn policy(patch: Value) -> BackupPolicy {
         "schedule": "0 3 * * *",
         "source": {"podSelector": {"matchLabels": {"app": "db"}}},
         "postgres": {"secretRef": {"name": "login"}},
-        "storage": {"s3": {"bucket": "backups"}},
+        "storage": {"s3": {"bucket": "backups", "secretRef": {"name": "keys"}}},
     });
     patched(json!({"metadata": metadata("orders"), "spec": spec}), patch)
 }

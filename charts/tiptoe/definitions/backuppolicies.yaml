@@ -100,6 +100,10 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              joinMesh:
+                description: "Lets a service mesh add its proxy to the pods, as a native sidecar. Default: the mesh is asked not to."
+                nullable: true
+                type: boolean
               podLabels:
                 additionalProperties:
                   type: string
@@ -178,6 +182,10 @@ spec:
                     - verify-full
                     nullable: true
                     type: string
+                  verifyPages:
+                    description: "false leaves pages' checksums unchecked, for pg_tde and other extensions that encrypt pages. Default: true."
+                    nullable: true
+                    type: boolean
                 required:
                 - secretRef
                 type: object
@@ -187,6 +195,12 @@ spec:
                   as the database's UID, and cannot set its cgroup's CPU weight.
                 nullable: true
                 type: boolean
+              queueTimeout:
+                description: "How long a backup may wait for its turn. Default: 24h."
+                maxLength: 20
+                nullable: true
+                pattern: ^([0-9]+ ?[A-Za-z]+ ?)+$
+                type: string
               quickDrill:
                 description: |-
                   A drill that opens the latest point without restoring it, runs amcheck on the catalogs alone, and then sql. It has
@@ -233,6 +247,36 @@ spec:
                     type: string
                 required:
                 - schedule
+                type: object
+              resources:
+                description: For each container, where a ResourceQuota or a LimitRange demands it.
+                nullable: true
+                properties:
+                  limits:
+                    description: >-
+                      Every container has a memory limit already, which a field named memoryLimit
+                      changes.
+                    nullable: true
+                    properties:
+                      cpu:
+                        description: "Such as 500m or 2. Default: none."
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  requests:
+                    description: The defaults are small, so that the pod fits a node that the database fills.
+                    nullable: true
+                    properties:
+                      cpu:
+                        description: "Default: 10m."
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        description: "A memory limit that is lower is raised to this. Default: 64Mi."
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)? ?([KkMmGgTt]i?)?[Bb]?$
+                        x-kubernetes-int-or-string: true
+                    type: object
                 type: object
               retention:
                 description: |-
@@ -546,6 +590,39 @@ spec:
                         x-kubernetes-validations:
                         - message: give the prefix alone, without s3:// or the bucket
                           rule: "!self.contains('://')"
+                      proxy:
+                        description: An HTTP proxy on the way to the store and to STS.
+                        nullable: true
+                        properties:
+                          noProxy:
+                            description: Hosts, domains and networks to reach directly, with commas between them.
+                            maxLength: 4096
+                            nullable: true
+                            type: string
+                          secretRef:
+                            description: A Secret whose key url holds the proxy's URL, with its user and password.
+                            nullable: true
+                            properties:
+                              name:
+                                maxLength: 253
+                                minLength: 1
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          url:
+                            description: Such as http://proxy.example.com:3128.
+                            maxLength: 512
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: a URL with a password goes in secretRef
+                              rule: "!self.contains('@')"
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of url and secretRef
+                          rule: has(self.url) != has(self.secretRef)
                       region:
                         description: "Default: us-east-1, or what the bucket answers."
                         nullable: true
@@ -793,6 +870,55 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              databasePod:
+                description: >-
+                  What the database's pod was last seen with. A Restore goes by it, even once
+                  that pod is gone.
+                nullable: true
+                properties:
+                  tolerations:
+                    items:
+                      description: >-
+                        The pod this Toleration is attached to tolerates any taint that matches the
+                        triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: >-
+                            Effect indicates the taint effect to match. Empty means match all taint
+                            effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: >-
+                            Key is the taint key that the toleration applies to. Empty means match all
+                            taint keys. If the key is empty, operator must be Exists; this combination means to
+                            match all values and all keys.
+                          type: string
+                        operator:
+                          description: >-
+                            Operator represents a key's relationship to the value. Valid operators are
+                            Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                            that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: >-
+                            TolerationSeconds represents the period of time the toleration (which must be
+                            of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                            default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                            and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: >-
+                            Value is the taint value the toleration matches to. If the operator is Exists,
+                            the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                  uid:
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
               drill:
                 nullable: true
                 properties:

@@ -267,6 +267,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              passedOver:
+                description: Standbys that were too far behind, so that another member was tried.
+                items:
+                  type: string
+                type: array
               phase:
                 default: Pending
                 enum:
@@ -347,6 +352,11 @@ spec:
                 - stage
                 - totalBytes
                 type: object
+              queueDeadline:
+                description: When it fails if it is still queued.
+                format: date-time
+                nullable: true
+                type: string
               readBytes:
                 description: Read from the data directory, WAL aside.
                 format: int64
@@ -382,6 +392,16 @@ spec:
                 type: integer
               systemId:
                 description: PostgreSQL's system identifier.
+                nullable: true
+                type: string
+              target:
+                description: The pod or node of the latest attempt.
+                nullable: true
+                type: string
+              targetUid:
+                description: >-
+                  That pod's UID. The attempt ends once the pod is gone, so that its volume is
+                  free to follow.
                 nullable: true
                 type: string
               type:

@@ -128,6 +128,10 @@ spec:
                   rule: has(self.claimName) != has(self.hostPath)
                 - message: hostPath needs node
                   rule: "!has(self.hostPath) || has(self.node)"
+              joinMesh:
+                description: "Default: the policy's."
+                nullable: true
+                type: boolean
               overwrite:
                 default: false
                 description: >-
@@ -137,7 +141,7 @@ spec:
               owner:
                 description: |-
                   The UID that writes and owns the files. Default: root gives them their original owner, or under the
-                  restricted Pod Security level, 999.
+                  restricted Pod Security level, 999; on OpenShift, one of the namespace's range.
                 format: int64
                 maximum: 2147483647.0
                 minimum: 1.0
@@ -159,6 +163,36 @@ spec:
                     type: string
                 required:
                 - name
+                type: object
+              resources:
+                description: "Default: the policy's."
+                nullable: true
+                properties:
+                  limits:
+                    description: >-
+                      Every container has a memory limit already, which a field named memoryLimit
+                      changes.
+                    nullable: true
+                    properties:
+                      cpu:
+                        description: "Such as 500m or 2. Default: none."
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  requests:
+                    description: The defaults are small, so that the pod fits a node that the database fills.
+                    nullable: true
+                    properties:
+                      cpu:
+                        description: "Default: 10m."
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        description: "A memory limit that is lower is raised to this. Default: 64Mi."
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)? ?([KkMmGgTt]i?)?[Bb]?$
+                        x-kubernetes-int-or-string: true
+                    type: object
                 type: object
               serviceAccountName:
                 description: "For IRSA or Pod Identity. It must carry the annotation tiptoe.dev/allow-backups: \"true\"."
@@ -266,6 +300,39 @@ spec:
                         x-kubernetes-validations:
                         - message: give the prefix alone, without s3:// or the bucket
                           rule: "!self.contains('://')"
+                      proxy:
+                        description: An HTTP proxy on the way to the store and to STS.
+                        nullable: true
+                        properties:
+                          noProxy:
+                            description: Hosts, domains and networks to reach directly, with commas between them.
+                            maxLength: 4096
+                            nullable: true
+                            type: string
+                          secretRef:
+                            description: A Secret whose key url holds the proxy's URL, with its user and password.
+                            nullable: true
+                            properties:
+                              name:
+                                maxLength: 253
+                                minLength: 1
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          url:
+                            description: Such as http://proxy.example.com:3128.
+                            maxLength: 512
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: a URL with a password goes in secretRef
+                              rule: "!self.contains('@')"
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of url and secretRef
+                          rule: has(self.url) != has(self.secretRef)
                       region:
                         description: "Default: us-east-1, or what the bucket answers."
                         nullable: true
@@ -383,6 +450,46 @@ spec:
                 nullable: true
                 pattern: ^([0-9]+ ?[A-Za-z]+ ?)+$
                 type: string
+              tolerations:
+                description: As in a pod. They are added to those of the policy's database.
+                items:
+                  description: >-
+                    The pod this Toleration is attached to tolerates any taint that matches the
+                    triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: >-
+                        Effect indicates the taint effect to match. Empty means match all taint
+                        effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: >-
+                        Key is the taint key that the toleration applies to. Empty means match all
+                        taint keys. If the key is empty, operator must be Exists; this combination means to
+                        match all values and all keys.
+                      type: string
+                    operator:
+                      description: >-
+                        Operator represents a key's relationship to the value. Valid operators are
+                        Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                        that a pod can tolerate all taints of a particular category.
+                      type: string
+                    tolerationSeconds:
+                      description: >-
+                        TolerationSeconds represents the period of time the toleration (which must be
+                        of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                        default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                        and negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: >-
+                        Value is the taint value the toleration matches to. If the operator is Exists,
+                        the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                maxItems: 32
+                type: array
             required:
             - into
             type: object

@@ -81,6 +81,9 @@ impl ReferencePage {
         if inner_names == ["matchExpressions", "matchLabels"] {
             return Some("label selector".to_owned());
         }
+        if inner_names.iter().any(|name| name == "tolerationSeconds") {
+            return Some("list".to_owned());
+        }
         let identity = FieldIdentity { path: path.to_owned(), inner_names };
         let first_kind = self.first_kinds.entry(identity).or_insert_with(|| kind.to_owned());
         if first_kind == kind { None } else { Some(format!("as in a {first_kind}")) }
@@ -113,7 +116,7 @@ fn type_name(schema: &Value) -> String {
         Some("array") => "list",
         Some("object") if schema["properties"].is_null() => "map",
         Some(name) => name,
-        // Only a size has no type, since it may be a number or a string.
+        // Only a size or an amount of CPU has no type, since it may be a number or a string.
         None => "size",
     };
     name.to_owned()

@@ -4,6 +4,7 @@ mod clones;
 mod drills;
 mod from_walg;
 mod manual;
+mod neighbours;
 mod point_in_time;
 mod repository;
 mod restores;

@@ -9,7 +9,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-const POD_SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";
+use super::namespace_rules::{NamespaceRules, UID_RANGE_ANNOTATION};
 
 pub struct ClusterCache {
     nodes: Store<Node>,
@@ -28,20 +28,10 @@ impl ClusterCache {
         self.nodes.get(&ObjectRef::new(name)).as_deref().cloned()
     }
 
-    /// The Pod Security level that the object's namespace enforces.
-    pub fn pod_security_level(&self, object: &impl Resource) -> Option<String> {
-        let namespace = self.namespaces.get(&ObjectRef::new(&object.namespace()?))?;
-        namespace.labels().get(POD_SECURITY_LABEL).cloned()
-    }
-
-    /// Whether the object's namespace admits privileged containers.
-    pub fn allows_privileged(&self, object: &impl Resource) -> bool {
-        self.pod_security_level(object).is_none_or(|level| level == "privileged")
-    }
-
-    /// Whether the object's namespace forbids pods that run as root.
-    pub fn is_in_restricted_namespace(&self, object: &impl Resource) -> bool {
-        self.pod_security_level(object).is_some_and(|level| level == "restricted")
+    /// The rules of the object's namespace.
+    pub fn namespace_rules(&self, object: &impl Resource) -> NamespaceRules {
+        let namespace = object.namespace().and_then(|name| self.namespaces.get(&ObjectRef::new(&name)));
+        namespace.as_deref().map(NamespaceRules::of).unwrap_or_default()
     }
 }
 
@@ -63,9 +53,8 @@ where
 }
 
 fn trim_metadata<K: Resource>(object: &mut K) {
-    let metadata = object.meta_mut();
-    metadata.managed_fields = None;
-    metadata.annotations = None;
+    object.meta_mut().managed_fields = None;
+    object.annotations_mut().retain(|name, _| name == UID_RANGE_ANNOTATION);
 }
 
 fn trim_node(node: &mut Node) {

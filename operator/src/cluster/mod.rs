@@ -5,6 +5,7 @@ pub mod events;
 pub mod leader;
 pub mod logs;
 pub mod names;
+pub mod namespace_rules;
 pub mod pods;
 pub mod requests;
 pub mod selectors;

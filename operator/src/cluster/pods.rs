@@ -3,13 +3,17 @@
 //! The operator's pods have one main container. That of a drill or a Clone also has one that provides the backup:
 //! an init container that restores it, or a container that serves it beside the main one.
 
-use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, ContainerStatus, Pod, PodCondition};
+use k8s_openapi::api::core::v1::{
+    Container, ContainerState, ContainerStateTerminated, ContainerStatus, Pod, PodCondition,
+};
 use tiptoe_api::event::Event;
 
 use crate::reporting::conditions::ConditionStatus;
 
+/// The controllers read this container's log and termination message. A service mesh may put others before it.
 pub const MAIN_CONTAINER: &str = "tiptoe";
 pub const RESTORE_CONTAINER: &str = "restore";
+pub const INSTALL_CONTAINER: &str = "install";
 /// From here on, an exit code says that the program could not be run, or that a signal killed it.
 const FIRST_ABNORMAL_EXIT_CODE: i32 = 126;
 
@@ -46,7 +50,11 @@ fn false_condition<'a>(pod: &'a Pod, type_: &str) -> Option<&'a PodCondition> {
 }
 
 pub fn main_container(pod: &Pod) -> Option<&ContainerStatus> {
-    pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|container| container.name != RESTORE_CONTAINER)
+    pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|container| container.name == MAIN_CONTAINER)
+}
+
+pub fn main_container_spec(pod: &Pod) -> Option<&Container> {
+    pod.spec.as_ref()?.containers.iter().find(|container| container.name == MAIN_CONTAINER)
 }
 
 /// How the main container ended, if it has.

@@ -46,7 +46,7 @@ pub async fn create_or_explain<K: ApiObject>(
 ) -> kube::Result<Option<Problem>> {
     let Err(error) = create_if_absent(api, object).await else { return Ok(None) };
     let cause = format!("the cluster refuses the {}: {error}", K::kind(&()));
-    let hint = "check podLabels, quotas and admission rules";
+    let hint = "check podLabels, resources, quotas and admission rules";
     match status_code(&error) {
         Some(StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY) => {
             Ok(Some(Problem::stalled(reason, cause, hint)))

@@ -12,6 +12,7 @@ use crate::cluster::names::{RUN_LABEL, SHIPPER_LABEL};
 use crate::cluster::{pods, selectors};
 use crate::reporting::problem::Problem;
 use crate::reporting::reason::StatusReason;
+use crate::settings::pod_options::{PodOptions, choose_service_account};
 use crate::target::{self, ClusterFacts, SERVICE_ACCOUNT_OPT_IN, Targets};
 
 /// The outer error is the API server's. The inner one says why the policy has no targets, and belongs in its status.
@@ -27,9 +28,10 @@ pub async fn find_targets(
         let hint = "give matchLabels or matchExpressions with valid label names and values";
         return Ok(Err(Problem::invalid_spec("the source's selector is empty or malformed", hint)));
     };
-    observed.pod_security = context.cache.pod_security_level(policy);
-    let service_account = policy.spec.service_account_name.as_ref();
-    observed.service_account_opted_in = has_opted_in(context, policy, service_account).await?;
+    observed.namespace = context.cache.namespace_rules(policy);
+    let service_account =
+        choose_service_account(policy.spec.service_account_name.as_ref(), Some(&policy.spec.storage), &context.config);
+    observed.service_account_opted_in = has_opted_in(context, policy, service_account.as_ref()).await?;
     Ok(target::resolve(policy, &observed, &context.config))
 }
 
@@ -46,8 +48,19 @@ pub async fn find_policy(
     Ok(policy.map(Some).ok_or_else(|| Problem::transient(StatusReason::PolicyNotFound, cause, &hint)))
 }
 
+/// Passes the options of a Restore or a Clone on, unless their service account may not be used.
+pub async fn check_pod_options(
+    context: &ControllerContext,
+    object: &impl Resource,
+    options: Result<PodOptions, Problem>,
+) -> kube::Result<Result<PodOptions, Problem>> {
+    let Ok(options) = options else { return Ok(options) };
+    let opted_in = has_opted_in(context, object, options.service_account.as_ref()).await?;
+    Ok(target::check_service_account(options.service_account.as_ref(), opted_in).map(|()| options))
+}
+
 /// Whether the service account in the namespace of `object` lets backups use it. Gives `None` if there is none.
-pub async fn has_opted_in(
+async fn has_opted_in(
     context: &ControllerContext,
     object: &impl Resource,
     service_account: Option<&String>,

@@ -53,6 +53,7 @@ pub enum StatusReason {
     MemberDeleted,
     OutOfMemory,
     PodLost,
+    QueueTimedOut,
     SidecarCrashed,
     TimedOut,
 

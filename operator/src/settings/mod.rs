@@ -4,6 +4,7 @@ pub mod config;
 pub mod drill;
 pub mod fields;
 pub mod host_path;
+pub mod pod_options;
 mod policy;
 pub mod schedule;
 

@@ -15,6 +15,7 @@ use super::config::OperatorConfig;
 use super::fields::{
     parse_bytes, parse_bytes_per_second, parse_choice, parse_duration, parse_long_duration, parse_timeout, positive,
 };
+use super::pod_options::PodOptions;
 use crate::reporting::problem::Problem;
 
 pub const DEFAULT_START_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
@@ -26,10 +27,13 @@ const MAX_WAL_DELAY_SECONDS: i64 = 3600;
 pub struct PolicySettings {
     /// What the sizing rules take from the policy.
     pub plan: plan::Settings,
+    pub pods: PodOptions,
     pub memory_limit_bytes: Option<u64>,
     pub max_read_bytes_per_second: Option<u64>,
     /// How long a backup may wait for its database, its pod and its mounts.
     pub start_timeout: SignedDuration,
+    /// How long a backup may wait for its turn.
+    pub queue_timeout: SignedDuration,
     /// How long one attempt at a backup may take.
     pub timeout: SignedDuration,
     pub checkpoint: Option<CheckpointMode>,
@@ -57,6 +61,8 @@ impl PolicySettings {
             memory_limit_bytes: parse_bytes("tuning.memoryLimit", tuning.memory_limit.as_ref())?,
             max_read_bytes_per_second: parse_bytes_per_second("tuning.maxReadRate", tuning.max_read_rate.as_ref())?,
             start_timeout: parse_start_timeout(spec)?,
+            queue_timeout: parse_timeout("queueTimeout", spec.queue_timeout.as_deref())?,
+            pods: PodOptions::of_policy(spec, config)?,
             timeout: parse_timeout("timeout", spec.timeout.as_deref())?,
             full_every: parse_long_duration("fullEvery", spec.full_every.as_deref())?,
             keep_within: parse_long_duration("retention.keepWithin", retention.keep_within.as_deref())?,

@@ -2,6 +2,8 @@
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 
+use crate::cluster::namespace_rules::NamespaceRules;
+
 /// The objects and labels that bear on one policy.
 #[derive(Default)]
 pub struct ClusterFacts {
@@ -9,18 +11,12 @@ pub struct ClusterFacts {
     pub pods: Vec<Pod>,
     /// The nodes that its `nodeSelector` matches, or else those that its pods run on.
     pub nodes: Vec<Node>,
-    /// The Pod Security level that the policy's namespace enforces.
-    pub pod_security: Option<String>,
+    pub namespace: NamespaceRules,
     /// Whether the policy's service account allows backups. It is `None` if there is no such account.
     pub service_account_opted_in: Option<bool>,
 }
 
 impl ClusterFacts {
-    /// Gives the namespace's Pod Security level, if it is one that forbids privileged pods and host paths.
-    pub(super) fn restrictive_pod_security(&self) -> Option<&str> {
-        self.pod_security.as_deref().filter(|level| *level != "privileged")
-    }
-
     /// Gives `None` for a pod that is not scheduled yet, or whose node is not known.
     pub(super) fn node_of(&self, pod: &Pod) -> Option<&Node> {
         let node_name = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());

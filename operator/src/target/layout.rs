@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::{
-    HostPathVolumeSource, PersistentVolumeClaimVolumeSource, SELinuxOptions, Toleration, Volume,
+    HostPathVolumeSource, ImageVolumeSource, PersistentVolumeClaimVolumeSource, SELinuxOptions, Toleration, Volume,
 };
 
 /// PostgreSQL's usual port.
@@ -33,6 +33,20 @@ pub struct DatabaseLayout {
     pub run_as_user: Option<i64>,
     pub run_as_group: Option<i64>,
     pub se_linux: Option<SELinuxOptions>,
+    /// Whether the kubelet labels the database's volumes by mounting them so, or file by file.
+    pub se_linux_change_policy: Option<String>,
+    pub extensions: Vec<ExtensionVolume>,
+    /// The container's `LD_LIBRARY_PATH`, which may lead into those volumes.
+    pub library_path: Option<String>,
+}
+
+/// An image that the database's container mounts, as CloudNativePG does for each extension.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ExtensionVolume {
+    pub image: ImageVolumeSource,
+    /// This holds no character that would need quoting in a script or a setting.
+    pub path: String,
+    pub sub_path: Option<String>,
 }
 
 /// One volume that may hold some of the database's files.
@@ -62,6 +76,12 @@ pub fn host_volume(path: &str) -> Volume {
 /// Makes an unnamed volume for a PersistentVolumeClaim.
 pub fn claim_volume(claim_name: String) -> Volume {
     let source = PersistentVolumeClaimVolumeSource { claim_name, read_only: None };
+    Volume { persistent_volume_claim: Some(source), ..Volume::default() }
+}
+
+/// Makes the same for a live database's claim. The kubelet neither relabels nor regroups a volume that is read-only.
+pub fn read_only_claim_volume(claim_name: String) -> Volume {
+    let source = PersistentVolumeClaimVolumeSource { claim_name, read_only: Some(true) };
     Volume { persistent_volume_claim: Some(source), ..Volume::default() }
 }
 

@@ -25,7 +25,7 @@ pub fn resolve(policy: &BackupPolicy, facts: &ClusterFacts, config: &OperatorCon
     if let Some(path) = &source.host_path {
         host_path_rules.check_named_path(path, &policy.namespace().unwrap_or_default())?;
     }
-    security::check_service_account(policy.spec.service_account_name.as_ref(), facts.service_account_opted_in)?;
+    security::check_service_account(settings.pods.service_account.as_ref(), facts.service_account_opted_in)?;
 
     let resolver = TargetResolver { policy, facts, settings: &settings, host_path_rules };
     let mut all = if source.node_selector.is_some() { resolver.node_targets()? } else { resolver.pod_targets()? };
@@ -58,20 +58,20 @@ impl TargetResolver<'_> {
 
     fn node_target(&self, node: &Node) -> Target {
         let layout = host::read_layout(node, &self.policy.spec.source, self.host_path_rules);
-        self.assemble(node, self.place_on(node), layout)
+        self.assemble(node, self.place_on(node, None), layout)
     }
 
     fn pod_target(&self, pod: &Pod) -> Target {
+        let layout = pod::read_layout(pod, &self.policy.spec.source, self.host_path_rules);
         let placement = match self.facts.node_of(pod) {
-            Some(node) => self.place_on(node),
+            Some(node) => self.place_on(node, layout.as_ref().ok().and_then(DatabaseLayout::owner_uid)),
             None => Err(pod::not_ready(pod)),
         };
-        let layout = pod::read_layout(pod, &self.policy.spec.source, self.host_path_rules);
         self.assemble(pod, placement, layout)
     }
 
-    fn place_on(&self, node: &Node) -> Result<SidecarPlacement, Problem> {
-        SidecarPlacement::on_node(node, &self.policy.spec, self.settings, self.facts)
+    fn place_on(&self, node: &Node, database_uid: Option<i64>) -> Result<SidecarPlacement, Problem> {
+        SidecarPlacement::on_node(node, &self.policy.spec, self.settings, self.facts, database_uid)
     }
 
     /// The target keeps one problem: that of its layout, else that of its placement, else that of Pod Security.

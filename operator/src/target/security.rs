@@ -11,7 +11,7 @@ pub const SERVICE_ACCOUNT_OPT_IN: &str = "tiptoe.dev/allow-backups";
 
 /// Fails where the namespace's Pod Security level would refuse the sidecar's pod.
 pub fn check_pod_security(spec: &PolicySpec, layout: &DatabaseLayout, facts: &ClusterFacts) -> Result<(), Problem> {
-    let Some(level) = facts.restrictive_pod_security() else { return Ok(()) };
+    let Some(level) = facts.namespace.restrictive_pod_security() else { return Ok(()) };
     let needs_host_path = layout.mounts.iter().any(|mount| mount.volume.host_path.is_some());
     let forbidden = if needs_host_path {
         "the host path that holds the data"
@@ -41,6 +41,7 @@ pub fn check_service_account(name: Option<&String>, opted_in: Option<bool>) -> R
     };
     if !has_opted_in {
         let cause = format!("service account {name} has not opted in");
+        let hint = format!("{hint} to use its cloud role, or give keys in storage.s3.secretRef instead");
         return Err(Problem::stalled("ServiceAccountNotAllowed", cause, &hint));
     }
     Ok(())

@@ -30,6 +30,7 @@ impl SidecarPlacement {
         spec: &PolicySpec,
         settings: &PolicySettings,
         facts: &ClusterFacts,
+        database_uid: Option<i64>,
     ) -> Result<Self, Problem> {
         let hardware = NodeHardware::read(node)?;
         let machine = Machine { memory_limit_bytes: settings.memory_limit_bytes, ..hardware.machine.clone() };
@@ -37,7 +38,7 @@ impl SidecarPlacement {
             plan::plan(&machine, &settings.plan).map_err(|error| Problem::invalid_spec(error.problem, &error.hint))?;
         plan.reasons.insert(0, hardware.explanation.clone());
 
-        let why_unprivileged = why_unprivileged(spec, facts);
+        let why_unprivileged = why_unprivileged(spec, facts, database_uid);
         if let Some(why) = &why_unprivileged {
             plan.reasons.push(format!(
                 "unprivileged, as {why}: it runs as the database's UID and holds its CPU share in user space, not by \
@@ -49,10 +50,13 @@ impl SidecarPlacement {
 }
 
 /// Gives `None` where the sidecar may be privileged.
-fn why_unprivileged(spec: &PolicySpec, facts: &ClusterFacts) -> Option<String> {
+fn why_unprivileged(spec: &PolicySpec, facts: &ClusterFacts, database_uid: Option<i64>) -> Option<String> {
     if spec.privileged == Some(false) {
         return Some("privileged is false".to_owned());
     }
-    let level = facts.restrictive_pod_security()?;
+    if spec.privileged.is_none() && database_uid.is_some() && facts.namespace.confined_uid(database_uid).is_some() {
+        return Some("OpenShift holds the database to the namespace's UIDs".to_owned());
+    }
+    let level = facts.namespace.restrictive_pod_security()?;
     Some(format!("the namespace enforces Pod Security level {level}"))
 }

@@ -31,6 +31,8 @@ pub struct BackupJob<'a> {
     pub known_system_ids: &'a [&'a String],
     /// The system identifiers that the policy last found at its other databases.
     pub other_system_ids: &'a [&'a String],
+    /// Whether another member of the same cluster could be backed up instead.
+    pub has_other_member: bool,
     pub policy_spec: &'a PolicySpec,
     pub settings: &'a PolicySettings,
     pub placement: &'a SidecarPlacement,
@@ -44,7 +46,7 @@ impl BackupJob<'_> {
             name,
             component: Component::Backup,
             pod: self.pod_spec(),
-            user_labels: &self.policy_spec.pod_labels,
+            options: &self.settings.pods,
             extra_annotations: &[],
             timeout: self.settings.timeout,
         };
@@ -52,7 +54,7 @@ impl BackupJob<'_> {
     }
 
     fn pod_spec(&self) -> PodSpec {
-        let mut pod = SidecarPodBuilder::new(self.config, self.policy_spec.service_account_name.as_ref());
+        let mut pod = SidecarPodBuilder::new(self.config);
         pod.spec.priority_class_name = self.config.priority_class.clone();
         pod.environment.set_to_pod_uid(POD_UID_VARIABLE);
         database::grant(&mut pod, &self.policy_spec.postgres, &self.placement.node, self.layout);
@@ -73,6 +75,8 @@ impl BackupJob<'_> {
             root: Some(database::SOURCE_ROOT.to_owned()),
             unmounted_paths: self.layout.unmounted.clone(),
             online_only: true,
+            refuses_stale_standby: self.has_other_member,
+            skips_page_checksums: self.policy_spec.postgres.verify_pages == Some(false),
             id: Some(self.backup_id.to_owned()),
             // The API server admits only the types that are known here.
             backup_type: self.backup.spec.backup_type.as_deref().and_then(RequestedBackupType::from_word),

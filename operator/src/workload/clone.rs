@@ -19,9 +19,11 @@ use super::pod::volumes;
 use super::restore::parse_recovery_target;
 use super::server::CopyServer;
 use crate::cluster::names::{self, RUN_LABEL};
+use crate::cluster::namespace_rules::NamespaceRules;
 use crate::reporting::problem::Problem;
 use crate::settings::config::OperatorConfig;
 use crate::settings::fields;
+use crate::settings::pod_options::PodOptions;
 use crate::target::Target;
 use crate::target::layout::DEFAULT_PORT;
 
@@ -34,8 +36,8 @@ pub struct CloneJob<'a> {
     pub policy: Option<&'a BackupPolicy>,
     /// The policy's live database, whose image and user the Clone takes.
     pub database: Option<&'a Target>,
-    /// Whether the namespace's Pod Security level admits a privileged container.
-    pub allows_privileged: bool,
+    pub options: &'a PodOptions,
+    pub namespace: &'a NamespaceRules,
     pub config: &'a OperatorConfig,
 }
 
@@ -43,7 +45,7 @@ impl CloneJob<'_> {
     /// Fails if there is no image, or if a field cannot be used.
     pub fn build(&self, name: String) -> Result<Job, Problem> {
         let spec = &self.clone.spec;
-        let server = CopyServer::like(self.database, spec.image.as_ref(), self.config)?;
+        let server = CopyServer::like(self.database, spec.image.as_ref(), self.confined_uid(), self.config)?;
         let mut pod = self.opened_pod(&server)?.into_spec();
         // The server opens its port only once the SQL has run.
         let port = TCPSocketAction { port: IntOrString::Int(DEFAULT_PORT), host: None };
@@ -52,25 +54,35 @@ impl CloneJob<'_> {
         pod.containers[0].ports =
             Some(vec![ContainerPort { container_port: DEFAULT_PORT, ..ContainerPort::default() }]);
 
-        let mut user_labels = self.policy.map(|policy| policy.spec.pod_labels.clone()).unwrap_or_default();
-        user_labels.extend(spec.pod_labels.clone());
         let job = SingleAttemptJob {
             name,
             component: Component::Clone,
             pod,
-            user_labels: &user_labels,
-            extra_annotations: &server.annotations(),
+            options: self.options,
+            extra_annotations: &[server.annotation()],
             timeout: JOB_DEADLINE,
         };
         Ok(job.owned_by(self.clone))
     }
 
+    /// The UID that OpenShift holds the pod to, if it does.
+    fn confined_uid(&self) -> Option<i64> {
+        let layout = self.database.and_then(|database| database.layout.as_ref().ok());
+        self.namespace.confined_uid(layout.and_then(|layout| layout.owner_uid()))
+    }
+
+    /// Either the Clone or its policy can forbid it. Where OpenShift confines the pod, one of them must ask for it.
+    fn may_be_privileged(&self) -> bool {
+        let wishes = [self.clone.spec.privileged, self.policy.and_then(|policy| policy.spec.privileged)];
+        if wishes.contains(&Some(false)) || self.namespace.restrictive_pod_security().is_some() {
+            return false;
+        }
+        wishes.contains(&Some(true)) || self.confined_uid().is_none()
+    }
+
     fn opened_pod<'a>(&'a self, server: &'a CopyServer) -> Result<OpenedPod<'a>, Problem> {
         let spec = &self.clone.spec;
         let storage = spec.storage.as_ref().or(self.policy.map(|policy| &policy.spec.storage));
-        let forbids_privileged = |wish: Option<bool>| wish == Some(false);
-        let is_unprivileged_by_choice = forbids_privileged(spec.privileged)
-            || self.policy.is_some_and(|policy| forbids_privileged(policy.spec.privileged));
         let scratch_bytes = fields::parse_bytes("scratchSize", spec.scratch_size.as_ref())?;
         let mut environment = Environment::default();
         environment.set_if_given(ServeInvocation::SQL_VARIABLE, spec.sql.as_ref());
@@ -78,7 +90,6 @@ impl CloneJob<'_> {
             config: self.config,
             storage: storage
                 .ok_or_else(|| Problem::invalid_spec("it names no repository", "set policyRef or storage"))?,
-            service_account: service_account(self.clone, self.policy),
             moment: MomentChoice {
                 backup_id: spec.backup_id.clone(),
                 cluster: spec.system_id.clone(),
@@ -89,7 +100,7 @@ impl CloneJob<'_> {
                     .map(|target| parse_recovery_target(target, self.clone))
                     .transpose()?,
             },
-            may_be_privileged: self.allows_privileged && !is_unprivileged_by_choice,
+            may_be_privileged: self.may_be_privileged(),
             scratch: volumes::scratch_mount(scratch_bytes, spec.storage_class_name.as_ref()),
             server,
             server_memory_bytes: fields::parse_bytes("memoryLimit", spec.memory_limit.as_ref())?,
@@ -102,12 +113,6 @@ impl CloneJob<'_> {
             environment,
         })
     }
-}
-
-/// Gives the service account that the Clone names, or else the one that its policy does.
-pub fn service_account<'a>(clone: &'a DatabaseClone, policy: Option<&'a BackupPolicy>) -> Option<&'a String> {
-    let inherited = policy.and_then(|policy| policy.spec.service_account_name.as_ref());
-    clone.spec.service_account_name.as_ref().or(inherited)
 }
 
 /// The Service has the Clone's own name, and leads to its pods alone.

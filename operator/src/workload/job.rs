@@ -1,7 +1,5 @@
 //! The Job around the pod of one attempt at a backup, a restore or a drill.
 
-use std::collections::BTreeMap;
-
 use jiff::SignedDuration;
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
 use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec};
@@ -9,19 +7,16 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
 
 use super::labels::{self, Component};
+use super::pod::options::with_options;
 use crate::cluster::names;
-
-/// These ask the node autoscalers to leave the pod alone until it has ended.
-const NO_DISRUPTION: [(&str, &str); 2] =
-    [("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"), ("karpenter.sh/do-not-disrupt", "true")];
+use crate::settings::pod_options::PodOptions;
 
 /// A Job that runs one pod once.
 pub struct SingleAttemptJob<'a> {
     pub name: String,
     pub component: Component,
     pub pod: PodSpec,
-    /// The labels that the user wants on the pod.
-    pub user_labels: &'a BTreeMap<String, String>,
+    pub options: &'a PodOptions,
     /// Annotations for the pod, beyond those that every Job's pod has.
     pub extra_annotations: &'a [(&'a str, &'a str)],
     pub timeout: SignedDuration,
@@ -30,17 +25,19 @@ pub struct SingleAttemptJob<'a> {
 impl SingleAttemptJob<'_> {
     /// Builds the Job in its owner's namespace.
     pub fn owned_by(self, owner: &impl Resource<DynamicType = ()>) -> Job {
-        let annotations = [&NO_DISRUPTION, self.extra_annotations].concat();
         let pod_metadata = ObjectMeta {
-            labels: Some(labels::pod_labels(self.component, owner, self.user_labels)),
-            annotations: Some(labels::pod_annotations(&annotations)),
+            labels: Some(labels::pod_labels(self.component, owner, self.options)),
+            annotations: Some(labels::pod_annotations(self.component, self.options, self.extra_annotations)),
             ..ObjectMeta::default()
         };
         let spec = JobSpec {
             // The operator retries by itself, since the database may have moved.
             backoff_limit: Some(0),
             active_deadline_seconds: Some(self.timeout.as_secs().max(1)),
-            template: PodTemplateSpec { metadata: Some(pod_metadata), spec: Some(self.pod) },
+            template: PodTemplateSpec {
+                metadata: Some(pod_metadata),
+                spec: Some(with_options(self.pod, self.options)),
+            },
             ..JobSpec::default()
         };
         let mut metadata = names::child_meta(owner, self.name);

@@ -5,12 +5,21 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 
 use crate::cluster::names::{RUN_LABEL, SHIPPER_LABEL};
+use crate::cluster::pods::{INSTALL_CONTAINER, MAIN_CONTAINER, RESTORE_CONTAINER};
+use crate::settings::pod_options::PodOptions;
 
-// A service mesh's proxy would keep a Job from ending, and cost the node more than the sidecar does. Istio and Kuma
-// read these as labels or as annotations, and Linkerd only as an annotation.
+// A service mesh's proxy costs the node more than the sidecar does. Istio and Kuma read these as labels or as
+// annotations, and Linkerd only as an annotation.
 const NO_ISTIO: (&str, &str) = ("sidecar.istio.io/inject", "false");
 const NO_KUMA: (&str, &str) = ("kuma.io/sidecar-injection", "disabled");
 const NO_LINKERD: (&str, &str) = ("linkerd.io/inject", "disabled");
+/// A proxy that is a native sidecar starts before an init container that restores, and outlives a shipper's last upload.
+const NATIVE_PROXY: [(&str, &str); 2] =
+    [("sidecar.istio.io/nativeSidecar", "true"), ("config.alpha.linkerd.io/proxy-enable-native-sidecar", "true")];
+/// EKS gives the service account's role to every container that this annotation does not list.
+const CONTAINERS_WITHOUT_ROLE: &str = "eks.amazonaws.com/skip-containers";
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 /// What a pod is for.
 #[derive(Clone, Copy)]
@@ -40,35 +49,57 @@ impl Component {
             Self::Shipper => SHIPPER_LABEL,
         }
     }
+
+    /// These pods serve a database on its own node. Whether that node may go is for the database's pod to say.
+    fn runs_beside_database(self) -> bool {
+        matches!(self, Self::Backup | Self::Shipper)
+    }
+
+    /// The main container of these pods runs the tenant's image.
+    fn runs_tenants_image(self) -> bool {
+        matches!(self, Self::Drill | Self::Clone)
+    }
 }
 
-/// Gives the labels that say what an object is for and who owns it, and that keep service meshes out.
+/// Gives the labels that say what an object is for and who owns it.
 pub fn own_labels(component: Component, owner: &impl ResourceExt) -> BTreeMap<String, String> {
     to_map(&[
         ("app.kubernetes.io/managed-by", "tiptoe"),
         ("app.kubernetes.io/component", component.name()),
         (component.owner_label(), &owner.uid().unwrap_or_default()),
-        NO_ISTIO,
-        NO_KUMA,
     ])
 }
 
 /// Gives the user's labels with the operator's own, which win where both have the same key.
-pub fn pod_labels(
-    component: Component,
-    owner: &impl ResourceExt,
-    user_labels: &BTreeMap<String, String>,
-) -> BTreeMap<String, String> {
-    let mut labels = user_labels.clone();
+pub fn pod_labels(component: Component, owner: &impl ResourceExt, options: &PodOptions) -> BTreeMap<String, String> {
+    let mut labels = options.labels.clone();
     labels.extend(own_labels(component, owner));
+    if !options.joins_mesh {
+        labels.extend(to_map(&[NO_ISTIO, NO_KUMA]));
+    }
     labels
 }
 
-/// Gives the annotations that keep service meshes out, and `more`.
-pub fn pod_annotations(more: &[(&str, &str)]) -> BTreeMap<String, String> {
-    let mut annotations = to_map(&[NO_ISTIO, NO_KUMA, NO_LINKERD]);
-    annotations.extend(to_map(more));
-    annotations
+/// Gives the annotations that speak to service meshes, node autoscalers and EKS, and `more`.
+pub fn pod_annotations(component: Component, options: &PodOptions, more: &[(&str, &str)]) -> BTreeMap<String, String> {
+    let mut annotations = more.to_vec();
+    if options.joins_mesh {
+        annotations.extend(NATIVE_PROXY);
+    } else {
+        annotations.extend([NO_ISTIO, NO_KUMA, NO_LINKERD]);
+    }
+    if component.runs_beside_database() {
+        annotations.push((SAFE_TO_EVICT, "true"));
+    } else {
+        annotations.extend([(SAFE_TO_EVICT, "false"), (DO_NOT_DISRUPT, "true")]);
+    }
+    let every_container = [MAIN_CONTAINER, RESTORE_CONTAINER, INSTALL_CONTAINER].join(",");
+    if options.service_account.is_none() {
+        annotations.push((CONTAINERS_WITHOUT_ROLE, &every_container));
+    } else if component.runs_tenants_image() {
+        annotations.push((CONTAINERS_WITHOUT_ROLE, MAIN_CONTAINER));
+    }
+    to_map(&annotations)
 }
 
 fn to_map(entries: &[(&str, &str)]) -> BTreeMap<String, String> {

@@ -21,7 +21,7 @@ use super::pod::identity::ContainerIdentity;
 use super::pod::volumes::SCRATCH_DIRECTORY;
 use super::restore::RESTORE_MEMORY_BYTES;
 use super::server::CopyServer;
-use crate::cluster::pods::RESTORE_CONTAINER;
+use crate::cluster::pods::{INSTALL_CONTAINER, RESTORE_CONTAINER};
 use crate::settings::config::OperatorConfig;
 
 const SHARED_VOLUME: &str = "shared";
@@ -44,7 +44,6 @@ pub struct MomentChoice {
 pub struct OpenedPod<'a> {
     pub config: &'a OperatorConfig,
     pub storage: &'a Storage,
-    pub service_account: Option<&'a String>,
     pub moment: MomentChoice,
     pub may_be_privileged: bool,
     pub scratch: SidecarMount,
@@ -58,13 +57,13 @@ pub struct OpenedPod<'a> {
 
 impl OpenedPod<'_> {
     pub fn into_spec(self) -> PodSpec {
-        let mut pod = SidecarPodBuilder::new(self.config, self.service_account);
+        let mut pod = SidecarPodBuilder::new(self.config);
         let mut install = pod.sidecar_container(
             &CopySelfInvocation { destination: PROGRAM.to_owned() },
             ContainerIdentity::User(self.server.user),
             INSTALL_MEMORY_BYTES,
         );
-        install.name = "install".to_owned();
+        install.name = INSTALL_CONTAINER.to_owned();
         add_mount(&mut install, mount_of(SHARED_VOLUME, SHARED_DIRECTORY));
 
         let scratch = pod.mount(self.scratch.clone());
@@ -110,20 +109,24 @@ impl OpenedPod<'_> {
             recovery_target,
             repository,
             output,
-            ..restore_into_scratch()
+            ..restore_into_scratch(&self.scratch)
         };
         pod.sidecar_container(&restore, ContainerIdentity::User(self.server.user), RESTORE_MEMORY_BYTES)
     }
 
     /// It cannot write to anything that the privileged container reads, except through the mount.
     fn server_container(&self, scratch: VolumeMount) -> Container {
-        let mut container = self.server.container(self.server_memory_bytes);
-        let mut serve = ServeInvocation { output: output_options(), ..self.serve.clone() };
+        let mut container = self.server.container(self.server_memory_bytes, self.environment.clone());
+        let mut serve = ServeInvocation {
+            extension_directories: self.server.extension_directories(),
+            output: output_options(),
+            ..self.serve.clone()
+        };
         if self.may_be_privileged {
             serve.data_directory = MOUNT_POINT.to_owned();
             serve.mounted_by = Some(SOCKET.to_owned());
         } else {
-            serve.data_directory = restore_into_scratch().target_directory;
+            serve.data_directory = restore_into_scratch(&self.scratch).target_directory;
             add_mount(&mut container, scratch);
         }
         add_mount(&mut container, VolumeMount { read_only: Some(true), ..mount_of(SHARED_VOLUME, SHARED_DIRECTORY) });
@@ -131,17 +134,17 @@ impl OpenedPod<'_> {
         Container {
             command: Some(vec![PROGRAM.to_owned()]),
             args: Some(expansion::container_args(&serve)),
-            env: Some(self.environment.to_vec()),
             ..container
         }
     }
 }
 
 /// A restore of a data directory and its tablespaces into the scratch volume, which still lacks its repository.
-pub fn restore_into_scratch() -> RestoreInvocation {
+pub fn restore_into_scratch(scratch: &SidecarMount) -> RestoreInvocation {
     RestoreInvocation {
         target_directory: format!("{SCRATCH_DIRECTORY}/data"),
         tablespaces_under: Some(format!("{SCRATCH_DIRECTORY}/tablespaces")),
+        spares_node_disk: scratch.volume.empty_dir.is_some(),
         ..RestoreInvocation::default()
     }
 }

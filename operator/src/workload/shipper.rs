@@ -18,6 +18,7 @@ use super::labels::{self, Component};
 use super::pod::builder::SidecarPodBuilder;
 use super::pod::container::output_options;
 use super::pod::identity::{ContainerIdentity, UnixUser};
+use super::pod::options::with_options;
 use crate::cluster::names;
 use crate::settings::PolicySettings;
 use crate::settings::config::OperatorConfig;
@@ -50,12 +51,14 @@ impl ShipperPod<'_> {
     pub fn build(&self) -> Option<Pod> {
         let placement = self.target.placement.as_ref()?;
         let layout = self.target.layout.as_ref().ok()?;
-        let spec = self.pod_spec(placement, layout);
-        let labels = labels::pod_labels(Component::Shipper, self.policy, &self.policy.spec.pod_labels);
-        let annotations = labels::pod_annotations(&[
-            (TARGET_ANNOTATION, &self.target.name),
-            (INSTANCE_ANNOTATION, &self.target.instance),
-        ]);
+        let options = &self.settings.pods;
+        let spec = with_options(self.pod_spec(placement, layout), options);
+        let labels = labels::pod_labels(Component::Shipper, self.policy, options);
+        let annotations = labels::pod_annotations(
+            Component::Shipper,
+            options,
+            &[(TARGET_ANNOTATION, &self.target.name), (INSTANCE_ANNOTATION, &self.target.instance)],
+        );
 
         let suffix = format!("wal-{}", content_hash(&spec, &labels, &annotations));
         let mut metadata = names::child_meta(self.policy, names::child(self.policy, &suffix));
@@ -66,7 +69,7 @@ impl ShipperPod<'_> {
 
     fn pod_spec(&self, placement: &SidecarPlacement, layout: &DatabaseLayout) -> PodSpec {
         let policy_spec = &self.policy.spec;
-        let mut pod = SidecarPodBuilder::new(self.config, policy_spec.service_account_name.as_ref());
+        let mut pod = SidecarPodBuilder::new(self.config);
         pod.spec.restart_policy = Some("Always".into());
         pod.spec.termination_grace_period_seconds = Some(POD_GRACE_SECONDS.into());
         // A backup can wait for room, but a shipper that is preempted leaves a gap in the WAL.

@@ -90,6 +90,8 @@ fn a_backup() {
         root: text("/source"),
         unmounted_paths: vec!["/a".into(), "/b".into()],
         online_only: true,
+        refuses_stale_standby: true,
+        skips_page_checksums: true,
         id: text("nightly"),
         backup_type: Some(api::RequestedBackupType::Full),
         full_every: Some(3 * DAY),
@@ -108,6 +110,8 @@ fn a_backup() {
     options.assert_value("data_dir", PathBuf::from("--data"));
     options.assert_words("root", &["/source"]);
     options.assert_words("unmounted", &["/a", "/b"]);
+    options.assert_value("refuse_stale_standby", true);
+    options.assert_value("no_page_checksums", true);
     options.assert_words("mode", &["online"]);
     options.assert_words("id", &["nightly"]);
     options.assert_words("requested_type", &["full"]);
@@ -183,6 +187,7 @@ fn a_restore() {
         tablespaces_under: text("/spaces"),
         keep_tablespace_links: true,
         delta: true,
+        spares_node_disk: true,
         backup_id: text("nightly"),
         cluster: text("7"),
         timeline: text("2"),
@@ -198,6 +203,7 @@ fn a_restore() {
     options.assert_words("tablespaces_under", &["/spaces"]);
     options.assert_value("keep_tablespace_links", true);
     options.assert_value("delta", true);
+    options.assert_value("spare_node_disk", true);
     options.assert_words("backup", &["nightly"]);
     options.assert_words("cluster", &["7"]);
     options.assert_words("timeline", &["2"]);
@@ -268,6 +274,7 @@ fn the_three_commands_of_an_opened_moment() {
         port: Some(5432),
         writable: true,
         database: text("--shop"),
+        extension_directories: vec!["/extensions/a".into()],
         command: vec!["sh".into(), "-c".into(), "exit".into()],
         output: output(),
     });
@@ -276,6 +283,7 @@ fn the_three_commands_of_an_opened_moment() {
     {
         serve.assert_words(name, &[word]);
     }
+    serve.assert_words("extension_dir", &["/extensions/a"]);
     serve.assert_value("writable", true);
     serve.assert_words("command", &["sh", "-c", "exit"]);
 }

@@ -26,6 +26,8 @@ pub struct Attempt {
     pub pod: Option<Pod>,
     /// Warnings about a pod that has not started, or about the Job while it has no pod.
     pub cluster_events: Vec<ClusterEvent>,
+    /// Why it must not go on, for a cause outside its Job and its pod.
+    pub interruption: Option<Problem>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -47,7 +49,7 @@ impl Attempt {
             return AttemptVerdict::Succeeded(result);
         }
         let Some(job) = &self.job else { return AttemptVerdict::Failed(pod_lost("the Job was deleted")) };
-        if let Some(problem) = self.failure(job, now) {
+        if let Some(problem) = self.failure(job, now).or_else(|| self.interruption.clone()) {
             return AttemptVerdict::Failed(problem);
         }
         if self.pod.as_ref().is_some_and(pods::has_started) {

@@ -19,7 +19,7 @@ pub async fn observe_attempt(context: &ControllerContext, job: Option<&Job>) -> 
         Some(pod) => list_warnings_about(context, pod).await?,
         None => list_warnings_about(context, job).await?,
     };
-    Ok(Attempt { job: Some(job.clone()), pod, cluster_events })
+    Ok(Attempt { job: Some(job.clone()), pod, cluster_events, interruption: None })
 }
 
 async fn find_newest_pod(context: &ControllerContext, job: &Job) -> kube::Result<Option<Pod>> {

@@ -15,7 +15,7 @@ pub fn to_creating_pod(job_events: &[ClusterEvent]) -> Option<Problem> {
     if wording::is_pod_security_refusal(refusal) {
         return Some(pod_security_problem(&cause));
     }
-    let hint = "check the namespace's quota, LimitRange and admission rules";
+    let hint = "set resources to suit the namespace's quota and LimitRange, and check its admission rules";
     Some(Problem::transient(StatusReason::PodRefused, cause, hint))
 }
 
@@ -28,7 +28,7 @@ pub fn to_starting(pod: &Pod, pod_events: &[ClusterEvent]) -> Option<Problem> {
 }
 
 fn unschedulable(pod: &Pod, condition: &PodCondition) -> Option<Problem> {
-    let container = pod.spec.as_ref()?.containers.first()?;
+    let container = pods::main_container_spec(pod)?;
     let requests = container.resources.as_ref()?.requests.as_ref()?;
     let requests: Vec<_> = requests.iter().map(|(resource, quantity)| format!("{resource} {}", quantity.0)).collect();
     let why = wording::without_preemption_remarks(condition.message.as_deref()?);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::DeleteParams;
 use kube::core::DeserializeGuard;
 use kube::runtime::controller::{Action, Controller};
@@ -13,12 +14,13 @@ use tiptoe_crds::policy::BackupPolicy;
 
 use super::members;
 use super::start::{BackupStart, StartDecision};
-use crate::cluster::requests;
+use crate::cluster::{pods, requests};
 use crate::controllers::admission::BackupStore;
 use crate::controllers::attempt::jobs;
 use crate::controllers::context::{ControllerContext, WatchScope, log_watch_error, retry_after_api_error};
 use crate::controllers::discovery;
 use crate::controllers::lifecycle::{self, JobOwner, Lifecycle, StatusUpdate};
+use crate::reporting::clock;
 use crate::reporting::problem::Problem;
 use crate::reporting::reason::StatusReason;
 use crate::settings::config::OperatorConfig;
@@ -59,7 +61,10 @@ async fn reconcile(cached: Arc<DeserializeGuard<Backup>>, context: Arc<Controlle
 fn must_stay_queued(context: &ControllerContext, backup: &Backup) -> bool {
     let Some(status) = &backup.status else { return false };
     let Some(node) = &status.node else { return false };
+    let is_in_time =
+        status.queue_deadline.as_ref().is_some_and(|deadline| clock::from_api(deadline) > Timestamp::now());
     lifecycle::is_queued(&status.conditions)
+        && is_in_time
         && !lifecycle::is_cancel_requested(backup)
         && context.admission.reached_limit(backup, node, &context.config).is_some()
 }
@@ -92,6 +97,19 @@ impl JobOwner for Backup {
             Some(policy) => Ok(start_timeout(&policy, &context.config)),
             None => Ok(DEFAULT_START_TIMEOUT),
         }
+    }
+
+    /// A sidecar that waits for its store would keep the database's volume on this node for minutes.
+    async fn find_interruption(&self, context: &ControllerContext) -> kube::Result<Option<Problem>> {
+        let Some(BackupStatus { target: Some(name), target_uid: uid @ Some(_), .. }) = &self.status else {
+            return Ok(None);
+        };
+        let pod = context.api_beside::<Pod>(self).get_opt(name).await?;
+        if pod.is_some_and(|pod| pod.metadata.uid == *uid && !pods::has_ended(&pod)) {
+            return Ok(None);
+        }
+        let cause = format!("the database's pod {name} is gone");
+        Ok(Some(Problem::transient(StatusReason::SourceNotReady, cause, "the next attempt looks for it anew")))
     }
 
     /// Deletes the member Backups that have not ended.

@@ -3,6 +3,7 @@
 //! A target is a database that the policy matches. With one target the Backup gets a Job, or waits in the queue. With
 //! several it gets a member Backup for each.
 
+use jiff::SignedDuration;
 use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
 use tiptoe_crds::backup::{Backup, BackupStatus};
@@ -47,6 +48,8 @@ impl StartDecision {
 /// A target that can be backed up now.
 struct ReadyTarget<'a> {
     name: &'a str,
+    /// Whether another member of its cluster is left to try.
+    has_other_member: bool,
     placement: &'a SidecarPlacement,
     layout: &'a DatabaseLayout,
 }
@@ -69,7 +72,7 @@ impl BackupStart<'_> {
             Ok(targets) => targets,
             Err(problem) => return StartDecision::create_nothing(lifecycle.block(problem)),
         };
-        let target = match self.choose(&targets) {
+        let target = match self.choose(&targets, &lifecycle.status.passed_over) {
             Ok(TargetChoice::One(target)) => target,
             Ok(TargetChoice::Several(chosen)) => return self.start_members(lifecycle, &chosen),
             Err(problem) => return StartDecision::create_nothing(lifecycle.block(problem)),
@@ -82,21 +85,25 @@ impl BackupStart<'_> {
         if let Err(limit) = admit(&target.placement.node)
             && !job_exists
         {
-            let queued = Health::Working { reason: StatusReason::Queued, message: format!("waiting, since {limit}") };
-            return StartDecision::create_nothing(lifecycle.stay(queued));
+            return StartDecision::create_nothing(wait_in_queue(lifecycle, &limit, targets.settings.queue_timeout));
         }
 
         let job = self.build_job(job_name.clone(), &targets, &target);
         lifecycle.status.backup_id = Some(backup_id(self.backup));
         lifecycle.status.plan = None;
+        lifecycle.status.target = Some(target.name.to_owned());
+        lifecycle.status.target_uid.clone_from(&target.layout.pod_uid);
+        lifecycle.status.queue_deadline = None;
         StartDecision { job: Some(job), members: Vec::new(), update: lifecycle.start_attempt(job_name) }
     }
 
     /// Takes the target that the Backup names, or else all that the policy backs up.
-    fn choose<'a>(&self, targets: &'a Targets) -> Result<TargetChoice<'a>, Problem> {
+    fn choose<'a>(&self, targets: &'a Targets, passed_over: &[String]) -> Result<TargetChoice<'a>, Problem> {
+        let members = if self.backup.spec.target.is_none() { members_to_try(targets, passed_over) } else { Vec::new() };
         let chosen: Vec<&Target> = match &self.backup.spec.target {
             Some(name) => targets.all.iter().filter(|target| target.name == *name).collect(),
-            None => targets.chosen(),
+            None if members.is_empty() => targets.chosen(),
+            None => vec![members[0]],
         };
         if chosen.len() > 1 {
             return Ok(TargetChoice::Several(chosen));
@@ -104,7 +111,12 @@ impl BackupStart<'_> {
         let target = *chosen.first().ok_or_else(|| self.no_match())?;
         let layout = target.layout.as_ref().map_err(Problem::clone)?;
         let placement = target.placement.as_ref().ok_or_else(|| self.no_match())?;
-        Ok(TargetChoice::One(ReadyTarget { name: &target.name, placement, layout }))
+        Ok(TargetChoice::One(ReadyTarget {
+            name: &target.name,
+            has_other_member: members.len() > 1,
+            placement,
+            layout,
+        }))
     }
 
     fn no_match(&self) -> Problem {
@@ -126,6 +138,7 @@ impl BackupStart<'_> {
             backup_id: &backup_id(self.backup),
             known_system_ids: &clusters::expected_system_ids(known, self.backup.spec.target.as_deref()),
             other_system_ids: &clusters::system_ids_of_other_targets(known, targets, target.name),
+            has_other_member: target.has_other_member,
             policy_spec: &self.policy.spec,
             settings: &targets.settings,
             placement: target.placement,
@@ -134,6 +147,27 @@ impl BackupStart<'_> {
         };
         job.build(job_name)
     }
+}
+
+/// Of one cluster's members, gives those that are ready and have not proved to be too far behind.
+fn members_to_try<'a>(targets: &'a Targets, passed_over: &[String]) -> Vec<&'a Target> {
+    let ready_members = targets.all.iter().filter(|target| targets.one_cluster && target.layout.is_ok());
+    ready_members.filter(|target| !passed_over.contains(&target.name)).collect()
+}
+
+/// The deadline is set when the wait begins.
+fn wait_in_queue(
+    mut lifecycle: Lifecycle<BackupStatus>,
+    limit: &ReachedLimit,
+    timeout: SignedDuration,
+) -> StatusUpdate<BackupStatus> {
+    let deadline = lifecycle.status.queue_deadline.get_or_insert(clock::to_api(lifecycle.now + timeout));
+    if clock::from_api(deadline) <= lifecycle.now {
+        let cause = format!("it has waited too long for its turn, since {limit}");
+        let hint = "raise the chart's limits on backups, spread the schedules out, or raise queueTimeout";
+        return lifecycle.fail(Problem::stalled(StatusReason::QueueTimedOut, cause, hint));
+    }
+    lifecycle.stay(Health::Working { reason: StatusReason::Queued, message: format!("waiting, since {limit}") })
 }
 
 /// The backup's ID in the repository. It follows from the object, so that every attempt has the same one.

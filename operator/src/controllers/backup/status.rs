@@ -1,7 +1,7 @@
 //! What a Backup's status says of its attempts, and of their result. Nothing here talks to the cluster.
 
 use tiptoe_api::event::{BackupSummary, Event};
-use tiptoe_api::failure::exit_code;
+use tiptoe_api::failure::{Reason, exit_code};
 use tiptoe_api::plan::Plan;
 use tiptoe_api::size;
 use tiptoe_crds::backup::{BackupStatus, Warning};
@@ -52,6 +52,14 @@ impl LifecycleStatus for BackupStatus {
         let message = success_message(&summary);
         record_summary(self, *summary);
         Ok(message)
+    }
+
+    /// A standby that is too far behind is not tried again, and takes no attempt away from the other members.
+    fn record_failed_attempt(&mut self, problem: &Problem) -> i32 {
+        if problem.reason.is_written_as(&Reason::StandbyBehind.to_string()) {
+            self.passed_over.extend(self.target.clone());
+        }
+        self.passed_over.len() as i32
     }
 
     /// Nobody should try to restore by the ID of a backup that was not stored.

@@ -15,8 +15,8 @@ use crate::controllers::attempt::log::JobLog;
 use crate::controllers::lifecycle::Lifecycle;
 use crate::target;
 use crate::testing::{
-    CREATED, backup, backup_event, config, ended_with, error_event, from_json, in_state, job, observed, patched, pod,
-    policy, restore_event, seconds_later,
+    CREATED, backup, backup_event, config, container_status, ended_with, error_event, from_json, in_state, job,
+    observed, patched, pod, policy, restore_event, seconds_later,
 };
 
 fn lifecycle(backup: &Backup, minutes_later: i64) -> Lifecycle<BackupStatus> {
@@ -29,6 +29,7 @@ struct StartScene {
     databases: Vec<Pod>,
     own_jobs: Vec<Job>,
     reached_limit: Option<ReachedLimit>,
+    is_one_cluster: bool,
 }
 
 impl StartScene {
@@ -41,7 +42,7 @@ impl StartScene {
     }
 
     fn decide(self, backup: &Backup, minutes_later: i64) -> StartDecision {
-        let policy = policy(json!({}));
+        let policy = policy(json!({"spec": {"source": {"oneCluster": self.is_one_cluster}}}));
         let config = config(&[]);
         let targets = target::resolve(&policy, &observed(self.databases), &config);
         let start = BackupStart { backup, policy: &policy, own_jobs: &self.own_jobs, config: &config };
@@ -165,6 +166,39 @@ fn time_in_the_queue_does_not_count_against_the_start_timeout() {
     waiting.status = Some(queued.update.status);
     let database_gone = StartScene::default().decide(&waiting, 601);
     assert_eq!(outcome(&database_gone.update.status), "Pending NoMatch, with a retry time");
+}
+
+#[test]
+fn a_backup_that_is_still_queued_at_its_deadline_fails() {
+    let mut waiting = backup("now", json!({}));
+    waiting.status = Some(StartScene::busy().decide(&waiting, 10).update.status);
+    for (minutes_later, expected) in [(1449, "Pending Queued"), (1450, "Failed QueueTimedOut")] {
+        assert_eq!(outcome(&StartScene::busy().decide(&waiting, minutes_later).update.status), expected);
+    }
+}
+
+#[test]
+fn standbys_that_are_behind_are_passed_over_until_one_member_is_left() {
+    let names = ["a", "b", "c", "d", "e", "f"];
+    let mut object = backup("now", json!({}));
+    for name in names {
+        let scene = StartScene { is_one_cluster: true, ..StartScene::with_databases(&names) };
+        let StartDecision { job, update, .. } = scene.decide(&object, 0);
+        assert_eq!(update.status.target.as_deref(), Some(name));
+        assert_eq!(json!(job).to_string().contains("--refuse-stale-standby"), name != "f");
+        object.status = Some(update.status);
+        let refused = attempt_in(ended_with(75, error_event("StandbyBehind")));
+        object.status = Some(lifecycle(&object, 0).follow(&refused, JobLog::default()).status);
+        assert_eq!(object.phase(), Phase::Running);
+    }
+}
+
+#[test]
+fn a_meshs_container_is_not_taken_for_the_sidecar() {
+    let proxy = container_status("istio-proxy", json!({"running": {}}));
+    let sidecar = container_status("tiptoe", ended_with(0, backup_event()));
+    let attempt = attempt(Some(json!({"status": {"containerStatuses": [proxy, sidecar]}})));
+    assert_eq!(outcome(&follow(1, &attempt, 1)), "Succeeded Succeeded");
 }
 
 #[test]

@@ -29,7 +29,8 @@ use crate::controllers::discovery;
 use crate::reporting::health::Health;
 use crate::reporting::problem::Problem;
 use crate::reporting::reason::StatusReason;
-use crate::target::{self, Target};
+use crate::settings::pod_options::PodOptions;
+use crate::target::Target;
 use crate::workload::clone::{self as workload, CloneJob};
 
 /// A Clone that runs, or that waits for someone to mend something, is looked at this often.
@@ -132,22 +133,22 @@ async fn build_job(
         Ok(policy) => policy,
         Err(problem) => return Ok(Err(problem)),
     };
-    let service_account = workload::service_account(clone, policy.as_ref());
-    let opted_in = discovery::has_opted_in(context, clone, service_account).await?;
-    if let Err(problem) = target::check_service_account(service_account, opted_in) {
-        return Ok(Err(problem));
-    }
+    let options = PodOptions::of_clone(&clone.spec, policy.as_ref(), &context.config);
+    let options = match discovery::check_pod_options(context, clone, options).await? {
+        Ok(options) => options,
+        Err(problem) => return Ok(Err(problem)),
+    };
     let database = match &policy {
         Some(policy) => find_database(context, clone, policy).await?,
         None => Ok(None),
     };
     Ok(database.and_then(|database| {
-        let allows_privileged = context.cache.allows_privileged(clone);
         CloneJob {
             clone,
             policy: policy.as_ref(),
             database: database.as_ref(),
-            allows_privileged,
+            options: &options,
+            namespace: &context.cache.namespace_rules(clone),
             config: &context.config,
         }
         .build(name)

@@ -35,7 +35,7 @@ fn follow(server: Value, is_ready: bool, files: Value) -> CloneStatus {
     server["ready"] = json!(is_ready);
     let pod = pod("then", json!({"status": {"containerStatuses": [container_status("restore", files), server]}}));
     let mut progress = CloneProgress::new(&clone, seconds_later(10));
-    progress.follow(&Attempt { job: Some(job(json!({}))), pod: Some(pod), cluster_events: Vec::new() }, None);
+    progress.follow(&Attempt { job: Some(job(json!({}))), pod: Some(pod), ..Attempt::default() }, None);
     progress.status
 }
 
@@ -99,7 +99,7 @@ fn each_attempt_has_a_job_of_its_own_and_a_longer_pause_after_it() {
         assert!(job_names.insert(progress.status.job_name.clone()));
         assert_eq!(progress.status.conditions[0].message.contains("afresh"), attempt > 1);
     }
-    progress.follow(&Attempt { job: None, pod: None, cluster_events: Vec::new() }, None);
+    progress.follow(&Attempt::default(), None);
     assert_eq!(next_step(&json!({}), &progress.status, 14), "Wait");
     assert_eq!(next_step(&json!({}), &progress.status, 15), "Start");
 }

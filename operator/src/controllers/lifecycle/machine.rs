@@ -181,17 +181,19 @@ impl<S: LifecycleStatus> Lifecycle<S> {
     }
 
     fn retry_or_fail(mut self, problem: Problem) -> StatusUpdate<S> {
+        let uncounted_attempts = self.status.record_failed_attempt(&problem);
         let fields = self.status.fields();
-        let attempts = *fields.attempts;
+        let attempts = *fields.attempts - uncounted_attempts;
         if !problem.is_transient() || attempts >= MAX_ATTEMPTS {
             return self.fail(problem);
         }
         let doublings = (attempts - 1).max(0);
         let delay = FIRST_RETRY_DELAY * (1 << doublings);
+        let failed_attempt = format!("attempt {} of {} failed", fields.attempts, MAX_ATTEMPTS + uncounted_attempts);
         *fields.phase = Phase::Running;
         *fields.job_name = None;
         *fields.retry_time = Some(clock::to_api(self.now + delay));
-        self.stay(Health::Troubled(problem.prefixed(&format!("attempt {attempts} of {MAX_ATTEMPTS} failed"))))
+        self.stay(Health::Troubled(problem.prefixed(&failed_attempt)))
     }
 
     fn end(mut self, final_phase: Phase, health: Health) -> StatusUpdate<S> {

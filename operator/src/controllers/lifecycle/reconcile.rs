@@ -20,9 +20,11 @@ use super::status::LifecycleStatus;
 use crate::cluster::names::RUN_LABEL;
 use crate::cluster::requests::{self, ApiObject};
 use crate::controllers::attempt::jobs;
+use crate::controllers::attempt::judge::Attempt;
 use crate::controllers::attempt::log::{JobLog, LogSeen};
 use crate::controllers::attempt::observe::observe_attempt;
 use crate::controllers::context::{ControllerContext, WatchScope};
+use crate::reporting::problem::Problem;
 use crate::reporting::reason::StatusReason;
 use crate::settings::DEFAULT_START_TIMEOUT;
 
@@ -47,6 +49,11 @@ pub trait JobOwner:
     /// How long an attempt's container may take to start.
     async fn fetch_start_timeout(&self, _context: &ControllerContext) -> kube::Result<SignedDuration> {
         Ok(DEFAULT_START_TIMEOUT)
+    }
+
+    /// Why the attempt that is under way must end now, if it must.
+    async fn find_interruption(&self, _context: &ControllerContext) -> kube::Result<Option<Problem>> {
+        Ok(None)
     }
 
     /// Stops what a cancelled object has started besides its Jobs.
@@ -99,7 +106,9 @@ async fn take_next_step<K: JobOwner>(
         }
         LifecycleStep::FollowAttempt { job_name } => {
             lifecycle.start_timeout = object.fetch_start_timeout(context).await?;
-            follow_attempt(context, lifecycle, jobs::find(own_jobs, &job_name)).await?
+            let interruption = object.find_interruption(context).await?;
+            let attempt = observe_attempt(context, jobs::find(own_jobs, &job_name)).await?;
+            follow_attempt(context, lifecycle, &Attempt { interruption, ..attempt }).await
         }
         LifecycleStep::Start => object.start(context, lifecycle, own_jobs).await?,
     };
@@ -109,15 +118,14 @@ async fn take_next_step<K: JobOwner>(
 async fn follow_attempt<S: LifecycleStatus>(
     context: &ControllerContext,
     mut lifecycle: Lifecycle<S>,
-    job: Option<&Job>,
-) -> kube::Result<StatusUpdate<S>> {
-    let attempt = observe_attempt(context, job).await?;
+    attempt: &Attempt,
+) -> StatusUpdate<S> {
     let seen = if lifecycle.status.fields().progress.is_some() { LogSeen::UpToLastPoll } else { LogSeen::Nothing };
     let log = match &attempt.pod {
         Some(pod) => JobLog::read(&context.api_beside(pod), pod, seen).await,
         None => JobLog::default(),
     };
-    Ok(lifecycle.follow(&attempt, log))
+    lifecycle.follow(attempt, log)
 }
 
 /// Writes the new status and returns it. Each new warning, and a change in health, is also published as an Event.

@@ -28,6 +28,11 @@ pub trait LifecycleStatus: Clone + Default + PartialEq + Serialize {
     /// wrong kind is an error.
     fn record_result(&mut self, result: Event, attempt: &Attempt) -> Result<String, Problem>;
 
+    /// Takes note of an attempt that has failed, and gives how many attempts so far do not count against the limit.
+    fn record_failed_attempt(&mut self, _problem: &Problem) -> i32 {
+        0
+    }
+
     /// Removes what must not be shown once the object has failed.
     fn record_failure(&mut self) {}
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use tiptoe_crds::NameRef;
 use tiptoe_crds::backup::{Backup, BackupSpec};
-use tiptoe_crds::policy::{BackupPolicy, PolicyStatus, TargetStatus};
+use tiptoe_crds::policy::{BackupPolicy, DatabasePod, PolicyStatus, TargetStatus};
 
 use super::conditions;
 use super::drill::DrillDecision;
@@ -72,6 +72,7 @@ impl PolicyInputs<'_> {
         let mut status = self.policy.status.clone().unwrap_or_default();
         status.observed_generation = self.policy.metadata.generation;
         status.targets = self.target_statuses();
+        status.database_pod = self.database_pod().or(status.database_pod);
         status.wal = self.shipping.status.clone();
         let retention_at_risk = match history.success_to_record(&status) {
             Some(success) => conditions::retention_at_risk(&builder, success),
@@ -118,6 +119,14 @@ impl PolicyInputs<'_> {
     fn target_statuses(&self) -> Vec<TargetStatus> {
         let Ok(targets) = self.targets else { return Vec::new() };
         targets.all.iter().map(target_status).collect()
+    }
+
+    /// Gives `None` while no database is ready.
+    fn database_pod(&self) -> Option<DatabasePod> {
+        let layout = self.chosen_targets().into_iter().find_map(|target| target.layout.as_ref().ok())?;
+        // Kubernetes gives every pod those that have a time limit.
+        let lasting = layout.tolerations.iter().filter(|toleration| toleration.toleration_seconds.is_none());
+        Some(DatabasePod { uid: layout.owner_uid(), tolerations: lasting.cloned().collect() })
     }
 
     /// The targets that one Backup of the policy covers.

@@ -4,11 +4,12 @@
 //! reconcile, and recording one a second time changes nothing.
 
 use kube::ResourceExt;
+use tiptoe_api::failure::Reason;
 use tiptoe_crds::backup::{Backup, BackupStatus, Phase};
 use tiptoe_crds::policy::{BackupPolicy, Figures, KnownCluster, PolicyStatus};
 
 use crate::cluster::names;
-use crate::reporting::problem::Problem;
+use crate::reporting::problem::{Problem, ProblemKind};
 use crate::reporting::reason::StatusReason;
 use crate::reporting::{clock, conditions};
 
@@ -85,7 +86,22 @@ impl<'a> BackupHistory<'a> {
             return None;
         }
         let failure = conditions::recorded_failure(&last.outcome.conditions)?;
-        Some(failure.prefixed(&format!("Backup {name} failed")))
+        let problem = failure.prefixed(&format!("Backup {name} failed"));
+        // Flux and Argo CD fail a sync on an object that is stalled, and one failed backup is no reason for that. But
+        // a new cluster in the old one's place needs a person, whatever came before.
+        let is_new_cluster = problem.reason.is_written_as(&Reason::SystemIdChanged.to_string());
+        if self.has_failed_only_once() && !is_new_cluster {
+            return Some(Problem { kind: ProblemKind::Transient, ..problem });
+        }
+        Some(problem)
+    }
+
+    /// Whether a Backup has succeeded, and exactly one has failed since.
+    fn has_failed_only_once(&self) -> bool {
+        let Some(success) = self.ended.iter().rposition(|ended| ended.outcome.phase == Phase::Succeeded) else {
+            return false;
+        };
+        self.ended[success..].iter().filter(|ended| ended.is_failure()).count() == 1
     }
 
     /// The names of the policy's own Backups that are older than its history limit allows.
@@ -96,7 +112,9 @@ impl<'a> BackupHistory<'a> {
             let newest_first = self.ended.iter().rev();
             let own =
                 newest_first.filter(|ended| ended.outcome.phase == phase && names::is_owned_by(ended.backup, policy));
-            too_old.extend(own.skip(limit).map(|ended| ended.backup.name_any()));
+            // Two failures are kept at least, since a second in a row is what stalls the policy.
+            let kept = if phase == Phase::Failed { limit.max(2) } else { limit };
+            too_old.extend(own.skip(kept).map(|ended| ended.backup.name_any()));
         }
         too_old
     }

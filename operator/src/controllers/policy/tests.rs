@@ -109,6 +109,35 @@ fn backups_start_when_due_and_only_then() {
 }
 
 #[test]
+fn one_failure_after_a_success_does_not_stall_the_policy() {
+    let good = || ended("good", "Succeeded", 1);
+    let mut replaced = ended("replaced", "Failed", 2);
+    replaced.status.as_mut().unwrap().conditions[0].reason = "SystemIdChanged".into();
+    for (backups, expected) in [
+        (vec![good(), ended("bad", "Failed", 2)], "Reconciling"),
+        (vec![good(), cancelled(2), ended("bad", "Failed", 3)], "Reconciling"),
+        (vec![good(), ended("bad", "Failed", 2), ended("worse", "Failed", 3)], "Stalled"),
+        (vec![ended("bad", "Failed", 2)], "Stalled"),
+        (vec![good(), replaced], "Stalled"),
+    ] {
+        let conditions = decide(json!({}), &backups, CREATED).status.conditions;
+        assert_eq!([&conditions[0].status, &conditions[1].type_], ["False", expected]);
+    }
+}
+
+#[test]
+fn what_the_databases_pod_tolerates_is_remembered_once_it_is_gone() {
+    let lasting = json!({"key": "databases", "operator": "Exists"});
+    let spec =
+        json!({"tolerations": [lasting, {"key": "k", "tolerationSeconds": 300}], "securityContext": {"runAsUser": 26}});
+    let seen = PolicyScene { databases: vec![pod("db", json!({"spec": spec}))], ..PolicyScene::default() };
+    let status = seen.decide(json!({}), CREATED).status;
+    let gone = PolicyScene { databases: Vec::new(), ..PolicyScene::default() };
+    let status = gone.decide(json!({"status": status}), CREATED).status;
+    assert_eq!(json!(status.database_pod), json!({"uid": 26, "tolerations": [lasting]}));
+}
+
+#[test]
 fn three_hundred_missed_runs_become_one() {
     let first = decide(json!({"status": {"lastScheduleTime": CREATED}}), &[], "2026-12-26T12:00:00Z");
     assert!(first.backup_to_create.is_some());

@@ -13,8 +13,7 @@ use crate::controllers::context::{ControllerContext, WatchScope, log_watch_error
 use crate::controllers::discovery;
 use crate::controllers::lifecycle::{self, JobOwner, Lifecycle, StatusUpdate};
 use crate::reporting::problem::Problem;
-use crate::target;
-use crate::workload;
+use crate::settings::pod_options::PodOptions;
 use crate::workload::restore::RestoreJob;
 
 /// Reconciles the Restores in `scope` until the process ends.
@@ -54,12 +53,11 @@ async fn build_job(context: &ControllerContext, restore: &Restore, name: String)
         Ok(policy) => policy,
         Err(problem) => return Ok(Err(problem)),
     };
-    let service_account = workload::restore::service_account(restore, policy.as_ref());
-    let opted_in = discovery::has_opted_in(context, restore, service_account).await?;
-    if let Err(problem) = target::check_service_account(service_account, opted_in) {
-        return Ok(Err(problem));
-    }
-    let is_namespace_restricted = context.cache.is_in_restricted_namespace(restore);
-    let job = RestoreJob { restore, policy: policy.as_ref(), is_namespace_restricted, config: &context.config };
-    Ok(job.build(name))
+    let config = &context.config;
+    let options = PodOptions::of_restore(&restore.spec, policy.as_ref(), config);
+    let options = discovery::check_pod_options(context, restore, options).await?;
+    let namespace = &context.cache.namespace_rules(restore);
+    Ok(options.and_then(|options| {
+        RestoreJob { restore, policy: policy.as_ref(), options: &options, namespace, config }.build(name)
+    }))
 }

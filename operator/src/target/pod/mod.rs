@@ -35,6 +35,12 @@ pub fn read_layout(pod: &Pod, source: &Source, rules: HostPathRules) -> Result<D
         run_as_user: source.owner.or(user.uid),
         run_as_group: user.gid,
         se_linux: user.se_linux,
+        se_linux_change_policy: spec
+            .security_context
+            .as_ref()
+            .and_then(|context| context.se_linux_change_policy.clone()),
+        extensions: mounts::find_extensions(&postgres),
+        library_path: postgres.variables().value("LD_LIBRARY_PATH"),
     })
 }
 

@@ -12,7 +12,7 @@ use tiptoe_crds::source::Source;
 use super::container::PostgresContainer;
 use crate::reporting::problem::Problem;
 use crate::settings::host_path::{self, HostPathRules};
-use crate::target::layout::{DatabaseMount, claim_volume, host_volume};
+use crate::target::layout::{DatabaseMount, ExtensionVolume, host_volume, read_only_claim_volume};
 
 /// Why one of the container's mounts cannot be shared.
 enum Unshareable {
@@ -59,6 +59,21 @@ pub fn paths_left_out(postgres: &PostgresContainer, shared: &[DatabaseMount]) ->
     paths.filter(|path| !is_shared(path)).cloned().collect()
 }
 
+/// Lists the image volumes that the container mounts at a plain path.
+pub fn find_extensions(postgres: &PostgresContainer) -> Vec<ExtensionVolume> {
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "/_.-".contains(character);
+    let plain_mounts = volume_mounts(postgres).iter().filter(|mount| mount.mount_path.chars().all(is_plain));
+    let to_extension = |mount: &VolumeMount| {
+        let volume = postgres.pod_spec.volumes.iter().flatten().find(|volume| volume.name == mount.name)?;
+        Some(ExtensionVolume {
+            image: volume.image.clone()?,
+            path: mount.mount_path.clone(),
+            sub_path: mount.sub_path.clone(),
+        })
+    };
+    plain_mounts.filter_map(to_extension).collect()
+}
+
 fn volume_mounts<'a>(postgres: &PostgresContainer<'a>) -> &'a [VolumeMount] {
     postgres.container.volume_mounts.as_deref().unwrap_or_default()
 }
@@ -94,9 +109,13 @@ fn share(
 fn share_volume(postgres: &PostgresContainer, name: &str, rules: HostPathRules) -> Result<Volume, Unshareable> {
     let mut volumes = postgres.pod_spec.volumes.iter().flatten();
     match volumes.find(|volume| volume.name == name) {
-        Some(Volume { persistent_volume_claim: Some(claim), .. }) => Ok(claim_volume(claim.claim_name.clone())),
+        Some(Volume { persistent_volume_claim: Some(claim), .. }) => {
+            Ok(read_only_claim_volume(claim.claim_name.clone()))
+        }
         // Kubernetes names an ephemeral volume's claim after the pod and the volume.
-        Some(Volume { ephemeral: Some(_), .. }) => Ok(claim_volume(format!("{}-{name}", postgres.pod.name_any()))),
+        Some(Volume { ephemeral: Some(_), .. }) => {
+            Ok(read_only_claim_volume(format!("{}-{name}", postgres.pod.name_any())))
+        }
         Some(Volume { host_path: Some(on_host), .. }) => {
             rules.allowed_prefix(&on_host.path).map_err(Unshareable::ForbiddenHostPath)?;
             Ok(host_volume(&on_host.path))

@@ -63,7 +63,7 @@ fn a_pod_gives_its_port_sub_path_and_shareable_volumes() {
         mounts,
         [
             (json!({"name": "", "hostPath": {"path": "/data/pg"}}), Some("pods/db")),
-            (json!({"name": "", "persistentVolumeClaim": {"claimName": "db-wal"}}), None),
+            (json!({"name": "", "persistentVolumeClaim": {"claimName": "db-wal", "readOnly": true}}), None),
         ]
     );
 }

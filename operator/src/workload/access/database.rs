@@ -29,8 +29,11 @@ pub fn grant(pod: &mut SidecarPodBuilder, postgres: &Postgres, node: &str, layou
 fn mount_volumes(pod: &mut SidecarPodBuilder, layout: &DatabaseLayout) {
     // The pod has no fsGroup, and has the database's own SELinux label. With a group or with another label, the kubelet
     // would rewrite the database's volume.
-    pod.spec.security_context =
-        Some(PodSecurityContext { se_linux_options: layout.se_linux.clone(), ..PodSecurityContext::default() });
+    pod.spec.security_context = Some(PodSecurityContext {
+        se_linux_options: layout.se_linux.clone(),
+        se_linux_change_policy: layout.se_linux_change_policy.clone(),
+        ..PodSecurityContext::default()
+    });
     for mount in &layout.mounts {
         pod.mount(SidecarMount {
             volume: mount.volume.clone(),

@@ -2,8 +2,9 @@
 //!
 //! A pod needs both halves: [`options`] names some files, and [`grant`] mounts them.
 
+use k8s_openapi::api::core::v1::SecretKeySelector;
 use tiptoe_api::invocation::RepositoryOptions;
-use tiptoe_crds::storage::{AccessKeysRef, Storage};
+use tiptoe_crds::storage::{AccessKeysRef, Proxy, Storage};
 
 use super::secrets::{self, Credential};
 use crate::workload::pod::builder::SidecarPodBuilder;
@@ -42,6 +43,9 @@ pub fn grant(pod: &mut SidecarPodBuilder, storage: &Storage) {
     if let Some(access_keys) = &storage.s3.secret_ref {
         give_access_keys(pod, access_keys);
     }
+    if let Some(proxy) = &storage.s3.proxy {
+        set_proxy(pod, proxy);
+    }
     if storage.s3.checksums.as_deref() == Some("WhenRequired") {
         pod.environment.set("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required");
         pod.environment.set("AWS_RESPONSE_CHECKSUM_VALIDATION", "when_required");
@@ -50,6 +54,17 @@ pub fn grant(pod: &mut SidecarPodBuilder, storage: &Storage) {
         // A policy without credentials would otherwise quietly act as the node.
         pod.environment.set("AWS_EC2_METADATA_DISABLED", true);
     }
+}
+
+fn set_proxy(pod: &mut SidecarPodBuilder, proxy: &Proxy) {
+    for variable in ["HTTPS_PROXY", "HTTP_PROXY"] {
+        pod.environment.set_if_given(variable, proxy.url.as_ref());
+        if let Some(secret) = &proxy.secret_ref {
+            let entry = SecretKeySelector { name: secret.name.clone(), key: "url".into(), optional: None };
+            pod.environment.set_from_secret(variable, entry);
+        }
+    }
+    pod.environment.set_if_given("NO_PROXY", proxy.no_proxy.as_ref());
 }
 
 fn give_access_keys(pod: &mut SidecarPodBuilder, secret: &AccessKeysRef) {

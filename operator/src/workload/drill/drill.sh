@@ -38,7 +38,14 @@ chmod 700 "$PGDATA"
 libraries=$(postgres -C shared_preload_libraries 2>/dev/null | sed 's|[^,]*/||g' | tr -cd 'A-Za-z0-9_,.-')
 echo "local all all trust" >pg_hba.conf
 : >pg_ident.conf
+library_path=\$libdir control_path=\$system
+for dir in ${EXTENSION_DIRS:-}; do
+  library_path=$library_path:$dir/lib
+  control_path=$control_path:$dir/share
+done
 cat >postgresql.conf <<CONF
+dynamic_library_path = '$library_path'
+$([ "$major" -lt 18 ] || echo "extension_control_path = '$control_path'")
 max_prepared_transactions = $(from_control max_prepared_xacts)
 max_locks_per_transaction = $(from_control max_locks_per_xact)
 CONF

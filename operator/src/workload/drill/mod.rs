@@ -27,6 +27,7 @@ use crate::reporting::problem::Problem;
 use crate::settings::config::OperatorConfig;
 use crate::settings::drill::DrillKind;
 use crate::settings::fields;
+use crate::settings::pod_options::PodOptions;
 use crate::target::Target;
 
 const FULL_SCRIPT: &str = concat!(include_str!("checks.sh"), include_str!("drill.sh"));
@@ -47,7 +48,7 @@ pub struct DrillJob<'a> {
 impl DrillJob<'_> {
     /// Fails if the live database has a problem or no image, or if a field of the drill cannot be used.
     pub fn build(&self, name: String) -> Result<Job, Problem> {
-        let server = CopyServer::like(Some(self.database), None, self.config)?;
+        let server = CopyServer::like(Some(self.database), None, None, self.config)?;
         let memory_bytes = fields::parse_bytes(&self.kind.field("memoryLimit"), self.drill.memory_limit.as_ref())?;
         let scratch_bytes = fields::parse_bytes(&self.kind.field("scratchSize"), self.drill.scratch_size.as_ref())?;
         let scratch = volumes::scratch_mount(scratch_bytes, self.drill.storage_class_name.as_ref());
@@ -59,25 +60,27 @@ impl DrillJob<'_> {
             name,
             component: Component::Drill,
             pod: PodSpec { priority_class_name: self.config.priority_class.clone(), ..pod },
-            user_labels: &self.policy.spec.pod_labels,
-            extra_annotations: &server.annotations(),
+            options: &PodOptions::of_drill(self.policy, self.config)?,
+            extra_annotations: &[server.annotation()],
             timeout: fields::parse_timeout(&self.kind.field("timeout"), self.drill.timeout.as_deref())?,
         };
         Ok(job.owned_by(self.policy))
     }
 
     fn full_pod(&self, server: &CopyServer, memory_bytes: Option<u64>, scratch: SidecarMount) -> PodSpec {
-        let mut pod = SidecarPodBuilder::new(self.config, self.policy.spec.service_account_name.as_ref());
+        let mut pod = SidecarPodBuilder::new(self.config);
+        let mut environment = self.environment(SCRATCH_DIRECTORY);
+        environment.set("EXTENSION_DIRS", server.extension_directories().join(" "));
+        let invocation = self.invocation(&scratch);
         let mut main = Container {
             command: Some(vec!["sh".into(), "-c".into(), expansion::escape(FULL_SCRIPT)]),
-            env: Some(self.environment(SCRATCH_DIRECTORY).to_vec()),
-            ..server.container(memory_bytes)
+            ..server.container(memory_bytes, environment)
         };
         add_mount(&mut main, pod.mount(scratch));
         repository::grant(&mut pod, &self.policy.spec.storage);
 
         let identity = ContainerIdentity::User(server.user);
-        let mut restore = pod.sidecar_container(&self.invocation(), identity, RESTORE_MEMORY_BYTES);
+        let mut restore = pod.sidecar_container(&invocation, identity, RESTORE_MEMORY_BYTES);
         restore.name = RESTORE_CONTAINER.to_owned();
         let mut spec = pod.into_spec(main);
         spec.init_containers = Some(vec![restore]);
@@ -90,7 +93,6 @@ impl DrillJob<'_> {
         let pod = OpenedPod {
             config: self.config,
             storage: &self.policy.spec.storage,
-            service_account: self.policy.spec.service_account_name.as_ref(),
             moment: MomentChoice { cluster: Some(self.system_id.to_owned()), ..MomentChoice::default() },
             may_be_privileged: self.database.placement.as_ref().is_some_and(|placement| placement.privileged),
             scratch,
@@ -102,12 +104,12 @@ impl DrillJob<'_> {
         pod.into_spec()
     }
 
-    pub(super) fn invocation(&self) -> RestoreInvocation {
+    pub(super) fn invocation(&self, scratch: &SidecarMount) -> RestoreInvocation {
         RestoreInvocation {
             cluster: Some(self.system_id.to_owned()),
             repository: repository::options(&self.policy.spec.storage),
             output: output_options(),
-            ..restore_into_scratch()
+            ..restore_into_scratch(scratch)
         }
     }
 

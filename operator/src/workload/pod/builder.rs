@@ -35,10 +35,9 @@ pub struct SidecarMount {
 
 impl<'a> SidecarPodBuilder<'a> {
     /// Starts a pod that is never restarted, and that gets no token for the Kubernetes API.
-    pub fn new(config: &'a OperatorConfig, service_account: Option<&String>) -> Self {
+    pub fn new(config: &'a OperatorConfig) -> Self {
         let spec = PodSpec {
             restart_policy: Some("Never".into()),
-            service_account_name: service_account.cloned(),
             automount_service_account_token: Some(false),
             enable_service_links: Some(false),
             image_pull_secrets: Some(secret_references(&config.image_pull_secrets)),

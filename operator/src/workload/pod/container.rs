@@ -8,9 +8,8 @@ use tiptoe_api::invocation::OutputOptions;
 use tiptoe_api::size::MIB;
 
 use super::identity::ContainerIdentity;
+use crate::cluster::pods::MAIN_CONTAINER;
 
-/// The name of a pod's main container, whose log and termination message the controllers read.
-pub const MAIN_CONTAINER: &str = "tiptoe";
 /// The kubelet copies this file into the pod's status when the container ends.
 const TERMINATION_LOG: &str = "/dev/termination-log";
 // Requests are small so that the pod fits a node that the database fills. Using more than it requested also makes the

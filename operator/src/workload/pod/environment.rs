@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::{EnvVar, EnvVarSource, ObjectFieldSelector, Secr
 use super::expansion;
 
 /// The variables that have been set so far, in order.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Environment {
     variables: Vec<EnvVar>,
 }

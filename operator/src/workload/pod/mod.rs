@@ -5,5 +5,6 @@ pub mod container;
 pub mod environment;
 pub mod expansion;
 pub mod identity;
+pub mod options;
 pub mod scheduling;
 pub mod volumes;

@@ -5,9 +5,6 @@ use k8s_openapi::api::core::v1::{
     Toleration,
 };
 
-use crate::target::layout::tolerate;
-
-const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// The greatest weight that Kubernetes allows a preference.
 const STRONGEST_PREFERENCE: i32 = 100;
 
@@ -20,8 +17,13 @@ pub fn require_node(pod: &mut PodSpec, node: &str, tolerations: &[Toleration]) {
     pod.affinity = Some(Affinity { node_affinity: Some(node_affinity), ..Affinity::default() });
 
     let mut tolerations = tolerations.to_vec();
-    // A cordoned node's database still needs its backups.
-    tolerations.push(tolerate(CORDON_TAINT));
+    // Such a taint leaves a database running, which then still needs its backups: on a node that is cordoned, or that
+    // Karpenter or the autoscaler has marked for removal. Karpenter does not wait for a pod that tolerates its taint.
+    tolerations.push(Toleration {
+        operator: Some("Exists".into()),
+        effect: Some("NoSchedule".into()),
+        ..Toleration::default()
+    });
     pod.tolerations = Some(tolerations);
 }
 

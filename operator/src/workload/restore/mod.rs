@@ -2,10 +2,8 @@
 
 mod destinations;
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{PodSpec, Toleration};
+use k8s_openapi::api::core::v1::PodSpec;
 use kube::Resource;
 use tiptoe_api::invocation::{RecoveryTarget, RestoreInvocation, StandbyOptions};
 use tiptoe_api::size::MIB;
@@ -22,10 +20,12 @@ use super::pod::builder::SidecarPodBuilder;
 use super::pod::container::output_options;
 use super::pod::identity::{ContainerIdentity, USUAL_POSTGRES_UID, UnixUser, open_volumes_to_group};
 use super::pod::scheduling;
+use crate::cluster::namespace_rules::NamespaceRules;
 use crate::reporting::clock;
 use crate::reporting::problem::Problem;
 use crate::settings::config::OperatorConfig;
 use crate::settings::fields;
+use crate::settings::pod_options::PodOptions;
 
 /// The memory limit of a container that restores. The sidecar fits its downloads to it.
 pub(super) const RESTORE_MEMORY_BYTES: u64 = 1024 * MIB;
@@ -35,10 +35,10 @@ const ROOT_CAPABILITIES: &[&str] = &["CHOWN", "DAC_OVERRIDE", "FOWNER"];
 /// All that the Job of one attempt is built from.
 pub struct RestoreJob<'a> {
     pub restore: &'a Restore,
-    /// The policy that the Restore names, from which it inherits its storage, service account and pod labels.
+    /// The policy that the Restore names, from which it inherits its storage.
     pub policy: Option<&'a BackupPolicy>,
-    /// Whether the namespace enforces the restricted Pod Security level, which forbids running as root.
-    pub is_namespace_restricted: bool,
+    pub options: &'a PodOptions,
+    pub namespace: &'a NamespaceRules,
     pub config: &'a OperatorConfig,
 }
 
@@ -49,7 +49,7 @@ impl RestoreJob<'_> {
             name,
             component: Component::Restore,
             pod: self.pod_spec()?,
-            user_labels: &self.user_labels(),
+            options: self.options,
             extra_annotations: &[],
             timeout: fields::parse_timeout("timeout", self.restore.spec.timeout.as_deref())?,
         };
@@ -63,13 +63,13 @@ impl RestoreJob<'_> {
         let destinations = RestoreDestinations::resolve(self.restore, self.config.host_path_rules())?;
         let invocation = self.invocation(&destinations)?;
 
-        let mut pod = SidecarPodBuilder::new(self.config, service_account(self.restore, self.policy));
+        let mut pod = SidecarPodBuilder::new(self.config);
         repository::grant(&mut pod, storage);
         for mount in destinations.mounts {
             pod.mount(mount);
         }
         if let Some(node) = &spec.into.node {
-            scheduling::require_node(&mut pod.spec, node, &[tolerate_every_no_schedule_taint()]);
+            scheduling::require_node(&mut pod.spec, node, &[]);
         }
         pod.spec.security_context = spec.fs_group.map(open_volumes_to_group);
         let container = pod.sidecar_container(&invocation, self.identity(), RESTORE_MEMORY_BYTES);
@@ -85,6 +85,7 @@ impl RestoreJob<'_> {
             tablespaces_under: None,
             keep_tablespace_links: true,
             delta: spec.overwrite,
+            spares_node_disk: false,
             backup_id: spec.backup_id.clone(),
             // The default is never the policy's own cluster. After a disaster, that is the empty one that has taken
             // the lost one's place.
@@ -110,27 +111,16 @@ impl RestoreJob<'_> {
     }
 
     fn identity(&self) -> ContainerIdentity {
-        match self.restore.spec.owner {
+        let database_pod = self.policy.and_then(|policy| policy.status.as_ref()?.database_pod.as_ref());
+        let confined_uid = self.namespace.confined_uid(database_pod.and_then(|pod| pod.uid));
+        match self.restore.spec.owner.or(confined_uid) {
             Some(uid) => ContainerIdentity::User(UnixUser::with_own_group(uid)),
-            None if self.is_namespace_restricted => {
+            None if self.namespace.forbids_root() => {
                 ContainerIdentity::User(UnixUser::with_own_group(USUAL_POSTGRES_UID))
             }
             None => ContainerIdentity::Root { capabilities: ROOT_CAPABILITIES },
         }
     }
-
-    /// The Restore's own labels win over its policy's.
-    fn user_labels(&self) -> BTreeMap<String, String> {
-        let mut labels = self.policy.map(|policy| policy.spec.pod_labels.clone()).unwrap_or_default();
-        labels.extend(self.restore.spec.pod_labels.clone());
-        labels
-    }
-}
-
-/// Gives the service account that the Restore names, or else the one that its policy does.
-pub fn service_account<'a>(restore: &'a Restore, policy: Option<&'a BackupPolicy>) -> Option<&'a String> {
-    let inherited = policy.and_then(|policy| policy.spec.service_account_name.as_ref());
-    restore.spec.service_account_name.as_ref().or(inherited)
 }
 
 /// The API server admits only a target with exactly one of its four fields. Any other is refused, and never guessed at.
@@ -151,8 +141,4 @@ pub(super) fn parse_recovery_target(
         (None, None, None, Some(xid)) => Ok(RecoveryTarget::Transaction { xid: xid.unsigned_abs(), exclusive }),
         _ => Err(fields::unusable("target", "set exactly one of time, lsn, name and xid")),
     }
-}
-
-fn tolerate_every_no_schedule_taint() -> Toleration {
-    Toleration { operator: Some("Exists".into()), effect: Some("NoSchedule".into()), ..Toleration::default() }
 }

@@ -54,6 +54,7 @@ impl ResolvedPolicy {
             backup_id: "id",
             known_system_ids: &[],
             other_system_ids: &[],
+            has_other_member: false,
             policy_spec: &self.policy.spec,
             settings: &self.targets.settings,
             placement: self.targets.all[0].placement.as_ref().unwrap(),
@@ -81,6 +82,7 @@ pub fn policy_patch_with_every_field() -> Value {
         "postgres": {
             "secretRef": {"usernameKey": "user", "passwordKey": "pass"}, "host": "db.example.com", "port": 6432,
             "database": "app", "sslMode": "verify-full", "caSecretRef": {"name": "db-ca"}, "checkpoint": "fast",
+            "verifyPages": false,
         },
         "storage": {"s3": s3, "compression": "zstd", "encryption": {"secretRef": {"name": "key"}}},
         "fullEvery": "2d",

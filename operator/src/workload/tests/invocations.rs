@@ -18,11 +18,14 @@ use tiptoe_crds::policy::BackupPolicy;
 use tiptoe_crds::restore::Restore;
 
 use super::fixtures::{ResolvedPolicy, restore};
+use crate::cluster::namespace_rules::NamespaceRules;
 use crate::reporting::problem::Problem;
 use crate::settings::drill::DrillKind;
+use crate::settings::pod_options::PodOptions;
 use crate::testing::{backup, time};
 use crate::workload::backup::BackupJob;
 use crate::workload::drill::DrillJob;
+use crate::workload::pod::volumes::scratch_mount;
 use crate::workload::restore::{RestoreDestinations, RestoreJob};
 
 fn some(text: &str) -> Option<String> {
@@ -86,7 +89,9 @@ fn restore_invocation(spec_patch: Value) -> Result<RestoreInvocation, Problem> {
     let ResolvedPolicy { policy, config, .. } = &ResolvedPolicy::with_every_field();
     let restore = &restore(spec_patch);
     let destinations = RestoreDestinations::resolve(restore, config.host_path_rules())?;
-    RestoreJob { restore, policy: Some(policy), is_namespace_restricted: false, config }.invocation(&destinations)
+    let options = &PodOptions::of_restore(&restore.spec, Some(policy), config)?;
+    RestoreJob { restore, policy: Some(policy), options, namespace: &NamespaceRules::default(), config }
+        .invocation(&destinations)
 }
 
 #[test]
@@ -96,6 +101,7 @@ fn every_field_of_a_policy_and_a_backup_reaches_the_backup() {
     let job = BackupJob {
         known_system_ids: &[&"71".to_owned()],
         other_system_ids: &[&"81".to_owned(), &"82".to_owned()],
+        has_other_member: true,
         ..resolved.backup_job(&backup)
     };
     let expected = BackupInvocation {
@@ -103,6 +109,8 @@ fn every_field_of_a_policy_and_a_backup_reaches_the_backup() {
         root: some("/source"),
         unmounted_paths: vec!["/dev/shm".into()],
         online_only: true,
+        refuses_stale_standby: true,
+        skips_page_checksums: true,
         id: some("id"),
         backup_type: Some(RequestedBackupType::Incremental),
         full_every: days(2),
@@ -172,7 +180,8 @@ fn a_drill_restores_the_latest_point_of_one_cluster_to_scratch_space() {
         output: expected_output(),
         ..RestoreInvocation::default()
     };
-    assert_eq!(job.invocation(), expected);
+    assert_eq!(job.invocation(&scratch_mount(Some(GIB), None)), expected);
+    assert_eq!(job.invocation(&scratch_mount(None, None)), RestoreInvocation { spares_node_disk: true, ..expected });
 }
 
 /// A standby takes no recovery target, so the targets have a test of their own.
@@ -196,6 +205,7 @@ fn every_field_of_a_restore_reaches_the_restore() {
         tablespaces_under: None,
         keep_tablespace_links: true,
         delta: true,
+        spares_node_disk: false,
         backup_id: some("b1"),
         cluster: some("71"),
         timeline: some("2"),

@@ -2,4 +2,5 @@
 
 mod fixtures;
 mod invocations;
+mod neighbours;
 mod pods;

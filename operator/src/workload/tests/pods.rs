@@ -5,6 +5,8 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::fixtures::ResolvedPolicy;
+use crate::cluster::namespace_rules::NamespaceRules;
+use crate::settings::pod_options::PodOptions;
 use crate::testing::{backup, config, database_clone, observed, pod, policy};
 use crate::workload::clone::CloneJob;
 
@@ -51,10 +53,14 @@ fn a_node_source_mounts_only_the_administrators_prefixes() {
 
 #[test]
 fn the_databases_volume_is_never_rewritten() {
-    let context = json!({"fsGroup": 26, "runAsUser": 26, "seLinuxOptions": {"level": "s0:c1,c2"}});
+    let context = json!({"fsGroup": 26, "runAsUser": 26, "seLinuxOptions": {"level": "s0:c1,c2"}, "seLinuxChangePolicy": "Recursive"});
     let database = pod("db", json!({"spec": {"securityContext": context}}));
     let spec = backup_pod(&ResolvedPolicy::new(json!({"spec": {"privileged": false}}), &observed(vec![database])));
-    assert_eq!(json!(spec.security_context), json!({"seLinuxOptions": {"level": "s0:c1,c2"}}));
+    assert_eq!(
+        json!(spec.security_context),
+        json!({"seLinuxOptions": {"level": "s0:c1,c2"}, "seLinuxChangePolicy": "Recursive"})
+    );
+    assert_eq!(json!(spec.volumes)[0]["persistentVolumeClaim"], json!({"claimName": "data", "readOnly": true}));
     assert_eq!(spec.containers[0].security_context.as_ref().unwrap().run_as_user, Some(26));
 }
 
@@ -82,8 +88,11 @@ fn a_clones_image_gets_no_privilege_no_key_and_nothing_that_the_privileged_conta
         let mut clone = database_clone(json!({"spec": clone_spec}));
         clone.spec.image = Some("tenant".into());
         clone.spec.sql = Some("SELECT '$(HOME)'".into());
-        let job =
-            CloneJob { clone: &clone, policy: Some(&policy), database: None, allows_privileged, config: &config(&[]) };
+        let config = &config(&[]);
+        let options = &PodOptions::of_clone(&clone.spec, Some(&policy), config).unwrap();
+        let pod_security = (!allows_privileged).then(|| "baseline".to_owned());
+        let namespace = &NamespaceRules { pod_security, openshift_uids: None };
+        let job = CloneJob { clone: &clone, policy: Some(&policy), database: None, options, namespace, config };
         let pod = job.build("job".into()).unwrap().spec.unwrap().template.spec.unwrap();
 
         let server = json!(pod.containers[0]);

@@ -17,6 +17,9 @@ pub struct BackupInvocation {
     pub unmounted_paths: Vec<String>,
     /// Whether only a running server will do.
     pub online_only: bool,
+    /// Whether to fail on a standby that is not streaming or is far behind.
+    pub refuses_stale_standby: bool,
+    pub skips_page_checksums: bool,
 
     /// If a backup with this ID exists already, the command reports it and reads nothing.
     pub id: Option<String>,
@@ -51,6 +54,8 @@ impl Invocation for BackupInvocation {
         line.optional("root", self.root.as_ref());
         line.repeated("unmounted", &self.unmounted_paths);
         line.optional("mode", self.online_only.then_some("online"));
+        line.switch("refuse-stale-standby", self.refuses_stale_standby);
+        line.switch("no-page-checksums", self.skips_page_checksums);
 
         line.optional("id", self.id.as_ref());
         line.choice("type", self.backup_type);

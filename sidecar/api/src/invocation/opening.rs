@@ -36,6 +36,8 @@ pub struct ServeInvocation {
     pub writable: bool,
     /// Where the SQL in [`Self::SQL_VARIABLE`] runs.
     pub database: Option<String>,
+    /// Directories that each hold an extension, in `lib` and `share`.
+    pub extension_directories: Vec<String>,
     /// With a command, the server ends when that does.
     pub command: Vec<String>,
     pub output: OutputOptions,
@@ -76,6 +78,7 @@ impl Invocation for ServeInvocation {
         line.optional("port", self.port);
         line.optional("listen", self.port.map(|_| "*"));
         line.switch("writable", self.writable);
+        line.repeated("extension-dir", &self.extension_directories);
         line.optional("database", self.database.as_ref());
         self.output.add_to(&mut line);
         let mut arguments = line.finish(self.command.first().map(String::as_str));

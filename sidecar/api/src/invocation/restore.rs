@@ -18,6 +18,8 @@ pub struct RestoreInvocation {
     pub keep_tablespace_links: bool,
     /// Whether to keep the pages that the directory already holds, and delete what the backup lacks.
     pub delta: bool,
+    /// Whether the directory lies on a node's own disk, of which some must stay free.
+    pub spares_node_disk: bool,
 
     /// The backup to start from. With no recovery target, recovery stops at its end.
     pub backup_id: Option<String>,
@@ -72,6 +74,7 @@ impl Invocation for RestoreInvocation {
         line.optional("tablespaces-under", self.tablespaces_under.as_ref());
         line.switch("keep-tablespace-links", self.keep_tablespace_links);
         line.switch("delta", self.delta);
+        line.switch("spare-node-disk", self.spares_node_disk);
 
         line.optional("backup", self.backup_id.as_ref());
         line.optional("cluster", self.cluster.as_ref());

@@ -42,6 +42,8 @@ pub struct ShippingInputs<'a> {
 pub struct ShippingDecision {
     pub pods_to_create: Vec<Pod>,
     pub pods_to_delete: Vec<String>,
+    /// These get only a short time to end, even if they are being deleted already.
+    pub pods_to_hurry: Vec<String>,
     /// `None` where shipping is off.
     pub status: Option<WalStatus>,
     pub problem: Option<Problem>,
@@ -91,6 +93,7 @@ impl ShippingInputs<'_> {
         ShippingDecision {
             pods_to_create: replacement.pods_to_create(),
             pods_to_delete: replacement.pods_to_delete(),
+            pods_to_hurry: replacement.pods_to_hurry(),
             status: Some(status),
             problem,
             gaps: states.iter().filter_map(|state| gap(state)).collect(),

@@ -7,6 +7,7 @@ use kube::{Api, ResourceExt};
 use tiptoe_crds::policy::BackupPolicy;
 
 use super::decide::{ShippingDecision, ShippingInputs, is_shipping_enabled};
+use super::replacement::SHORT_GRACE_SECONDS;
 use super::reports::ReportReader;
 use crate::cluster::names::{self, SHIPPER_LABEL};
 use crate::cluster::requests;
@@ -45,6 +46,9 @@ pub async fn reconcile(
         if let Some(refusal) = requests::create_or_explain(&api, pod, StatusReason::PodRefused).await? {
             decision.problem = Some(refusal);
         }
+    }
+    for name in &decision.pods_to_hurry {
+        requests::delete_if_present(&api, name, &DeleteParams::default().grace_period(SHORT_GRACE_SECONDS)).await?;
     }
     for name in &decision.pods_to_delete {
         requests::delete_if_present(&api, name, &DeleteParams::default()).await?;

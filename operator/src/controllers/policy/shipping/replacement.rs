@@ -15,6 +15,9 @@ use crate::target::Targets;
 /// A shipper that is being deleted keeps its name for up to two minutes, so its replacement takes another.
 const NAME_SUFFIXES: [&str; 3] = ["", "-2", "-3"];
 
+/// This is enough for a last upload. Until the shipper has gone, its database's volume cannot move to another node.
+pub const SHORT_GRACE_SECONDS: u32 = 20;
+
 /// The shippers that a policy has, against those that it should have.
 pub struct ShipperReplacement<'a> {
     pub existing: &'a [ObservedShipper],
@@ -32,6 +35,15 @@ impl ShipperReplacement<'_> {
     pub fn pods_to_delete(&self) -> Vec<String> {
         let obsolete = self.existing.iter().filter(|shipper| shipper.is_staying() && self.is_obsolete(shipper));
         obsolete.map(|shipper| shipper.pod.name_any()).collect()
+    }
+
+    /// The shippers that have no database to wait for, and may still take longer than [`SHORT_GRACE_SECONDS`] to go.
+    pub fn pods_to_hurry(&self) -> Vec<String> {
+        let has_long_grace = |pod: &Pod| {
+            pod.metadata.deletion_grace_period_seconds.is_none_or(|seconds| seconds > SHORT_GRACE_SECONDS.into())
+        };
+        let lost = self.existing.iter().filter(|shipper| self.has_lost_its_database(shipper));
+        lost.map(|shipper| &shipper.pod).filter(|pod| has_long_grace(pod)).map(Pod::name_any).collect()
     }
 
     /// Returns `None` if a pod like it is there and is staying, or if every name is taken.

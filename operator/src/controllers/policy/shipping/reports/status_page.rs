@@ -30,7 +30,7 @@ pub fn address(pod: &Pod) -> Option<SocketAddr> {
         return None;
     }
     let ip = pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?;
-    let ports = pod.spec.as_ref()?.containers.first()?.ports.as_ref()?;
+    let ports = pods::main_container_spec(pod)?.ports.as_ref()?;
     let port = ports.iter().find(|port| port.name.as_deref() == Some(SHIPPER_PORT_NAME))?;
     Some(SocketAddr::new(ip, port.container_port.try_into().ok()?))
 }
