@@ -15,12 +15,17 @@ declare -rA PINS=(
   [helm]="kubernetes-helm==4.2.0"
   [kubernetes]="kubernetes-server==1.34.3 kubernetes-node==1.34.3 kubernetes-client==1.34.3"
   [etcd]="etcd==3.4.16"
+  [coredns]="coredns==1.8.4"
+  [argocd]="argocd-cli==3.4.3 redis-server==8.8.0"
   [runc]="runc==1.4.1"
   [lua]="lua==5.5.0"
   [actionlint]="actionlint==1.7.12"
   [rust-arm64]="rust==1.94.0 rust-std-aarch64-unknown-linux-gnu==1.94.0"
+  [python]="python==3.13 pip"
   [fio]="fio==3.41"
 )
 
 # shellcheck disable=SC2034
 readonly WAL_RUS=wal-rus@0.4.1
+# shellcheck disable=SC2034
+readonly PATRONI="patroni[etcd3]==4.1.6 psycopg[binary]==3.2.10"

@@ -124,6 +124,21 @@ hub_start_controllers() {
   hub_spawn scheduler kube-scheduler --kubeconfig "$LAB_KUBECONFIG" --leader-elect=false --secure-port 0
 }
 
+# It knows the cluster's Services, and forwards nothing.
+hub_start_dns() {
+  cat >"$STATE/Corefile" <<EOF
+.:53 {
+  bind $HUB_IP
+  ready 127.0.0.1:8181
+  kubernetes cluster.local {
+    kubeconfig $LAB_KUBECONFIG lab
+  }
+}
+EOF
+  hub_spawn dns "$TIPTOE_TOOLS/coredns/bin/coredns" -conf Corefile
+  await dns "its first listing" in_hub curl --silent --fail http://127.0.0.1:8181/ready
+}
+
 hub_await_ready() {
   await minio "the bucket to be made" in_hub curl --silent --show-error --fail --max-time 10 --request PUT \
     --aws-sigv4 aws:amz:us-east-1:s3 --user "$S3_ACCESS_KEY:$S3_SECRET_KEY" "http://$HUB_IP:9000/backups"

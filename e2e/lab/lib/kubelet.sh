@@ -69,6 +69,9 @@ failSwapOn: false
 oomScoreAdj: 0
 maxOpenFiles: $(ulimit -Hn)
 resolvConf: ""
+# Nothing answers there until the lab is given a DNS server.
+clusterDNS: [$HUB_IP]
+clusterDomain: cluster.local
 volumePluginDir: /var/lib/kubelet/flex
 # A collected image could never be pulled again, and a full disk is no reason to evict a test.
 imageGCHighThresholdPercent: 100

@@ -24,7 +24,8 @@ impl Namespace {
         self.apply(policy)
     }
 
-    /// Creates an object of one of tiptoe's kinds, and returns it as `KIND/NAME`.
+    /// Creates an object of one of tiptoe's kinds, and returns it as `KIND.tiptoe.dev/NAME`, since CloudNativePG has
+    /// a Backup too.
     #[track_caller]
     pub fn create(&self, kind: &str, name: &str, spec: Value) -> String {
         let object = json!({
@@ -34,10 +35,10 @@ impl Namespace {
             "spec": spec,
         });
         self.apply(object).ok();
-        format!("{kind}/{name}")
+        format!("{kind}.tiptoe.dev/{name}")
     }
 
-    /// Creates a Backup, and returns it as `Backup/NAME` without waiting for it.
+    /// Creates a Backup, and returns it as [`Self::create`] does, without waiting for it.
     pub fn back_up_now(&self, name: &str, policy: &str) -> String {
         self.create("Backup", name, json!({"policyRef": {"name": policy}}))
     }
@@ -80,12 +81,13 @@ impl Namespace {
         wait::until(&format!("{time} to be recoverable"), || dry_run.outcome().code == Some(0));
     }
 
-    /// Waits until a policy has made a Backup whose name starts with `prefix`, and returns it as `backup/NAME`.
+    /// Waits until a policy has made a Backup whose name starts with `prefix`, and returns it with its kind.
     pub fn backup_named(&self, prefix: &str) -> String {
         wait::for_value(prefix, || {
-            let names = self.kubectl(&["get", "backups", "--output=jsonpath={.items[*].metadata.name}"]).text();
+            let names =
+                self.kubectl(&["get", "backups.tiptoe.dev", "--output=jsonpath={.items[*].metadata.name}"]).text();
             let name = names.split(' ').find(|name| name.starts_with(prefix))?;
-            Some(format!("backup/{name}"))
+            Some(format!("backup.tiptoe.dev/{name}"))
         })
     }
 

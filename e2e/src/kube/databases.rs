@@ -67,9 +67,7 @@ impl Namespace {
     /// The result is an entry for a pod's `volumes`.
     pub fn claim(&self, name: &str) -> Value {
         let volume_name = format!("{}-{name}", self.name);
-        let path = format!("/data/{volume_name}");
-        lab(&["node", "n1", "mkdir", "--mode=777", &path]).text();
-        self.apply(local_volume_on_n1(&volume_name, &path)).ok();
+        self.apply(local_volume(&volume_name, "n1")).ok();
         self.apply(claim_on_volume(name, &volume_name)).ok();
         json!({"name": "data", "persistentVolumeClaim": {"claimName": name}})
     }
@@ -84,8 +82,11 @@ fn run_on_restored_volume(pod: &mut Value, mut volume: Value) {
     pod["spec"]["containers"][0]["volumeMounts"][0]["subPathExpr"] = Value::Null;
 }
 
-fn local_volume_on_n1(name: &str, path: &str) -> Value {
-    let on_n1 = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["n1"]}]});
+/// Makes the directory `/data/NAME` on a node, and returns a PersistentVolume for it.
+pub fn local_volume(name: &str, node: &str) -> Value {
+    let path = format!("/data/{name}");
+    lab(&["node", node, "mkdir", "--mode=777", &path]).text();
+    let on_node = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
     json!({
         "apiVersion": "v1",
         "kind": "PersistentVolume",
@@ -94,7 +95,7 @@ fn local_volume_on_n1(name: &str, path: &str) -> Value {
             "capacity": {"storage": "1Gi"},
             "accessModes": ["ReadWriteOnce"],
             "local": {"path": path},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [on_n1]}},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [on_node]}},
         },
     })
 }

@@ -11,6 +11,7 @@ mod objects;
 mod operator;
 
 pub use self::cluster::{HUB_ADDRESS, S3_ENDPOINT, S3_PORT, lab};
+pub use self::databases::local_volume;
 pub use self::namespace::Namespace;
-pub use self::objects::{condition, database_pod, merge};
+pub use self::objects::{condition, database_pod, merge, read_objects};
 pub use self::operator::{kill_leader, leader, metrics};

@@ -81,7 +81,7 @@ impl Namespace {
     }
 
     fn print_objects_and_logs(&self) {
-        let mut describe = self.kubectl(&["describe", "backuppolicies,backups,restores,pods"]);
+        let mut describe = self.kubectl(&["describe", "backuppolicies,backups.tiptoe.dev,restores,pods"]);
         eprintln!("{}", describe.outcome().stdout);
         let mut logs = self.kubectl(&["logs", "--selector=app.kubernetes.io/managed-by=tiptoe", "--all-containers"]);
         eprintln!("{}", logs.outcome().stdout);

@@ -39,7 +39,7 @@ pub(super) fn example_policy() -> Value {
 }
 
 /// Has `kubectl` turn one of the project's YAML files into JSON objects.
-fn read_objects(path: &str) -> Vec<Value> {
+pub fn read_objects(path: &str) -> Vec<Value> {
     let mut kubectl = Command::new("kubectl");
     kubectl.args(["create", "--dry-run=client", "--output=json", "--filename"]).arg(project(path));
     let json = kubectl.text();

@@ -73,7 +73,7 @@ fn a_taken_name_costs_no_scheduled_backup() {
 
     // Another policy's Backup takes the name that the next minute's would get.
     let next = Command::new("date").args(["--utc", "--date=+1 minute", "+%Y%m%d-%H%M"]).text();
-    let taken = first.trim_start_matches("backup/").replace("first", &next);
+    let taken = first.trim_start_matches("backup.tiptoe.dev/").replace("first", &next);
     namespace.create("Backup", &taken, json!({"policyRef": {"name": "another"}}));
 
     let minute: u8 = next["YYYYMMDD-HH".len()..].parse().unwrap();

@@ -6,7 +6,7 @@ use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::DeleteParams;
+use kube::api::{DeleteParams, ListParams};
 use kube::core::DeserializeGuard;
 use kube::runtime::controller::{Action, Controller};
 use tiptoe_crds::backup::{Backup, BackupStatus, Member};
@@ -104,8 +104,10 @@ impl JobOwner for Backup {
         let Some(BackupStatus { target: Some(name), target_uid: uid @ Some(_), .. }) = &self.status else {
             return Ok(None);
         };
-        let pod = context.api_beside::<Pod>(self).get_opt(name).await?;
-        if pod.is_some_and(|pod| pod.metadata.uid == *uid && !pods::has_ended(&pod)) {
+        // The operator's role lets it list pods, and not get them.
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        let found = context.api_beside::<Pod>(self).list(&named).await?;
+        if found.iter().any(|pod| pod.metadata.uid == *uid && !pods::has_ended(pod)) {
             return Ok(None);
         }
         let cause = format!("the database's pod {name} is gone");

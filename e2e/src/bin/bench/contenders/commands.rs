@@ -9,16 +9,28 @@ use tiptoe_e2e::command::Run;
 use tiptoe_e2e::minio::{ACCESS_KEY, SECRET_KEY};
 use tiptoe_e2e::postgres::{self, Server, as_owner};
 use tiptoe_e2e::tiptoe::Tiptoe;
+use tiptoe_e2e::{setting, wal_rus};
 
 use super::store::Store;
 use crate::measure::cpu_count;
+
+const WALG_VARIABLE: &str = "WAL_G";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {
     Tiptoe,
     Basebackup,
     WalRus,
+    WalG(WalgReads),
     BackRest,
+}
+
+/// How wal-g reads the data directory.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WalgReads {
+    Buffered,
+    /// It uses O_DIRECT, with the settings that `tiptoe plan --format walg-env` gives for one drive.
+    Direct,
 }
 
 /// A contender, and the name of its row in a table.
@@ -27,7 +39,7 @@ pub struct NamedContender {
     pub name: String,
 }
 
-/// Lists the contenders that can run on this machine, and prints a note if pgBackRest cannot.
+/// Lists the contenders that can run on this machine, and prints a note for each that cannot.
 pub fn available_contenders() -> Vec<NamedContender> {
     let mut contenders = vec![
         NamedContender { contender: Contender::Tiptoe, name: "tiptoe".into() },
@@ -39,6 +51,12 @@ pub fn available_contenders() -> Vec<NamedContender> {
             contenders.push(NamedContender { contender: Contender::BackRest, name: version });
         }
         _ => println!("pgBackRest is left out: PostgreSQL 18 and plain HTTP need 2.57 or later on PATH."),
+    }
+    if std::env::var_os(WALG_VARIABLE).is_some() {
+        contenders.push(NamedContender { contender: Contender::WalG(WalgReads::Buffered), name: "wal-g".into() });
+        contenders.push(NamedContender { contender: Contender::WalG(WalgReads::Direct), name: "wal-g, direct".into() });
+    } else {
+        println!("wal-g is left out: {WALG_VARIABLE} must name its binary.");
     }
     contenders
 }
@@ -56,8 +74,11 @@ impl Contender {
             (Self::Tiptoe, _) => tiptoe_on(store).login(server).backup(&server.dir),
             (Self::Basebackup, Store::Minio(_)) => return None,
             (Self::Basebackup, Store::Directory(dir)) => basebackup_command(server, dir),
-            (Self::WalRus, _) => {
-                let mut command = wal_rus_command(server, store, "backup-push", &server.dir);
+            (Self::WalRus | Self::WalG(_), _) => {
+                if let Store::Directory(dir) = store {
+                    as_owner("mkdir").arg(dir).text();
+                }
+                let mut command = self.walg_style_command(server, store, "backup-push", &server.dir);
                 command.arg("--full");
                 command
             }
@@ -79,8 +100,8 @@ impl Contender {
             (Self::Tiptoe, _) => tiptoe_on(store).restore(target),
             (Self::Basebackup, Store::Minio(_)) => unreachable!("it made no such backup"),
             (Self::Basebackup, Store::Directory(dir)) => unpack_basebackup_command(dir, target),
-            (Self::WalRus, _) => {
-                let mut command = wal_rus_command(server, store, "backup-fetch", target);
+            (Self::WalRus | Self::WalG(_), _) => {
+                let mut command = self.walg_style_command(server, store, "backup-fetch", target);
                 command.arg("LATEST");
                 command
             }
@@ -90,6 +111,38 @@ impl Contender {
                 command
             }
         }
+    }
+
+    /// Returns a command that runs one action of wal-rus or wal-g, such as `wal-push`, on `path`.
+    pub fn walg_style_command(self, server: &Server, store: &Store, action: &str, path: &Path) -> Command {
+        let concurrency = cpu_count().max(4).to_string();
+        let program = if self == Self::WalRus { wal_rus::program() } else { setting(WALG_VARIABLE) };
+        let mut command = as_owner(program);
+        command.arg(action).arg(path).env_clear();
+        command.env("PGHOST", "127.0.0.1").env("PGPORT", server.port.to_string());
+        command.envs([("PGUSER", "postgres"), ("PGDATABASE", "postgres"), ("PGSSLMODE", "disable")]);
+        command.envs([("WALG_COMPRESSION_METHOD", "lz4"), ("AWS_EC2_METADATA_DISABLED", "true")]);
+        command.env("WALG_UPLOAD_CONCURRENCY", &concurrency).env("WALG_DOWNLOAD_CONCURRENCY", &concurrency);
+        if let Self::WalG(reads) = self {
+            command.env("WALG_UPLOAD_DISK_CONCURRENCY", cpu_count().to_string()).env("HOME", "/nonexistent");
+            command.envs([("WALG_VERIFY_PAGE_CHECKSUMS", "true"), ("WALG_S3_MAX_PART_SIZE", "67108864")]);
+            if reads == WalgReads::Direct {
+                command.envs([("WALG_DIRECT_IO", "true"), ("WALG_DIRECT_IO_BLOCK_COUNT", "256")]);
+            }
+        }
+        match store {
+            Store::Directory(dir) => command.env("WALG_FILE_PREFIX", dir),
+            Store::Minio(minio) => command.envs([
+                ("WALG_S3_PREFIX", "s3://backups/wal-rus"),
+                ("AWS_ENDPOINT_URL", minio.endpoint.as_str()),
+                ("AWS_ENDPOINT", minio.endpoint.as_str()),
+                ("AWS_S3_FORCE_PATH_STYLE", "true"),
+                ("AWS_REGION", "us-east-1"),
+                ("AWS_ACCESS_KEY_ID", ACCESS_KEY),
+                ("AWS_SECRET_ACCESS_KEY", SECRET_KEY),
+            ]),
+        };
+        command
     }
 }
 
@@ -114,29 +167,6 @@ fn unpack_basebackup_command(backup_dir: &Path, target: &Path) -> Command {
     let mut command = as_owner("sh");
     command.args(["-c", r#"mkdir "$3" && "$1" -dc "$2" | tar -x -C "$3""#, "sh"]);
     command.arg(postgres::bin(18).join("lz4")).arg(backup_dir.join("base.tar.lz4")).arg(target);
-    command
-}
-
-/// Returns a command that runs one action of wal-rus, such as `wal-push`, on `path`.
-pub fn wal_rus_command(server: &Server, store: &Store, action: &str, path: &Path) -> Command {
-    let concurrency = cpu_count().max(4).to_string();
-    let mut command = as_owner(tiptoe_e2e::wal_rus::program());
-    command.arg(action).arg(path).env_clear();
-    command.env("PGHOST", "127.0.0.1").env("PGPORT", server.port.to_string());
-    command.envs([("PGUSER", "postgres"), ("PGDATABASE", "postgres"), ("PGSSLMODE", "disable")]);
-    command.envs([("WALG_COMPRESSION_METHOD", "lz4"), ("AWS_EC2_METADATA_DISABLED", "true")]);
-    command.env("WALG_UPLOAD_CONCURRENCY", &concurrency).env("WALG_DOWNLOAD_CONCURRENCY", &concurrency);
-    match store {
-        Store::Directory(dir) => command.env("WALG_FILE_PREFIX", dir),
-        Store::Minio(minio) => command.envs([
-            ("WALG_S3_PREFIX", "s3://backups/wal-rus"),
-            ("AWS_ENDPOINT_URL", minio.endpoint.as_str()),
-            ("AWS_S3_FORCE_PATH_STYLE", "true"),
-            ("AWS_REGION", "us-east-1"),
-            ("AWS_ACCESS_KEY_ID", ACCESS_KEY),
-            ("AWS_SECRET_ACCESS_KEY", SECRET_KEY),
-        ]),
-    };
     command
 }
 

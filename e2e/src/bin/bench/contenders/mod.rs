@@ -4,7 +4,7 @@ mod commands;
 mod store;
 
 pub use self::commands::{
-    Contender, NamedContender, available_contenders, backrest_command, basebackup_command, create_backrest_stanza,
-    tiptoe_on, wal_rus_command,
+    Contender, NamedContender, WalgReads, available_contenders, backrest_command, basebackup_command,
+    create_backrest_stanza, tiptoe_on,
 };
 pub use self::store::{Store, StoreKind};

@@ -13,8 +13,8 @@ use tiptoe_e2e::postgres::{Server, as_owner};
 use tiptoe_e2e::shipper::{Shipper, lsn};
 
 use crate::contenders::{
-    Contender, NamedContender, Store, StoreKind, available_contenders, backrest_command, create_backrest_stanza,
-    tiptoe_on, wal_rus_command,
+    Contender, NamedContender, Store, StoreKind, WalgReads, available_contenders, backrest_command,
+    create_backrest_stanza, tiptoe_on,
 };
 use crate::measure::{
     MB, MIB, cpu_count, measure_cost, peak_memory_mib, process_cpu_time, remove_dir, resident_memory_mib,
@@ -85,7 +85,7 @@ impl<'a> WalExperiment<'a> {
 
     fn run_rounds(&mut self, rounds: u32) {
         let mut archivers = available_contenders();
-        archivers.retain(|tool| tool.contender != Contender::Basebackup);
+        archivers.retain(|tool| !matches!(tool.contender, Contender::Basebackup | Contender::WalG(WalgReads::Direct)));
         for _ in 0..rounds {
             let start_lsn = self.measure_shipper();
             let segments = self.list_segments_after(&start_lsn);
@@ -179,7 +179,7 @@ fn archive_command(contender: Contender, server: &Server, store: &Store, segment
             command.arg(segment);
             command
         }
-        Contender::WalRus => wal_rus_command(server, store, "wal-push", segment),
+        Contender::WalRus | Contender::WalG(_) => contender.walg_style_command(server, store, "wal-push", segment),
         Contender::BackRest => {
             let mut command = backrest_command(server, store, &server.dir);
             command.args(["--compress-type=lz4", "archive-push"]).arg(segment);
