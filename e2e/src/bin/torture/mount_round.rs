@@ -23,7 +23,7 @@ use crate::site::Site;
 use crate::tally::Counts;
 use crate::workload::{Ledger, Writer};
 
-/// Each read of a pack waits this long, so that the fill is still under way when the fault comes.
+/// Each read of a pack waits this long. With two downloads, the fill is then still under way when the fault comes.
 const SLOW_STORE: Duration = Duration::from_millis(120);
 
 /// The fields are dropped in order, so `scratch` goes last.
@@ -39,7 +39,7 @@ pub fn run(site: &mut Site, fault: MountFault) -> Counts {
     site.start_writer();
     let mut counts = site.check_everything(None);
     let round = MountRound::prepare(site);
-    let mounted = round.mount();
+    let mounted = round.mount(&["--fill", "--downloads=2"]);
     let server = round.start_server(site.judge.major);
     assert_eq!(read_row_state(&server), site.judge.ledger.last_commit().state, "the mount has wrong rows");
 
@@ -82,8 +82,8 @@ impl MountRound {
         self.scratch.path("volume/data")
     }
 
-    fn mount(&self) -> Mounted {
-        Mounted::start(&self.tiptoe, &self.scratch.path("mounted"), &self.kept_dir(), &["--fill"])
+    fn mount(&self, options: &[&str]) -> Mounted {
+        Mounted::start(&self.tiptoe, &self.scratch.path("mounted"), &self.kept_dir(), options)
     }
 
     /// Starts a server on the mount that really syncs, as the site's own do not.
@@ -115,7 +115,7 @@ impl MountRound {
             site.back_up_with(&["--type=full"]);
             let lease_timeout = Duration::from_secs(7);
             sleep(lease_timeout);
-            site.judge.tiptoe.command(&["prune", "--keep-last=1"]).text();
+            site.keep_only_latest_backup();
         }
     }
 
@@ -130,7 +130,7 @@ impl MountRound {
 
     /// Lets the server recover on the resumed mount, waits for the fill, and returns a server on the plain directory.
     fn fill_and_start_plain(&self, major: u32) -> Server {
-        let mut mounted = self.mount();
+        let mut mounted = self.mount(&["--fill"]);
         self.hop.delay_packs(SLOW_STORE / 6);
         let server = self.start_server(major);
         self.hop.mend();

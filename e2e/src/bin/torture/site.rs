@@ -220,6 +220,12 @@ impl Site {
         counts
     }
 
+    /// Prunes all but the latest backup, after which no earlier moment is due to be recoverable.
+    pub fn keep_only_latest_backup(&mut self) {
+        self.judge.tiptoe.command(&["prune", "--keep-last=1"]).text();
+        self.previous_rounds_commit = None;
+    }
+
     /// Stops the writer, and waits until the standby and the archive have all that it wrote.
     ///
     /// It returns one of the last commits, but not the very last, so that a restore to its time has to stop early.

@@ -30,6 +30,10 @@ pub struct ScratchArgs {
     /// How long a read waits for a store that is failing
     #[arg(long, env = "TIPTOE_STALL_TIMEOUT", value_name = "SECONDS", default_value_t = 60)]
     stall_timeout: u64,
+
+    /// Parallel downloads of the WAL, and of all that --fill fetches [default: the CPUs, held to 10..128]
+    #[arg(long, env = "TIPTOE_DOWNLOADS", value_name = "N")]
+    downloads: Option<u32>,
 }
 
 #[derive(clap::Args)]
@@ -45,7 +49,8 @@ impl ScratchArgs {
         Ok(OpenContext {
             repository: Box::leak(Box::new(repository.open()?)),
             observer: Arc::new(report.clone()),
-            downloads: make_plan(&machine::detect(), &Settings::default())?.downloads,
+            downloads: make_plan(&machine::detect(), &Settings { downloads: self.downloads, ..Settings::default() })?
+                .downloads,
             stall_timeout: Duration::from_secs(self.stall_timeout),
         })
     }
