@@ -24,8 +24,6 @@ const RECORD_ALIGNMENT_BYTES: u64 = 8;
 const LOOK_AHEAD_BYTES: u64 = 64 << 10;
 /// This much WAL on either side of a stretch is read at first, to see the records that its ends cut.
 const STRETCH_MARGIN_BYTES: u64 = MIN_SEGMENT_BYTES;
-/// One scan keeps no more matches than this, so that its memory is bounded.
-const MAX_MATCHES: usize = 1000;
 const NOTES_AT_ONCE: usize = 2 * REQUESTS_AT_ONCE;
 /// The notes of this many pieces are fetched before any of them is looked at.
 const NOTES_PER_BATCH: usize = 8 * REQUESTS_AT_ONCE;
@@ -44,10 +42,19 @@ enum SearchDirection {
     Backwards,
 }
 
+/// Which record a search is for.
+#[derive(Clone, Copy)]
+struct WantedRecord<'a> {
+    query: RecordQuery<'a>,
+    /// A record that starts before this does not count.
+    earliest_start: Lsn,
+    /// Of several that match, the one that a search in this direction meets first is wanted.
+    direction: SearchDirection,
+}
+
 /// What one scan of the WAL has found.
 struct ScannedRecords {
-    /// The records that match, in the order of the WAL.
-    matches: Vec<WalRecord>,
+    nearest_match: Option<WalRecord>,
     /// From the start of the first whole record that was seen to the end of the last.
     range: Range<Lsn>,
 }
@@ -85,33 +92,30 @@ impl<'a> RouteSearch<'a> {
 
     /// Returns the first record that matches `query` and starts at or after `start`.
     pub fn find_first(&self, start: Lsn, query: RecordQuery) -> Result<Option<WalRecord>> {
-        let matches = self.find_nearest(start, query, SearchDirection::Forwards)?;
-        Ok(matches.into_iter().next())
+        self.find(WantedRecord { query, earliest_start: start, direction: SearchDirection::Forwards })
     }
 
     /// Returns the last record that matches `query`.
     pub fn find_last(&self, query: RecordQuery) -> Result<Option<WalRecord>> {
-        let mut matches = self.find_nearest(self.range.start, query, SearchDirection::Backwards)?;
-        Ok(matches.pop())
+        self.find(WantedRecord { query, earliest_start: self.range.start, direction: SearchDirection::Backwards })
     }
 
-    /// Goes through the pieces that lie after `start`, and returns the matches around the first piece that has any.
-    fn find_nearest(&self, start: Lsn, query: RecordQuery, direction: SearchDirection) -> Result<Vec<WalRecord>> {
+    fn find(&self, wanted: WantedRecord) -> Result<Option<WalRecord>> {
         // A route may have millions of pieces, so they are listed one part at a time.
-        let mut parts = self.route.listable_parts(&(start..self.range.end));
-        if direction == SearchDirection::Backwards {
+        let mut parts = self.route.listable_parts(&(wanted.earliest_start..self.range.end));
+        if wanted.direction == SearchDirection::Backwards {
             parts.reverse();
         }
         for part in parts {
-            let matches = retry_if_merged(|| {
-                let stretches = self.list_stretches(&part, direction)?;
-                self.find_among(&stretches, start, query)
+            let found = retry_if_merged(|| {
+                let stretches = self.list_stretches(&part, wanted.direction)?;
+                self.find_among(&stretches, wanted)
             })?;
-            if !matches.is_empty() {
-                return Ok(matches);
+            if found.is_some() {
+                return Ok(found);
             }
         }
-        Ok(Vec::new())
+        Ok(None)
     }
 
     fn list_stretches(&self, part: &Range<Lsn>, direction: SearchDirection) -> Result<Vec<PieceOnRoute>> {
@@ -122,35 +126,35 @@ impl<'a> RouteSearch<'a> {
         Ok(stretches)
     }
 
-    /// Scans the WAL around each stretch that its notes do not rule out, until that yields matches from `start` on.
-    fn find_among(&self, stretches: &[PieceOnRoute], start: Lsn, query: RecordQuery) -> Result<Vec<WalRecord>> {
+    /// Scans the WAL around each stretch that its notes do not rule out, until that yields a match.
+    fn find_among(&self, stretches: &[PieceOnRoute], wanted: WantedRecord) -> Result<Option<WalRecord>> {
         let repository = self.reader.archive.repository;
         let mut last_scanned = Lsn(0)..Lsn(0);
         for batch in stretches.chunks(NOTES_PER_BATCH) {
             let all_notes = pipeline::map(batch, NOTES_AT_ONCE, |stretch| repository.read_piece_notes(&stretch.piece));
             for (stretch, notes) in batch.iter().zip(all_notes) {
-                let is_ruled_out = !query.may_match_in(&notes?);
+                let is_ruled_out = !wanted.query.may_match_in(&notes?);
                 let is_scanned = last_scanned.start <= stretch.range.start && stretch.range.end <= last_scanned.end;
                 if is_ruled_out || is_scanned {
                     continue;
                 }
-                let scanned = self.scan_around(&stretch.range, start, query)?;
-                if !scanned.matches.is_empty() {
-                    return Ok(scanned.matches);
+                let scanned = self.scan_around(&stretch.range, wanted)?;
+                if scanned.nearest_match.is_some() {
+                    return Ok(scanned.nearest_match);
                 }
                 last_scanned = scanned.range;
             }
         }
-        Ok(Vec::new())
+        Ok(None)
     }
 
-    /// Scans every record that touches `range`, however long it is, for matches from `start` on.
-    fn scan_around(&self, range: &Range<Lsn>, start: Lsn, query: RecordQuery) -> Result<ScannedRecords> {
+    /// Scans every record that touches `range`, however long it is.
+    fn scan_around(&self, range: &Range<Lsn>, wanted: WantedRecord) -> Result<ScannedRecords> {
         let mut margin_bytes = STRETCH_MARGIN_BYTES;
         loop {
             let from = Lsn(range.start.0.saturating_sub(margin_bytes));
             let to = range.end.plus(margin_bytes);
-            let scanned = self.collect_matches(from..to, start, query)?;
+            let scanned = self.scan_for(from..to, wanted)?;
             let began_early_enough = scanned.range.start <= range.start || from <= self.range.start;
             let went_far_enough = range.end <= scanned.range.end || to >= self.range.end;
             if began_early_enough && went_far_enough {
@@ -160,13 +164,14 @@ impl<'a> RouteSearch<'a> {
         }
     }
 
-    fn collect_matches(&self, range: Range<Lsn>, start: Lsn, query: RecordQuery) -> Result<ScannedRecords> {
-        let mut scanned = ScannedRecords { matches: Vec::new(), range: Lsn::MAX..Lsn(0) };
+    fn scan_for(&self, range: Range<Lsn>, wanted: WantedRecord) -> Result<ScannedRecords> {
+        let mut scanned = ScannedRecords { nearest_match: None, range: Lsn::MAX..Lsn(0) };
         self.scan(range, |record| {
             scanned.range = scanned.range.start.min(record.start)..record.end;
-            let is_match = record.start >= start && query.matches(&record);
-            if is_match && scanned.matches.len() < MAX_MATCHES {
-                scanned.matches.push(record);
+            let is_match = record.start >= wanted.earliest_start && wanted.query.matches(&record);
+            let is_nearer = scanned.nearest_match.is_none() || wanted.direction == SearchDirection::Backwards;
+            if is_match && is_nearer {
+                scanned.nearest_match = Some(record);
             }
         })?;
         Ok(scanned)

@@ -114,6 +114,14 @@ fn matches_that_no_one_scan_sees_together_are_taken_in_order() {
 }
 
 #[test]
+fn the_last_of_thousands_of_matches_in_one_scan() {
+    let mut cluster = TestCluster::new();
+    let mut points: Vec<_> = (0..3000).map(|_| cluster.restore_point("often")).collect();
+    cluster.ship();
+    assert_eq!(search_all(&cluster, &cluster.route()).find_last(RestorePoint("often")), Ok(points.pop()));
+}
+
+#[test]
 fn a_match_is_found_however_far_before_its_piece_it_starts() {
     let mut cluster = TestCluster::new();
     cluster.filler(2 * SEGMENT_BYTES);
