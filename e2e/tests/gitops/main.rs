@@ -5,6 +5,7 @@
 mod argo;
 mod flux;
 mod site;
+mod upgrade;
 
 use std::fs;
 use std::process::Command;
