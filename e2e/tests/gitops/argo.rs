@@ -10,6 +10,8 @@ use tiptoe_e2e::{project, setting};
 use crate::site::{Controller, Health, Site};
 
 const KINDS_WITH_HEALTH: [&str; 4] = ["BackupPolicy", "Backup", "Restore", "Clone"];
+/// This annotation has Argo CD compare an application with Git at once. Argo CD removes it when it has done so.
+const REFRESH: &str = "argocd.argoproj.io/refresh";
 
 pub struct Argo<'a>(pub &'a Site);
 
@@ -87,29 +89,27 @@ impl Argo<'_> {
             "project": "default",
             "source": source,
             "destination": {"server": "https://kubernetes.default.svc", "namespace": name},
-            "syncPolicy": {"automated": {"prune": true, "selfHeal": true}, "syncOptions": ["CreateNamespace=true"]},
+            "syncPolicy": {"automated": {"prune": true}, "syncOptions": ["CreateNamespace=true"]},
         });
         self.0.namespace.apply(argo_object("Application", name, spec)).ok();
     }
 
-    /// Waits until the application is in sync with the last commit and has this health, and returns its status.
+    /// Waits until the application is in sync with the last commit and has this health.
     #[track_caller]
-    fn wait_for_status(&self, application: &str, health: &str) -> Value {
+    fn wait_for_status(&self, application: &str, health: &str) {
         let what = format!("applications.argoproj.io/{application}");
         let revision = self.0.last_commit();
-        let refresh = "argocd.argoproj.io/refresh";
-        let mut found = self.0.namespace.wait_for(&what, |found| {
+        self.0.namespace.wait_for(&what, |found| {
             let status = &found["status"];
             let is_synced = status["sync"]["status"] == "Synced" && status["sync"]["revision"] == revision;
             let is_settled =
                 is_synced && status["operationState"]["phase"] == "Succeeded" && found["operation"].is_null();
             // Left alone, Argo CD would look at the repository only every few minutes.
-            if !is_synced && found["metadata"]["annotations"][refresh].is_null() {
-                self.0.namespace.kubectl(&["annotate", &what, &format!("{refresh}=hard")]).outcome();
+            if !is_synced && found["metadata"]["annotations"][REFRESH].is_null() {
+                self.0.namespace.kubectl(&["annotate", &what, &format!("{REFRESH}=hard")]).outcome();
             }
             is_settled && status["health"]["status"] == health
         });
-        found["status"].take()
     }
 }
 
@@ -132,10 +132,13 @@ impl Controller for Argo<'_> {
         self.wait_for_status("gitops", shown);
     }
 
+    /// The applications do not heal themselves, so one that has drifted stays out of sync.
     fn assert_no_drift(&self) {
         for application in ["tiptoe", "gitops"] {
-            let status = self.wait_for_status(application, "Healthy");
-            assert!(status["operationState"]["operation"]["sync"]["autoHealAttemptsCount"].is_null(), "{status:#}");
+            let what = format!("applications.argoproj.io/{application}");
+            self.0.namespace.kubectl(&["annotate", "--overwrite", &what, &format!("{REFRESH}=hard")]).text();
+            self.0.namespace.wait_for(&what, |found| found["metadata"]["annotations"][REFRESH].is_null());
+            self.wait_for_status(application, "Healthy");
         }
     }
 }

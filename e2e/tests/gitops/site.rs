@@ -25,7 +25,7 @@ pub trait Controller {
     fn follow_folder(&self);
     /// Waits until the last commit has been applied, and the controller shows this health.
     fn wait_for(&self, health: Health);
-    /// Asserts that the controller has never had to put an object back as Git has it.
+    /// Asserts that the controller finds every object as Git has it.
     fn assert_no_drift(&self);
 }
 

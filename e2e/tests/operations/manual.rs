@@ -57,7 +57,10 @@ fn a_newcomer_gets_a_first_backup() {
     let examples = beneath(&project("examples")).into_iter().filter(|file| file.extension().unwrap() == "yaml");
     let whole = blocks("yaml").into_iter().filter(|yaml| yaml.starts_with("apiVersion"));
     for yaml in whole.chain(examples.map(|file| fs::read_to_string(file).unwrap())) {
-        apply(&yaml.replace("orders-db-0", "orders-db"), &["--dry-run=server"]);
+        // Only the suite `cloudnative_pg` has the definitions for that operator's objects, and it applies them.
+        for object in yaml.split("\n---\n").filter(|object| !object.contains("apiVersion: postgresql.cnpg.io/")) {
+            apply(&object.replace("orders-db-0", "orders-db"), &["--dry-run=server"]);
+        }
     }
 
     for yaml in blocks("yaml").iter().filter(|yaml| yaml.contains("a BackupPolicy")) {

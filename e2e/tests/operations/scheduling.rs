@@ -43,7 +43,7 @@ fn a_backup_is_cancelled_and_a_policy_that_is_made_anew_loses_nothing() {
     namespace.policy("orders", json!({"tuning": {"maxReadRate": "100Ki"}})).ok();
     let slow = namespace.backup_named("orders-first");
     let annotations = namespace.copying_pod(&slow)["metadata"]["annotations"].take();
-    assert_eq!(annotations["karpenter.sh/do-not-disrupt"], "true");
+    assert_eq!(annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"], "true");
     assert_eq!(annotations["sidecar.istio.io/inject"], "false");
 
     let waiting = namespace.back_up_now("waiting", "orders");
