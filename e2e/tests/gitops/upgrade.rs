@@ -40,15 +40,16 @@ fn from_the_first_release_with_no_gap() {
     let mut site = Site::new("argocd");
     argo::start(&mut site);
     let namespace = Namespace::new("gitops");
+    roll_out(&site, setting("FIRST_RELEASE_SOURCE"), "first-release");
+    namespace.database("orders-db", |_| {});
+    namespace.sql("orders-db", "CREATE TABLE t (n serial)");
+
     let mut policy = read_objects("examples/policy.yaml").remove(0);
     let spec = json!({"wal": {"enabled": true}, "storage": {"s3": {"endpoint": S3_ENDPOINT, "prefix": "gitops"}}});
     merge(&mut policy, json!({"metadata": {"namespace": null}, "spec": spec}));
     fs::create_dir(site.work_tree().join("gitops")).unwrap();
     fs::write(site.work_tree().join("gitops/policy.yaml"), policy.to_string()).unwrap();
-
-    roll_out(&site, setting("FIRST_RELEASE_SOURCE"), "first-release");
-    namespace.database("orders-db", |_| {});
-    namespace.sql("orders-db", "CREATE TABLE t (n serial)");
+    site.commit();
     Argo(&site).follow_folder();
     let first_backup = namespace.ended(&namespace.backup_named("orders-first"), "Succeeded");
     namespace.wait_for_reason("WalShipping", "Shipping");
