@@ -23,6 +23,9 @@ pub const ON_A_MOMENT: [&str; 4] =
 /// A phrase from the shell block that `tests/walg/restores.rs` runs.
 pub const ON_WALGS_BACKUPS: &str = "--env-file /etc/wal-g.env list";
 
+/// A phrase from the shell block that `tests/real_walg` runs.
+pub const WITH_THE_REAL_WALG: &str = "wal-g st put";
+
 /// Returns the text of every fenced block that is marked with `language`, such as `sh`.
 pub fn blocks(language: &str) -> Vec<String> {
     let opening = format!("{language}\n");

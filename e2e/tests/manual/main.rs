@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::Scratch;
-use tiptoe_e2e::manual::{IN_A_CLUSTER, ON_A_MOMENT, ON_WALGS_BACKUPS, block, blocks};
+use tiptoe_e2e::manual::{IN_A_CLUSTER, ON_A_MOMENT, ON_WALGS_BACKUPS, WITH_THE_REAL_WALG, block, blocks};
 use tiptoe_e2e::minio::{ACCESS_KEY, Minio, SECRET_KEY};
 use tiptoe_e2e::postgres::{PASSWORD, Server, as_owner};
 use tiptoe_e2e::tiptoe::Tiptoe;
@@ -30,7 +30,7 @@ const ELSEWHERE: [&str; 4] = ["helm install", "apply --server-side -k", "cargo i
 
 #[test]
 fn no_shell_block_is_left_out() {
-    let known = [&HERE[..], &IN_A_CLUSTER, &ON_A_MOMENT, &[ON_WALGS_BACKUPS], &ELSEWHERE].concat();
+    let known = [&HERE[..], &IN_A_CLUSTER, &ON_A_MOMENT, &[ON_WALGS_BACKUPS, WITH_THE_REAL_WALG], &ELSEWHERE].concat();
     let is_known = |block: &String| known.iter().any(|text| block.contains(text));
     let left_out: Vec<_> = blocks("sh").into_iter().filter(|block| !is_known(block)).collect();
     assert!(left_out.is_empty(), "{left_out:?}");

@@ -1,5 +1,6 @@
 //! What a platform team does after its first backup, on the same cluster as the `cluster` suite.
 
+mod bitnami;
 mod clones;
 mod drills;
 mod from_walg;

@@ -1,4 +1,4 @@
-//! What the real wal-g writes, tiptoe restores. `e2e/test real_walg` takes its binary from `WAL_G`.
+//! What the real wal-g writes, tiptoe restores, and the other way round. `e2e/test real_walg` takes its binary from `WAL_G`.
 
 use std::fs;
 use std::path::PathBuf;
@@ -6,6 +6,7 @@ use std::process::Command;
 
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::Scratch;
+use tiptoe_e2e::manual::{WITH_THE_REAL_WALG, block};
 use tiptoe_e2e::minio::Minio;
 use tiptoe_e2e::postgres::{Server, as_owner};
 use tiptoe_e2e::setting;
@@ -146,4 +147,21 @@ fn both_list_the_same_and_it_still_works_beside_tiptoes_objects() {
     site.walg(&["delete", "garbage", "--confirm"]).text();
     assert_eq!(site.tiptoe.ids().len(), 2);
     assert_eq!(site.restored_state("--backup=ours"), state);
+}
+
+#[test]
+fn it_fetches_an_export_as_the_manual_says() {
+    let site = Site::new("");
+    let state = site.change("exported", "");
+    site.tiptoe.login(&site.primary).back_up(&site.primary.dir, &[]);
+
+    let walg = format!("real-wal-g --config {} ", site.settings_file.display());
+    let recipe = block("sh", WITH_THE_REAL_WALG).replace("wal-g ", &walg);
+    let scratch = Scratch::inside(&site.scratch.path(""));
+    site.tiptoe.as_owner().shell(&recipe).current_dir(scratch.path("")).text();
+
+    let fetched = Server::on(18, &scratch.path("fetched"));
+    fetched.start();
+    fetched.tool("pg_amcheck").args(["--install-missing", "--heapallindexed", "--database=postgres"]).text();
+    assert_eq!(fetched.sql(STATE), state);
 }

@@ -57,7 +57,7 @@ fn can_read(layout: &DatabaseLayout, path: &Path) -> bool {
 
 #[test]
 fn the_usual_pod_layouts_are_found_by_their_examples_with_no_override() {
-    for name in ["official-17", "official-18", "cloudnative-pg", "zalando", "crunchy"] {
+    for name in ["official-17", "official-18", "bitnami", "cloudnative-pg", "zalando", "crunchy"] {
         let fixture = LayoutFixture::read(name);
         let policy = fixture.example_policy();
         let pod = fixture.running_pod();
