@@ -12,6 +12,7 @@ use crate::cli::retention::outcome::report_prune;
 use crate::reporting::error::{Result, invalid_settings};
 use crate::repository::Repository;
 use crate::repository::format::manifest::Manifest;
+use crate::repository::format::names::BackupName;
 use crate::retention::{self, PruneMode, PruneRequest, PruneSelection, RetentionRules};
 use crate::walg::coexistence::SharedPrefix;
 
@@ -62,8 +63,9 @@ pub fn run_retain(args: &DeleteRetainArgs, repository: &RepositoryArgs, report: 
         return Err(invalid_settings("delete retain cannot be used so", hint));
     };
     let repository = repository.open()?;
-    let since = args.after.as_ref().map(|after| resolve_time(after, &repository)).transpose()?;
-    prune_each_cluster(&repository, prune_mode(args.confirm), report, |newest_first| {
+    let backups = ListedBackups::list(&repository)?;
+    let since = args.after.as_ref().map(|after| backups.resolve_time(after)).transpose()?;
+    backups.prune_each_cluster(prune_mode(args.confirm), report, |newest_first| {
         let finished_since = since.map_or(0, |since| count_finished_since(newest_first, since));
         retain.backups_to_keep(newest_first).max(finished_since)
     })
@@ -76,8 +78,9 @@ pub fn run_before(args: &DeleteBeforeArgs, repository: &RepositoryArgs, report: 
         _ => return Err(invalid_settings("delete before cannot be used so", "write [FIND_FULL] NAME|TIME")),
     };
     let repository = repository.open()?;
-    let since = resolve_time(first_kept, &repository)?;
-    prune_each_cluster(&repository, prune_mode(args.confirm), report, |newest_first| {
+    let backups = ListedBackups::list(&repository)?;
+    let since = backups.resolve_time(first_kept)?;
+    backups.prune_each_cluster(prune_mode(args.confirm), report, |newest_first| {
         match count_finished_since(newest_first, since) {
             // As in wal-g, nothing goes if there is no backup to delete before.
             0 => usize::MAX,
@@ -87,34 +90,67 @@ pub fn run_before(args: &DeleteBeforeArgs, repository: &RepositoryArgs, report: 
 }
 
 pub fn run_garbage(args: &DeleteGarbageArgs, repository: &RepositoryArgs, report: &Report) -> Result<u8> {
-    prune_each_cluster(&repository.open()?, prune_mode(args.confirm), report, |_| usize::MAX)
+    ListedBackups::list(&repository.open()?)?.prune_each_cluster(prune_mode(args.confirm), report, |_| usize::MAX)
 }
 
 fn prune_mode(is_confirmed: bool) -> PruneMode {
     if is_confirmed { PruneMode::Delete } else { PruneMode::DryRun }
 }
 
-/// `backups_to_keep` is given a cluster's backups, newest first, and says how many of the latest to keep.
-fn prune_each_cluster(
-    repository: &Repository,
-    mode: PruneMode,
-    report: &Report,
-    backups_to_keep: impl Fn(&[Manifest]) -> usize,
-) -> Result<u8> {
-    if SharedPrefix::open(repository, None)?.has_walg_backups() {
-        report.note("wal-g's own backups are neither counted nor deleted");
+/// The backups of both tools, listed once.
+struct ListedBackups<'a> {
+    repository: &'a Repository,
+    /// This knows wal-g's backups.
+    prefix: SharedPrefix<'a>,
+    /// These are tiptoe's, by cluster.
+    names: Vec<BackupName>,
+}
+
+impl<'a> ListedBackups<'a> {
+    fn list(repository: &'a Repository) -> Result<Self> {
+        Ok(Self {
+            repository,
+            prefix: SharedPrefix::open(repository, None)?,
+            names: repository.find_backups(None, None)?,
+        })
     }
-    let all_names = repository.find_backups(None, None)?;
-    for names in all_names.chunk_by(|earlier, later| earlier.cluster == later.cluster) {
-        let mut newest_first = repository.all_manifests(names)?;
-        newest_first.reverse();
-        let last = u32::try_from(backups_to_keep(&newest_first)).unwrap_or(u32::MAX);
-        let selection =
-            PruneSelection::Rules(RetentionRules { last: Some(last), minimum: 1, ..RetentionRules::default() });
-        let request = PruneRequest { cluster: Some(&names[0].cluster), selection: &selection, mode };
-        report_prune(retention::run_prune(repository, &request)?, report);
+
+    /// The time that an argument stands for: when the backup of that name finished, whichever tool took it, or else the
+    /// time that it spells.
+    fn resolve_time(&self, name_or_time: &str) -> Result<Timestamp> {
+        let mut names = self.names.clone();
+        names.retain(|name| name.id.to_string() == name_or_time);
+        if let Some(manifest) = self.repository.all_manifests(&names)?.first() {
+            return Ok(manifest.finished_at);
+        }
+        if let Some(backup) = self.prefix.load_walg_backup_if_present(name_or_time)? {
+            return Ok(backup.finished_at);
+        }
+        let refuse = |hint: String| invalid_settings(format!("{name_or_time} is neither a backup nor a time"), hint);
+        time::parse(name_or_time).map_err(|hint| refuse(hint.to_string()))
     }
-    Ok(0)
+
+    /// `backups_to_keep` is given a cluster's backups, newest first, and says how many of the latest to keep.
+    fn prune_each_cluster(
+        &self,
+        mode: PruneMode,
+        report: &Report,
+        backups_to_keep: impl Fn(&[Manifest]) -> usize,
+    ) -> Result<u8> {
+        if self.prefix.has_walg_backups() {
+            report.note("wal-g's own backups are neither counted nor deleted");
+        }
+        for names in self.names.chunk_by(|earlier, later| earlier.cluster == later.cluster) {
+            let mut newest_first = self.repository.all_manifests(names)?;
+            newest_first.reverse();
+            let last = u32::try_from(backups_to_keep(&newest_first)).unwrap_or(u32::MAX);
+            let selection =
+                PruneSelection::Rules(RetentionRules { last: Some(last), minimum: 1, ..RetentionRules::default() });
+            let request = PruneRequest { cluster: Some(&names[0].cluster), selection: &selection, mode };
+            report_prune(retention::run_prune(self.repository, &request)?, report);
+        }
+        Ok(0)
+    }
 }
 
 fn count_finished_since(manifests: &[Manifest], since: Timestamp) -> usize {
@@ -157,19 +193,4 @@ impl RetainCount {
         };
         kept.unwrap_or(usize::MAX)
     }
-}
-
-/// The time that an argument stands for: when the backup of that name finished, whichever tool took it, or else the
-/// time that it spells.
-fn resolve_time(name_or_time: &str, repository: &Repository) -> Result<Timestamp> {
-    let mut names = repository.find_backups(None, None)?;
-    names.retain(|name| name.id.to_string() == name_or_time);
-    if let Some(manifest) = repository.all_manifests(&names)?.first() {
-        return Ok(manifest.finished_at);
-    }
-    if let Some(backup) = SharedPrefix::open(repository, None)?.load_walg_backup_if_present(name_or_time)? {
-        return Ok(backup.finished_at);
-    }
-    let refuse = |hint: String| invalid_settings(format!("{name_or_time} is neither a backup nor a time"), hint);
-    time::parse(name_or_time).map_err(|hint| refuse(hint.to_string()))
 }

@@ -8,14 +8,13 @@ use std::collections::BTreeMap;
 use tiptoe_api::failure::Reason;
 
 use super::inventory::Inventory;
+use crate::concurrency::pipeline;
 use crate::host::io::buffer::AlignedBuf;
 use crate::reporting::error::{Failure, Result};
-use crate::repository::Repository;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::RunId;
+use crate::repository::{REQUESTS_AT_ONCE, Repository};
 use crate::store::{Object, RANGE_SLACK_BYTES};
-
-const PROBE_THREADS: usize = 16;
 
 /// Remembers what it has found of each *run*, the objects that one attempt wrote, since backups share those.
 pub struct ThawCheck<'a> {
@@ -52,15 +51,13 @@ impl<'a> ThawCheck<'a> {
     fn probe_run(&self, run_id: &RunId) -> Result<Vec<Failure>> {
         let mut cold = self.inventory.objects(run_id);
         cold.retain(|object| object.is_cold && object.bytes > 0);
-        let shares = cold.chunks(cold.len().div_ceil(PROBE_THREADS).max(1));
-        std::thread::scope(|scope| {
-            let threads: Vec<_> = shares.map(|share| scope.spawn(|| self.probe_objects(share))).collect();
-            let mut refusals = Vec::new();
-            for thread in threads {
-                refusals.extend(thread.join().expect("a panic ends the process")?);
-            }
-            Ok(refusals)
-        })
+        // Each share stops at its first error, so an outage is not waited out once for every object.
+        let shares: Vec<_> = cold.chunks(cold.len().div_ceil(REQUESTS_AT_ONCE).max(1)).collect();
+        let mut refusals = Vec::new();
+        for found in pipeline::map(&shares, REQUESTS_AT_ONCE, |share| self.probe_objects(share)) {
+            refusals.extend(found?);
+        }
+        Ok(refusals)
     }
 
     fn probe_objects(&self, objects: &[Object]) -> Result<Vec<Failure>> {

@@ -146,12 +146,8 @@ impl Store for SimulatedStore {
             let page = self.operate(|bucket| {
                 let later = bucket.objects.range((start, Bound::Unbounded));
                 let matching = later.take_while(|(key, _)| key.starts_with(&scan.prefix)).take(PAGE_OBJECTS);
-                let describe = |(key, (body, at)): (&String, &(Bytes, _))| Object {
-                    is_cold: false,
-                    key: key.clone(),
-                    bytes: body.len() as u64,
-                    modified: *at,
-                };
+                let describe =
+                    |(key, (body, at)): (&String, &(Bytes, _))| Object::new(key.clone(), body.len() as u64, *at);
                 matching.map(describe).collect::<Vec<_>>()
             });
             after = page.iter().flatten().nth(PAGE_OBJECTS - 1).map(|last| last.key.clone());

@@ -81,14 +81,8 @@ fn delete_form(words: &[OsString]) -> Option<&'static str> {
 /// since tiptoe orders its backups in only one way.
 fn rewrite_delete(words: &[OsString], form: &str) -> clap::error::Result<Vec<OsString>> {
     let refuse = |remedy| {
-        Err(clap::Error::raw(
-            ErrorKind::InvalidSubcommand,
-            format!(
-                "tiptoe has no `delete {form}`
-hint: {remedy}
-"
-            ),
-        ))
+        let message = format!("tiptoe has no `delete {form}`\nhint: {remedy}\n");
+        Err(clap::Error::raw(ErrorKind::InvalidSubcommand, message))
     };
     match form {
         "target" => return refuse("run `tiptoe delete ID`, after which every other backup still restores"),
