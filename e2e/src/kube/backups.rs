@@ -17,11 +17,17 @@ use crate::wait;
 impl Namespace {
     /// Applies `examples/policy.yaml`, aimed at the lab's store, with `patch` merged into its spec.
     pub fn policy(&self, name: &str, patch: Value) -> Outcome {
+        self.apply(self.policy_manifest(name, patch))
+    }
+
+    /// Returns the object that [`Self::policy`] applies.
+    pub fn policy_manifest(&self, name: &str, patch: Value) -> Value {
         let mut policy = example_policy();
         policy["metadata"]["name"] = json!(name);
+        policy["metadata"]["namespace"] = json!(self.name);
         merge(&mut policy["spec"], json!({"storage": {"s3": {"endpoint": S3_ENDPOINT, "prefix": self.name}}}));
         merge(&mut policy["spec"], patch);
-        self.apply(policy)
+        policy
     }
 
     /// Creates an object of one of tiptoe's kinds, and returns it as `KIND.tiptoe.dev/NAME`, since CloudNativePG has
@@ -43,16 +49,23 @@ impl Namespace {
         self.create("Backup", name, json!({"policyRef": {"name": policy}}))
     }
 
-    /// Restores from the policy `orders` into a new claim, and starts a pod of the same name on it.
+    /// Does what [`Self::restore_into_claim`] does, and starts a pod of the same name on the claim.
+    #[track_caller]
+    pub fn restore_and_start(&self, name: &str, spec: Value) {
+        let volume = self.restore_into_claim(name, spec);
+        self.start_restored(name, volume, |_| {});
+    }
+
+    /// Restores from the policy `orders` into a new claim, and returns an entry for a pod's `volumes`.
     ///
     /// `spec` holds the rest of the Restore's spec.
     #[track_caller]
-    pub fn restore_and_start(&self, name: &str, mut spec: Value) {
+    pub fn restore_into_claim(&self, name: &str, mut spec: Value) -> Value {
         let volume = self.claim(name);
         merge(&mut spec, json!({"policyRef": {"name": "orders"}, "into": {"claimName": name, "subPath": "data"}}));
         let restore = self.create("Restore", name, spec);
         self.ended(&restore, "Succeeded");
-        self.start_restored(name, volume, |_| {});
+        volume
     }
 
     /// Lists the pods that ship WAL.

@@ -8,16 +8,14 @@ mod site;
 mod upgrade;
 
 use std::fs;
-use std::process::Command;
 
 use argo::Argo;
 use flux::Flux;
 use serde_json::{Value, json};
 use site::{Controller, Health, Site};
-use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::Scratch;
 use tiptoe_e2e::hop::{Hop, access_denied};
-use tiptoe_e2e::kube::{HUB_ADDRESS, Namespace, S3_PORT, merge, read_objects};
+use tiptoe_e2e::kube::{HUB_ADDRESS, Namespace, S3_PORT};
 use tiptoe_e2e::{project, wait};
 
 #[test]
@@ -37,24 +35,15 @@ fn under_flux() {
 fn go_from_git_to_a_pruned_policy(site: &Site, controller: &dyn Controller) {
     let namespace = Namespace::new("gitops");
     let hop = Hop::on(HUB_ADDRESS, S3_PORT);
-    let commit_file = |name: &str, text: String| {
-        fs::write(site.work_tree().join("gitops").join(name), text).unwrap();
-        site.commit();
-    };
     let config_map = |value: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "other"}, "data": {"value": value}});
 
-    Command::new("cp").arg("-r").arg(project("charts/tiptoe")).arg(site.work_tree()).text();
-    fs::create_dir(site.work_tree().join("gitops")).unwrap();
-    commit_file("other.yaml", config_map("first").to_string());
-    let image = json!({"repository": "localhost/tiptoe", "tag": "dev", "pullPolicy": "Never"});
-    controller.install_chart(json!({"image": image}));
+    site.commit_object("other.yaml", &config_map("first"));
+    site.roll_out(controller, &project(""), "tiptoe");
     namespace.database("orders-db", |_| {});
     namespace.sql("orders-db", "CREATE TABLE t AS SELECT 42");
 
-    let mut policy = read_objects("examples/policy.yaml").remove(0);
-    let spec = json!({"wal": {"enabled": true}, "storage": {"s3": {"endpoint": hop.url, "prefix": "gitops"}}});
-    merge(&mut policy, json!({"metadata": {"namespace": null}, "spec": spec}));
-    commit_file("policy.yaml", policy.to_string());
+    let spec = json!({"wal": {"enabled": true}, "storage": {"s3": {"endpoint": hop.url}}});
+    site.commit_object("policy.yaml", &namespace.policy_manifest("orders", spec));
     controller.follow_folder();
     controller.wait_for(Health::Sound);
     namespace.ended(&namespace.backup_named("orders-first"), "Succeeded");
@@ -62,7 +51,7 @@ fn go_from_git_to_a_pruned_policy(site: &Site, controller: &dyn Controller) {
     hop.interfere(|request| request.is("PUT", ".pack").then(access_denied));
     for (name, health) in [("once", Health::FailedOnce), ("twice", Health::FailedTwice)] {
         namespace.ended(&namespace.back_up_now(name, "orders"), "Failed");
-        commit_file("other.yaml", config_map(name).to_string());
+        site.commit_object("other.yaml", &config_map(name));
         controller.wait_for(health);
         assert_eq!(namespace.get("configmap/other")["data"]["value"], name);
     }

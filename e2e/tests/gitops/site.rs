@@ -1,10 +1,10 @@
 //! What either GitOps controller needs: a Git repository, a namespace, and its programs running on the lab's network.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tiptoe_e2e::command::{Run, Running};
 use tiptoe_e2e::files::Scratch;
 use tiptoe_e2e::kube::Namespace;
@@ -60,6 +60,24 @@ impl Site {
     fn git(&self, arguments: &[&str]) -> String {
         let identity = ["-c", "user.name=lab", "-c", "user.email=lab@example.com"];
         Command::new("git").current_dir(self.work_tree()).args(identity).args(arguments).text()
+    }
+
+    /// Commits the chart of the project in `source` in the place of any other, and has `controller` install it with the
+    /// image `localhost/IMAGE`.
+    pub fn roll_out(&self, controller: &dyn Controller, source: &Path, image: &str) {
+        Command::new("rm").arg("-rf").arg(self.work_tree().join("tiptoe")).text();
+        Command::new("cp").arg("-r").arg(source.join("charts/tiptoe")).arg(self.work_tree()).text();
+        self.commit();
+        let image = json!({"repository": format!("localhost/{image}"), "tag": "dev", "pullPolicy": "Never"});
+        controller.install_chart(json!({"image": image}));
+    }
+
+    /// Commits `object` as the file `name` in the folder `gitops`.
+    pub fn commit_object(&self, name: &str, object: &Value) {
+        let folder = self.work_tree().join("gitops");
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.join(name), object.to_string()).unwrap();
+        self.commit();
     }
 
     /// Commits the work tree.

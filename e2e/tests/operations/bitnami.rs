@@ -36,10 +36,7 @@ fn a_restore_stops_at_its_target_although_the_entrypoint_deletes_its_files() {
     namespace.sql("orders-db", "INSERT INTO t VALUES ('too late')");
     namespace.wait_until_recoverable(&time);
 
-    let volume = namespace.claim("restored");
-    let into = json!({"claimName": "restored", "subPath": "data"});
-    let spec = json!({"policyRef": {"name": "orders"}, "into": into, "target": {"time": time}});
-    namespace.ended(&namespace.create("Restore", "restored", spec), "Succeeded");
+    let volume = namespace.restore_into_claim("restored", json!({"target": {"time": time}}));
     namespace.start_restored("restored", volume, start_as_bitnami_does);
     assert_eq!(namespace.sql("restored", "TABLE t"), "wanted");
 }

@@ -30,12 +30,7 @@ fn every_pod_runs_under_a_quota_and_a_limit_range_on_cpu() {
     namespace.policy("orders", json!({"resources": resources, "wal": {"enabled": true}, "quickDrill": drill})).ok();
     namespace.wait_for_reason("WalShipping", "Shipping");
     namespace.wait_for_reason("QuickDrillPassed", "Passed");
-    namespace.claim("back");
-    let into = json!({"claimName": "back", "subPath": "data"});
-    namespace.ended(
-        &namespace.create("Restore", "back", json!({"policyRef": {"name": "orders"}, "into": into})),
-        "Succeeded",
-    );
+    namespace.restore_into_claim("back", json!({}));
 }
 
 #[test]
