@@ -103,6 +103,7 @@ impl MountRound {
             MountFault::Kill | MountFault::Prune => {}
             MountFault::PowerCut => self.volume.cut_power(),
             MountFault::FullScratch => self.fill_volume_for(site.dice.millis(500..1500)),
+            MountFault::DamagedFrame => self.serve_damage_until_named(&mounted, site.store_port),
             MountFault::Outage => {
                 self.hop.interfere(|_| Some(Reply::Reset));
                 sleep(site.dice.millis(500..2500));
@@ -111,12 +112,28 @@ impl MountRound {
             }
         }
         mounted.kill();
+        if fault == MountFault::DamagedFrame {
+            // The stored packs are sound, so this clears the mark that the mount has put on its backup.
+            site.judge.tiptoe.command(&["verify", "--deep"]).text();
+        }
         if fault == MountFault::Prune {
             site.back_up_with(&["--type=full"]);
             let lease_timeout = Duration::from_secs(7);
             sleep(lease_timeout);
             site.keep_only_latest_backup();
         }
+    }
+
+    /// Damages every pack on its way, and asserts that the mount names one, unless it has needed no more of them.
+    fn serve_damage_until_named(&self, mounted: &Mounted, store_port: u16) {
+        self.hop.interfere(move |request| {
+            request.is("GET", ".pack").then(|| Reply::Bytes(with_damaged_body(request.forward(store_port))))
+        });
+        let event = wait::for_value("the mount to meet the damage", || {
+            ["RepositoryDamaged", "FillStalled", "filled"].into_iter().find_map(|name| mounted.daemon.find(name))
+        });
+        assert!(event["event"] == "filled" || event["message"].to_string().contains(".pack"), "{event}");
+        self.hop.delay_packs(SLOW_STORE);
     }
 
     fn fill_volume_for(&self, duration: Duration) {
@@ -141,4 +158,14 @@ impl MountRound {
         plain.start();
         plain
     }
+}
+
+/// Inverts every byte of an HTTP answer's body.
+fn with_damaged_body(mut answer: Vec<u8>) -> Vec<u8> {
+    let blank_line = b"\r\n\r\n";
+    let head_bytes = answer.windows(blank_line.len()).position(|bytes| bytes == blank_line).expect("an HTTP head");
+    for byte in &mut answer[head_bytes + blank_line.len()..] {
+        *byte = !*byte;
+    }
+    answer
 }

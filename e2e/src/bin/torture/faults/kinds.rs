@@ -42,6 +42,8 @@ pub enum MountFault {
     Outage,
     /// Its process is killed, and its backup expires and is pruned before it comes back.
     Prune,
+    /// The store serves its packs with wrong bytes for a while.
+    DamagedFrame,
 }
 
 /// The command that a [`Fault::Kill`] hits.
@@ -82,7 +84,7 @@ pub enum Landing {
 
 impl Fault {
     /// Every fault that needs no Kubernetes cluster. A seed shuffles this list, so its order is part of each seed.
-    pub const ON_A_HOST: [Self; 24] = [
+    pub const ON_A_HOST: [Self; 25] = [
         Self::Kill(Victim::Backup),
         Self::Store(StoreFault::Reset),
         Self::KillDatabase,
@@ -107,6 +109,7 @@ impl Fault {
         Self::Mount(MountFault::FullScratch),
         Self::Mount(MountFault::Outage),
         Self::Mount(MountFault::Prune),
+        Self::Mount(MountFault::DamagedFrame),
     ];
 
     /// Returns the name that `--fault` takes and the tally shows.
@@ -137,6 +140,7 @@ impl Fault {
             Self::Mount(MountFault::FullScratch) => "mount-full-scratch",
             Self::Mount(MountFault::Outage) => "mount-outage",
             Self::Mount(MountFault::Prune) => "mount-prune",
+            Self::Mount(MountFault::DamagedFrame) => "mount-damaged-frame",
         }
     }
 
