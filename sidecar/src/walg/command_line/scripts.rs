@@ -69,12 +69,25 @@ fn command_name(words: &[OsString]) -> Option<&str> {
     words.first()?.to_str()
 }
 
-/// Gives the word that follows `delete`, if it is one of wal-g's. Options may come between the two.
+/// Gives the form of wal-g's `delete` that `words` have, if any.
+///
+/// A backup or an option's value may have a form's name too. So a form other than `retain` counts only in a line that
+/// tiptoe's own `delete ID` would refuse: one with `--confirm`, or with an operand right after the form.
 fn delete_form(words: &[OsString]) -> Option<&'static str> {
     if command_name(words) != Some("delete") {
         return None;
     }
-    words.iter().find_map(|word| DELETE_FORMS.into_iter().find(|form| word == form))
+    let has_word = |wanted: &str| words.iter().any(|word| word == wanted);
+    if has_word("retain") {
+        return Some("retain");
+    }
+    let has_second_operand = words.get(2).is_some_and(|word| !word.as_encoded_bytes().starts_with(b"-"));
+    let candidates = match words {
+        _ if has_word("--confirm") => words,
+        [_, first, ..] if has_second_operand => std::slice::from_ref(first),
+        _ => return None,
+    };
+    candidates.iter().find_map(|word| DELETE_FORMS.into_iter().find(|form| word == form))
 }
 
 /// tiptoe has a `delete` of its own, so each of wal-g's becomes a hidden command. `--use-sentinel-time` is dropped,

@@ -30,7 +30,12 @@ fn commands() {
         ("delete --confirm retain FULL 2 --use-sentinel-time", Full, Some("delete-retain --confirm FULL 2")),
         ("delete before FIND_FULL b --confirm", Full, Some("delete-before FIND_FULL b --confirm")),
         ("delete garbage ARCHIVES", Full, Some("delete-garbage ARCHIVES")),
+        ("delete --confirm garbage", Full, Some("delete-garbage --confirm")),
         ("delete some-backup", Full, None),
+        ("delete before", Full, None),
+        ("delete garbage --json", Full, None),
+        ("delete --repo target everything", Full, None),
+        ("delete some-backup --repo before", Full, None),
         ("backup-list", Full, None),
         ("", Full, None),
     ];
