@@ -14,7 +14,7 @@ pub struct TortureArgs {
     #[arg(long, default_value_t = 16)]
     pub rounds: u64,
 
-    /// Each site lasts 12 rounds, and the next takes the next seed
+    /// Each site meets half of the faults, and the next takes the next seed
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
 

@@ -16,8 +16,8 @@ use crate::site::{Site, StoreAccess};
 use crate::tally::{Counts, Tally};
 use crate::{mount_round, round};
 
-/// This is half of the faults that need no cluster.
-const ROUNDS_PER_SITE: u64 = 12;
+/// Two sites together meet each fault that needs no cluster.
+const ROUNDS_PER_SITE: u64 = Fault::ON_A_HOST.len().div_ceil(2) as u64;
 
 pub struct Campaign<'a> {
     args: &'a TortureArgs,
@@ -125,11 +125,12 @@ impl<'a> Campaign<'a> {
 /// Returns the faults for the site of this seed, in the order of its rounds.
 ///
 /// An odd seed and the even one after it shuffle the faults alike. The first takes the first half and the second the
-/// rest, so the two sites together see every fault.
+/// rest, and then starts over, so the two sites together see every fault.
 fn draw_faults(seed: u64) -> Vec<Fault> {
     let mut dice = Dice::new(seed.div_ceil(2)).split();
     let mut faults = Vec::from(Fault::ON_A_HOST);
     faults.sort_by_cached_key(|_| dice.within(0..u64::MAX));
     let first_fault = if seed.is_multiple_of(2) { ROUNDS_PER_SITE as usize } else { 0 };
-    faults.split_off(first_fault)
+    faults.rotate_left(first_fault);
+    faults
 }
