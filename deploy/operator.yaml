@@ -7,7 +7,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tiptoe
     app.kubernetes.io/instance: "tiptoe"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 description: Backups never preempt a pod, and give way to any ordinary one.
 value: -1
 preemptionPolicy: Never
@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tiptoe
     app.kubernetes.io/instance: "tiptoe"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 description: WAL shippers never preempt a pod, and no ordinary one preempts them.
 value: 0
 preemptionPolicy: Never
@@ -32,7 +32,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tiptoe
     app.kubernetes.io/instance: "tiptoe"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -41,7 +41,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tiptoe
     app.kubernetes.io/instance: "tiptoe"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # Hardware labels, and Pod Security levels.
   - apiGroups: [""]
@@ -86,7 +86,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tiptoe
     app.kubernetes.io/instance: "tiptoe"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tiptoe}
 subjects:
   - {kind: ServiceAccount, name: tiptoe, namespace: "tiptoe"}
@@ -99,7 +99,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tiptoe
     app.kubernetes.io/instance: "tiptoe"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -113,7 +113,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tiptoe
     app.kubernetes.io/instance: "tiptoe"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tiptoe-lease}
 subjects:
   - {kind: ServiceAccount, name: tiptoe, namespace: "tiptoe"}
@@ -126,7 +126,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tiptoe
     app.kubernetes.io/instance: "tiptoe"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     app.kubernetes.io/name: tiptoe
@@ -142,7 +142,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tiptoe
     app.kubernetes.io/instance: "tiptoe"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   selector:
@@ -154,7 +154,7 @@ spec:
       labels:
         app.kubernetes.io/name: tiptoe
         app.kubernetes.io/instance: "tiptoe"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.2.0"
     spec:
       serviceAccountName: tiptoe
       imagePullSecrets: []
@@ -176,7 +176,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: operator
-          image: "tiptoe:0.1.0"
+          image: "tiptoe:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [tiptoe-operator]
           args:
@@ -193,7 +193,7 @@ spec:
             - "--allowed-host-path=/data"
             - "--allowed-host-path=/mnt"
           env:
-            - {name: TIPTOE_IMAGE, value: "tiptoe:0.1.0"}
+            - {name: TIPTOE_IMAGE, value: "tiptoe:0.2.0"}
           ports:
             - {name: metrics, containerPort: 8080}
           livenessProbe: {httpGet: {path: /healthz, port: metrics}, timeoutSeconds: 10, failureThreshold: 6}

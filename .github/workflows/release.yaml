@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes the image for amd64 and arm64, the binaries, and the chart.
+# A tag such as v0.2.0 publishes the image for amd64 and arm64, the binaries, and the chart.
 name: release
 on:
   push:

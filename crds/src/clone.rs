@@ -12,6 +12,7 @@ use crate::NameRef;
 use crate::patterns::{DURATION, NAME};
 use crate::resources::Resources;
 use crate::restore::{LastCommit, Target};
+use crate::source::LoginRef;
 use crate::storage::Storage;
 use crate::tuning::Size;
 
@@ -79,6 +80,10 @@ pub struct CloneSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63))]
     pub database: Option<String>,
+
+    /// A role that gets this Secret's password in the copy, after sql has run. Other roles keep the ones that they had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login_secret_ref: Option<LoginRef>,
 
     /// How long after the object's creation its pod and its Service are removed. Default: 24h.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -122,3 +122,13 @@ pub struct LoginRef {
     #[schemars(pattern(SECRET_KEY))]
     pub password_key: Option<String>,
 }
+
+impl LoginRef {
+    pub fn username_key_or_default(&self) -> &str {
+        self.username_key.as_deref().unwrap_or("username")
+    }
+
+    pub fn password_key_or_default(&self) -> &str {
+        self.password_key.as_deref().unwrap_or("password")
+    }
+}

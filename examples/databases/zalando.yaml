@@ -11,6 +11,7 @@ spec:
         cluster-name: orders
         application: spilo                 # not poolers or logical backups
     oneCluster: true
+    owner: 101                             # Spilo starts as root, and runs PostgreSQL as this user
   postgres:
     secretRef: {name: tiptoe.orders.credentials.postgresql.acid.zalan.do}
     sslMode: require

@@ -130,6 +130,31 @@ fn it_serves_until_ctrl_c_and_over_tcp_asks_for_the_sources_passwords() {
 }
 
 #[test]
+fn a_role_gets_a_new_password_which_reaches_no_log() {
+    let site = Site::new(14);
+    site.sql(r#"CREATE ROLE "it's ""new""" LOGIN PASSWORD 'old' VALID UNTIL '2001-01-01'"#);
+    site.sql("ALTER ROLE postgres SET log_statement = 'all'");
+    site.back_up("base");
+    let (role, password) = (r#"it's "new""#, "pass' word");
+    let port = free_port().to_string();
+    // These end as the entries of a Secret do that `echo` has made.
+    let tiptoe = site.tiptoe.env("TIPTOE_LOGIN", format!("{role}\n"));
+    tiptoe.command(&["open"]).outcome().fails(2, &["TIPTOE_LOGIN_PASSWORD"]);
+    let tiptoe = tiptoe.env("TIPTOE_LOGIN_PASSWORD", format!("{password}\n"));
+    tiptoe.command(&["open", "--login=nobody"]).outcome().fails(1, &[r#"role "nobody" does not exist"#, "in the SQL"]);
+
+    let log_in = |password: &str| {
+        let script = r#"PGPASSWORD=$2 psql -XAt -h 127.0.0.1 -U "$1" -c 'SELECT 42' && cat "$PGHOST/../log""#;
+        let sql = "--sql=ALTER ROLE tiptoe PASSWORD 'hidden'";
+        tiptoe.command(&["open", "--port", &port, sql, "--", "sh", "-c", script, "sh", role, password]).outcome()
+    };
+    let said = log_in(password).ok().stdout;
+    assert!(said.starts_with("42\n") && said.contains("ready to accept connections"), "{said}");
+    assert!(!said.contains("hidden") && !said.contains("SCRAM"), "{said}");
+    log_in("old").fails(2, &["password authentication failed"]);
+}
+
+#[test]
 fn what_a_killed_open_leaves_goes_with_the_next_one() {
     let site = Site::new(18);
     site.back_up("base");

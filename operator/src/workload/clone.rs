@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{ContainerPort, Probe, Service, ServicePort, ServiceSpec, TCPSocketAction};
+use k8s_openapi::api::core::v1::{
+    ContainerPort, Probe, SecretKeySelector, Service, ServicePort, ServiceSpec, TCPSocketAction,
+};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use tiptoe_api::invocation::ServeInvocation;
@@ -84,8 +86,6 @@ impl CloneJob<'_> {
         let spec = &self.clone.spec;
         let storage = spec.storage.as_ref().or(self.policy.map(|policy| &policy.spec.storage));
         let scratch_bytes = fields::parse_bytes("scratchSize", spec.scratch_size.as_ref())?;
-        let mut environment = Environment::default();
-        environment.set_if_given(ServeInvocation::SQL_VARIABLE, spec.sql.as_ref());
         Ok(OpenedPod {
             config: self.config,
             storage: storage
@@ -110,8 +110,22 @@ impl CloneJob<'_> {
                 database: spec.database.clone(),
                 ..ServeInvocation::default()
             },
-            environment,
+            environment: self.server_environment(),
         })
+    }
+
+    /// The server's container gets no Secret but the two entries of the login that the Clone names.
+    fn server_environment(&self) -> Environment {
+        let spec = &self.clone.spec;
+        let mut environment = Environment::default();
+        environment.set_if_given(ServeInvocation::SQL_VARIABLE, spec.sql.as_ref());
+        if let Some(login) = &spec.login_secret_ref {
+            let entry = |key: &str| SecretKeySelector { name: login.name.clone(), key: key.to_owned(), optional: None };
+            environment.set_from_secret(ServeInvocation::LOGIN_VARIABLE, entry(login.username_key_or_default()));
+            environment
+                .set_from_secret(ServeInvocation::LOGIN_PASSWORD_VARIABLE, entry(login.password_key_or_default()));
+        }
+        environment
     }
 }
 

@@ -1,6 +1,6 @@
 //! The container that runs PostgreSQL on a backup, for a drill or a Clone.
 //!
-//! It runs the tenant's image on what the backup holds. So it has no privilege, no key, no Secret and no role.
+//! It runs the tenant's image on what the backup holds. So it has no privilege, no key and no role.
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
 use tiptoe_api::size::GIB;

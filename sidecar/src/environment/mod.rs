@@ -29,6 +29,14 @@ pub fn credential(name: &str) -> Option<String> {
     Some(value.trim_start_matches('\u{feff}').to_owned())
 }
 
+/// Returns the present value of a password, unless it is unset or empty.
+pub fn password(name: &str) -> Option<String> {
+    let value = credential(name)?;
+    // Blanks may be part of a password, but the newline that `echo` leaves in a Secret is not.
+    let password = value.trim_end_matches(['\r', '\n']);
+    (!password.is_empty()).then(|| password.to_owned())
+}
+
 fn read_own_file(name: &str) -> Option<String> {
     let path = variable(&format!("{name}_FILE"))?;
     std::fs::read_to_string(path).ok()

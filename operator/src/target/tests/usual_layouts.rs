@@ -69,9 +69,6 @@ fn the_usual_pod_layouts_are_found_by_their_examples_with_no_override() {
         for path in fixture.other_paths.iter().chain([&fixture.data_directory]) {
             assert!(can_read(&layout, path), "{name}: {path:?}");
         }
-        // Spilo starts as root and names no user, so only a backup that may be root reads it.
-        if name != "zalando" {
-            assert_eq!(layout.run_as_user.unwrap_or(999), fixture.uid, "{name}");
-        }
+        assert_eq!(layout.run_as_user.unwrap_or(999), fixture.uid, "{name}");
     }
 }

@@ -57,8 +57,8 @@ fn give_login(pod: &mut SidecarPodBuilder, postgres: &Postgres, layout: &Databas
 
     let login = &postgres.secret_ref;
     let credentials = [
-        Credential::required("PGUSER", login.username_key.as_deref().unwrap_or("username")),
-        Credential::required("PGPASSWORD", login.password_key.as_deref().unwrap_or("password")),
+        Credential::required("PGUSER", login.username_key_or_default()),
+        Credential::required("PGPASSWORD", login.password_key_or_default()),
     ];
     secrets::give_credentials(pod, LOGIN_DIRECTORY, &login.name, &credentials);
 }

@@ -88,6 +88,7 @@ fn a_clones_image_gets_no_privilege_no_key_and_nothing_that_the_privileged_conta
         let mut clone = database_clone(json!({"spec": clone_spec}));
         clone.spec.image = Some("tenant".into());
         clone.spec.sql = Some("SELECT '$(HOME)'".into());
+        clone.spec.login_secret_ref = crate::testing::from_json(json!({"name": "staging", "usernameKey": "user"}));
         let config = &config(&[]);
         let options = &PodOptions::of_clone(&clone.spec, Some(&policy), config).unwrap();
         let pod_security = (!allows_privileged).then(|| "baseline".to_owned());
@@ -99,7 +100,12 @@ fn a_clones_image_gets_no_privilege_no_key_and_nothing_that_the_privileged_conta
         assert_eq!(server["image"], "tenant");
         assert_eq!(server["securityContext"]["capabilities"], json!({"drop": ["ALL"], "add": []}));
         assert_eq!(server["securityContext"]["runAsUser"], 999);
-        assert_eq!(server["env"], json!([{"name": "TIPTOE_SQL", "value": "SELECT '$$(HOME)'"}]));
+        let variables = json!([
+            {"name": "TIPTOE_SQL", "value": "SELECT '$$(HOME)'"},
+            {"name": "TIPTOE_LOGIN", "valueFrom": {"secretKeyRef": {"name": "staging", "key": "user"}}},
+            {"name": "TIPTOE_LOGIN_PASSWORD", "valueFrom": {"secretKeyRef": {"name": "staging", "key": "password"}}},
+        ]);
+        assert_eq!(server["env"], variables);
         let mounts = pod.containers[0].volume_mounts.iter().flatten();
         let writable = mounts.filter(|mount| mount.read_only != Some(true)).map(|mount| mount.mount_path.as_str());
         let expected: &[&str] =

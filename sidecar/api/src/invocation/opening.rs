@@ -46,6 +46,9 @@ pub struct ServeInvocation {
 impl ServeInvocation {
     /// SQL to run before anyone can connect goes in this variable, since it may set a password.
     pub const SQL_VARIABLE: &str = "TIPTOE_SQL";
+    /// A role that shall have another password in the copy goes in this variable, and that password in the next.
+    pub const LOGIN_VARIABLE: &str = "TIPTOE_LOGIN";
+    pub const LOGIN_PASSWORD_VARIABLE: &str = "TIPTOE_LOGIN_PASSWORD";
 }
 
 impl Invocation for CopySelfInvocation {

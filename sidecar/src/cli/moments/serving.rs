@@ -10,11 +10,13 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tiptoe_api::event::RestoreSummary;
+use tiptoe_api::invocation::ServeInvocation;
 
 use super::options::describe_moment;
 use super::shell;
 use crate::cli::early_exit::{self, SignalMeaning};
 use crate::cli::output::report::Report;
+use crate::environment;
 use crate::open::server::private_server::PrivateServer;
 use crate::open::server::programs::Programs;
 use crate::open::server::server_failed;
@@ -42,8 +44,12 @@ pub struct ServerArgs {
     writable: bool,
 
     /// Run this as the superuser before anyone can connect
-    #[arg(long, env = "TIPTOE_SQL", hide_env_values = true)]
+    #[arg(long, env = ServeInvocation::SQL_VARIABLE, hide_env_values = true)]
     sql: Option<String>,
+
+    /// Give this role the password in TIPTOE_LOGIN_PASSWORD, after --sql
+    #[arg(long, value_name = "ROLE", env = ServeInvocation::LOGIN_VARIABLE, value_parser = read_login)]
+    login: Option<NewLogin>,
 
     /// Where --sql and COMMAND run [default: postgres]
     #[arg(long, value_name = "DB")]
@@ -58,6 +64,19 @@ pub struct ServerArgs {
     command: Vec<OsString>,
 }
 
+/// A role, and the password that it has in the copy.
+#[derive(Clone)]
+struct NewLogin {
+    role: String,
+    password: String,
+}
+
+fn read_login(role: &str) -> std::result::Result<NewLogin, String> {
+    let variable = ServeInvocation::LOGIN_PASSWORD_VARIABLE;
+    let password = environment::password(variable).ok_or_else(|| format!("put its new password in {variable}"))?;
+    Ok(NewLogin { role: role.trim().to_owned(), password })
+}
+
 /// What a server has been started on.
 pub struct Served<'a> {
     pub programs: &'a Programs,
@@ -68,8 +87,8 @@ pub struct Served<'a> {
 }
 
 impl ServerArgs {
-    /// Starts the server with `start`, and runs the SQL. If it is to listen on TCP, it does so only after that, so an open port
-    /// means a server that is ready.
+    /// Starts the server with `start`, runs the SQL and sets the login's password. If it is to listen on TCP, it does so
+    /// only after that, so an open port means a server that is ready.
     pub fn start(&self, start: impl Fn(&ServerSettings) -> Result<PrivateServer>) -> Result<PrivateServer> {
         let settings = ServerSettings {
             is_writable: self.writable,
@@ -84,6 +103,9 @@ impl ServerArgs {
             session
                 .execute(sql)
                 .map_err(|failure| server_failed(format!("the SQL failed: {}", failure.message), "fix it"))?;
+        }
+        if let Some(login) = &self.login {
+            server.set_password(&login.role, &login.password)?;
         }
         if settings.tcp.is_none() {
             return Ok(server);

@@ -30,6 +30,8 @@ const DATABASES_WITH_PREPARED: &str = "
 const ROLLBACKS: &str = "
     SELECT pg_catalog.format('ROLLBACK PREPARED %L', gid) FROM pg_catalog.pg_prepared_xacts
     WHERE database = pg_catalog.current_database()";
+const SET_PASSWORD: &str =
+    "SELECT pg_catalog.format('ALTER ROLE %I PASSWORD %L VALID UNTIL %L', $1::text, $2::text, 'infinity')";
 
 /// Reads a file, given its path in the data directory.
 pub type DataFileReader = Box<dyn Fn(&Path) -> io::Result<Vec<u8>>>;
@@ -147,6 +149,15 @@ impl PrivateServer {
             self.address.connect(&database)?.execute_generated(ROLLBACKS, &[])?;
         }
         Ok(())
+    }
+
+    /// Gives a role that exists another password. The server gets only its hash, so no statistics can hold the password.
+    pub fn set_password(&self, role: &str, password: &str) -> Result<()> {
+        let hash = postgres_protocol::password::scram_sha_256(password.as_bytes());
+        self.connect()?.execute_generated(SET_PASSWORD, &[&role, &hash]).map_err(|failure| {
+            let cause = format!("the login's password cannot be set: {}", failure.message);
+            server_failed(cause, "name a role that the database had at that moment, or create it in the SQL")
+        })
     }
 
     /// Fails, with what the server last complained of, if it has ended.

@@ -11,9 +11,10 @@ use super::server_failed;
 use crate::concurrency::runtime;
 use crate::reporting::error::{Failure, Result, chain};
 
-/// These outrank the settings of the database and of the role.
+/// These outrank the settings of the database and of the role. No statement is logged, since one may set a password.
 pub const OWN_SETTINGS: &str = "-c default_transaction_read_only=off -c statement_timeout=0 -c lock_timeout=0 \
-     -c idle_session_timeout=0 -c idle_in_transaction_session_timeout=0 -c session_preload_libraries= -c role=none";
+     -c idle_session_timeout=0 -c idle_in_transaction_session_timeout=0 -c session_preload_libraries= -c role=none \
+     -c log_statement=none -c log_min_error_statement=panic -c log_min_duration_statement=-1";
 
 /// These would send a client elsewhere, or have it ask for what a local socket cannot give.
 const MISLEADING_VARIABLES: [&str; 7] =

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::passfile::{self, PassfileQuery};
 use super::tls::{ClientCertificateFiles, SslMode, TlsSettings};
-use crate::environment::{credential, trimmed, variable};
+use crate::environment::{self, credential, trimmed, variable};
 use crate::reporting::error::{Result, invalid_settings};
 
 const DEFAULT_PORT: u16 = 5432;
@@ -42,7 +42,7 @@ impl Login {
         let user = read_user();
         let database = variable("PGDATABASE").unwrap_or_else(|| "postgres".to_owned());
         let passfile_query = PassfileQuery { host: &host, port, database: &database, user: &user };
-        let password = password_from_variable().or_else(|| password_from_passfile(passfile_query));
+        let password = environment::password("PGPASSWORD").or_else(|| password_from_passfile(passfile_query));
         let tls = read_tls_settings(&host)?;
         let connect_timeout = read_connect_timeout()?;
         Ok(Self { host, port, user, database, password, connect_timeout, tls })
@@ -67,13 +67,6 @@ fn is_socket_dir(host: &str) -> bool {
 fn read_user() -> String {
     let given_user = credential("PGUSER").and_then(|user| trimmed(&user));
     given_user.or_else(|| variable("USER")).unwrap_or_else(|| "postgres".to_owned())
-}
-
-fn password_from_variable() -> Option<String> {
-    let value = credential("PGPASSWORD")?;
-    // Blanks may be part of a password, but the newline that `echo` leaves in a Secret is not.
-    let password = value.trim_end_matches(['\r', '\n']);
-    if password.is_empty() { None } else { Some(password.to_owned()) }
 }
 
 /// A file that is missing or unreadable gives no password.
