@@ -29,3 +29,5 @@ declare -rA PINS=(
 readonly WAL_RUS=wal-rus@0.4.1
 # shellcheck disable=SC2034
 readonly PATRONI="patroni[etcd3]==4.1.6 psycopg[binary]==3.2.10"
+# shellcheck disable=SC2034
+readonly TPCHGEN=tpchgen-cli==4.0.0

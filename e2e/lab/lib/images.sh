@@ -68,19 +68,38 @@ build_tiptoe_image() {
   rm -r "$work"
 }
 
-build_postgres_image() {
-  local work=$1 prefix=$TIPTOE_TOOLS/pg18 library
-  local root=$work/root
-  add_busybox "$root"
-  install -d --mode=1777 "$root/tmp"
-  mkdir -p "$root/etc" "$root$prefix"
-  printf '%s\n' root:x:0:0::/:/bin/sh postgres:x:999:999::/tmp:/bin/sh >"$root/etc/passwd"
-  printf '%s\n' root:x:0: postgres:x:999: >"$root/etc/group"
-
+# add_tool ROOT NAME FOLDER...: copies folders of a tool, and this machine's libraries that its programs need.
+add_tool() {
+  local root=$1 prefix=$TIPTOE_TOOLS/$2 library
+  shift 2
   # At the same path as outside, because conda writes that path into the binaries.
-  tar -C "$prefix" -c --exclude='*.a' --exclude={doc,man,terminfo,pgxs} bin lib share ssl | tar -x -C "$root$prefix"
+  mkdir -p "$root$prefix"
+  tar -C "$prefix" -c --exclude='*.a' --exclude={doc,man,terminfo,pgxs} "$@" | tar -x -C "$root$prefix"
   while read -r library; do
     [[ $library == "$prefix"/* ]] || install -D "$library" "$root$library"
-  done < <(ldd "$prefix"/bin/* "$prefix"/lib/*.so 2>/dev/null | grep -oP '\s\K/.*(?= \(0x)' | sort -u)
-  pack_image postgres "$work" 999:999 "$prefix/bin:/bin" postgres
+  done < <(find "$prefix" \( -path "$prefix/bin/*" -o -name '*.so' \) -exec ldd {} + 2>/dev/null |
+    grep -oP '\s\K/.*(?= \(0x)' | sort -u)
+}
+
+add_postgres() {
+  local root=$1
+  add_busybox "$root"
+  install -d --mode=1777 "$root/tmp"
+  mkdir -p "$root/etc"
+  printf '%s\n' root:x:0:0::/:/bin/sh postgres:x:999:999::/tmp:/bin/sh >"$root/etc/passwd"
+  printf '%s\n' root:x:0: postgres:x:999: >"$root/etc/group"
+  add_tool "$root" pg18 bin lib share ssl
+}
+
+build_postgres_image() {
+  local work=$1
+  add_postgres "$work/root"
+  pack_image postgres "$work" 999:999 "$TIPTOE_TOOLS/pg18/bin:/bin" postgres
+}
+
+build_patroni_image() {
+  local work=$1
+  add_postgres "$work/root"
+  add_tool "$work/root" patroni bin lib
+  pack_image patroni "$work" 999:999 "$TIPTOE_TOOLS/pg18/bin:$TIPTOE_TOOLS/patroni/bin:/bin" patroni
 }

@@ -1,5 +1,6 @@
 //! Runs Flux's source, kustomize and helm controllers. `FLUX` names a directory with those and their definitions.
 
+use std::fs;
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -37,7 +38,7 @@ pub fn start(site: &mut Site) {
     let storage_path = site.scratch.path("artifacts");
     let storage_options =
         format!("--storage-path {} --storage-addr {storage} --storage-adv-addr {storage}", storage_path.display());
-    std::fs::create_dir(storage_path).unwrap();
+    fs::create_dir(storage_path).unwrap();
     for (name, options) in [("source", &*storage_options), ("kustomize", ""), ("helm", "")] {
         let program = dir.join(format!("{name}-controller"));
         let command_line =
@@ -75,7 +76,14 @@ impl Controller for Flux<'_> {
             "values": values,
         });
         self.apply("helm.toolkit.fluxcd.io/v2", "HelmRelease", spec);
-        self.0.namespace.wait_for("helmrelease/lab", |release| condition(release, "Ready")["status"] == "True");
+        let chart = fs::read_to_string(self.0.work_tree().join("tiptoe/Chart.yaml")).unwrap();
+        let version = chart.lines().find_map(|line| line.strip_prefix("version: ")).unwrap();
+        self.0.namespace.wait_for("helmrelease/lab", |release| {
+            let status = &release["status"];
+            let is_current = status["observedGeneration"] == release["metadata"]["generation"]
+                && status["history"][0]["chartVersion"] == version;
+            is_current && condition(release, "Ready")["status"] == "True"
+        });
     }
 
     fn follow_folder(&self) {

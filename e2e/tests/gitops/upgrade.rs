@@ -1,6 +1,6 @@
-//! Argo CD upgrades the first release's chart to this one, under a running shipper.
+//! Each GitOps controller upgrades the first release's chart to this one, under a running shipper.
 //!
-//! `e2e/test upgrade` puts the first release's source in `FIRST_RELEASE_SOURCE`, and its image on the node.
+//! `e2e/test` puts the first release's source in `FIRST_RELEASE_SOURCE`, and its image on the node.
 
 use serde_json::{Value, json};
 use tiptoe_e2e::command::Run;
@@ -8,6 +8,7 @@ use tiptoe_e2e::kube::Namespace;
 use tiptoe_e2e::{project, setting, wait};
 
 use crate::argo::{self, Argo};
+use crate::flux::{self, Flux};
 use crate::site::{Controller, Health, Site};
 
 /// After each round, the server would recycle any WAL that no slot holds.
@@ -23,25 +24,36 @@ fn wait_until_every_shipper_runs(namespace: &Namespace, image: &str) {
 }
 
 #[test]
-fn from_the_first_release_with_no_gap() {
+fn under_argocd() {
     let mut site = Site::new("argocd");
     argo::start(&mut site);
+    upgrade_with_no_gap(&site, &Argo(&site));
+}
+
+#[test]
+fn under_flux() {
+    let mut site = Site::new("flux");
+    flux::start(&mut site);
+    upgrade_with_no_gap(&site, &Flux(&site));
+}
+
+fn upgrade_with_no_gap(site: &Site, controller: &dyn Controller) {
     let namespace = Namespace::new("gitops");
-    site.roll_out(&Argo(&site), &setting("FIRST_RELEASE_SOURCE"), "first-release");
+    site.roll_out(controller, &setting("FIRST_RELEASE_SOURCE"), "first-release");
     namespace.database("orders-db", |_| {});
     namespace.sql("orders-db", "CREATE TABLE t (n serial)");
 
     site.commit_object("policy.yaml", &namespace.policy_manifest("orders", json!({"wal": {"enabled": true}})));
-    Argo(&site).follow_folder();
+    controller.follow_folder();
     let first_backup = namespace.ended(&namespace.backup_named("orders-first"), "Succeeded");
     namespace.wait_for_reason("WalShipping", "Shipping");
     wait_until_every_shipper_runs(&namespace, "first-release");
 
     let _writer = namespace.exec("orders-db", &["sh", "-c", WRITE_AND_RECYCLE]).start();
-    site.roll_out(&Argo(&site), &project(""), "tiptoe");
+    site.roll_out(controller, &project(""), "tiptoe");
     wait_until_every_shipper_runs(&namespace, "tiptoe");
-    Argo(&site).wait_for(Health::Sound);
-    Argo(&site).assert_no_drift();
+    controller.wait_for(Health::Sound);
+    controller.assert_no_drift();
 
     // Without its table, the writer ends.
     namespace.sql("orders-db", "ALTER TABLE t RENAME TO written");
