@@ -59,6 +59,31 @@ spec:
                 description: "Default: the policy's."
                 nullable: true
                 type: boolean
+              loginSecretRef:
+                description: >-
+                  A role that gets this Secret's password in the copy, after sql has run. Other
+                  roles keep the ones that they had.
+                nullable: true
+                properties:
+                  name:
+                    description: In the same namespace.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  passwordKey:
+                    description: "Default: password."
+                    nullable: true
+                    pattern: ^[-._a-zA-Z0-9]{1,253}$
+                    type: string
+                  usernameKey:
+                    description: "Default: username."
+                    nullable: true
+                    pattern: ^[-._a-zA-Z0-9]{1,253}$
+                    type: string
+                required:
+                - name
+                type: object
               memoryLimit:
                 description: "The most memory that the server may use. Default: 2Gi."
                 nullable: true
