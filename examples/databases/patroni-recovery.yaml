@@ -38,6 +38,7 @@ data:
         target-time: "2026-03-01 14:30:00+00"
         archive-mode: keep
         keep_existing_recovery_conf: true
+      initdb: [{encoding: UTF8}]
       dcs:
         postgresql: {use_pg_rewind: true}
     postgresql:

@@ -30,7 +30,7 @@ spec:
   policyRef: {name: orders}
   image: registry.example.com/spilo:4          # the postgresql's
   target: {time: "2026-03-01T14:30:00Z"}       # omit for the latest point
-  loginSecretRef: {name: standby.orders.credentials.postgresql.acid.zalan.do}
+  loginSecretRef: {name: tiptoe.orders.credentials.postgresql.acid.zalan.do}
 ---
 apiVersion: acid.zalan.do/v1
 kind: postgresql
@@ -48,5 +48,6 @@ spec:
     - {name: CLONE_METHOD, value: CLONE_WITH_BASEBACKUP}
     - {name: CLONE_SCOPE, value: orders-then}
     - {name: CLONE_HOST, value: orders-then}
-    - {name: CLONE_USER, value: standby}
-    - {name: CLONE_PASSWORD, value: $(PGPASSWORD_STANDBY)}
+    - {name: CLONE_USER, value: tiptoe}
+    - name: CLONE_PASSWORD
+      valueFrom: {secretKeyRef: {name: tiptoe.orders.credentials.postgresql.acid.zalan.do, key: password}}

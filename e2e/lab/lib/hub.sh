@@ -71,7 +71,8 @@ hub_create_credentials() {
   (
     umask 077
     cd "$STATE" || exit
-    quietly "${request[@]}" -subj /CN=lab-ca -keyout ca.key -out ca.crt
+    # Python, and so Patroni, trusts no authority that does not state its key's use.
+    quietly "${request[@]}" -subj /CN=lab-ca -keyout ca.key -out ca.crt -addext keyUsage=critical,keyCertSign
     quietly "${request[@]}" -subj /CN=apiserver -keyout api.key -out api.crt -CA ca.crt -CAkey ca.key \
       -addext basicConstraints=CA:FALSE \
       -addext "subjectAltName=IP:$HUB_IP,IP:$API_SERVICE_IP,DNS:kubernetes.default.svc"

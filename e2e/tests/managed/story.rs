@@ -22,7 +22,7 @@ pub fn run(manager: &dyn Manager) {
 
     println!("the namespace is deleted");
     drop(orders);
-    wait::until("the namespace to go", || kubectl(&["get", "namespace", manager.name()]).outcome().code == Some(1));
+    wait_until_namespace_is_gone(manager.name());
     let orders = Orders::prepare(manager);
     // Starting from the first backup proves that the WAL is unbroken through all that has happened since.
     orders.create(Origin::Bucket { backup_id: &first_backup, time: &time });
@@ -34,6 +34,16 @@ pub fn run(manager: &dyn Manager) {
     let holds_the_new_history = format!("SELECT ({MARKS}) = '{EVENTS},reborn'");
     orders.protect(json!({"quickDrill": {"schedule": YEARLY, "sql": holds_the_new_history}}));
     orders.namespace.wait_for_reason("QuickDrillPassed", "Passed");
+}
+
+/// Unless the namespace changes, Kubernetes looks at it again only after half of its pods' grace period, which is minutes.
+fn wait_until_namespace_is_gone(name: &str) {
+    let mut polls = 0;
+    wait::until("the namespace to go", || {
+        polls += 1;
+        let outcome = kubectl(&["annotate", "--overwrite", "namespace", name, &format!("polls={polls}")]).outcome();
+        outcome.stderr.contains("NotFound")
+    });
 }
 
 /// Returns the ID of the first backup, once both kinds of drill have passed.
