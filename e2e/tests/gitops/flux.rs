@@ -112,8 +112,9 @@ impl Controller for Flux<'_> {
     }
 
     fn assert_no_drift(&self) {
-        let events = self.0.namespace.kubectl(&["get", "events"]).text();
+        // An Event has a line for each object, and kubectl's table would show only the first.
+        let events = self.0.namespace.kubectl(&["get", "events", "--output=jsonpath={.items[*].message}"]).text();
         assert!(events.contains("BackupPolicy/gitops/orders created"), "{events}");
-        assert!(!events.contains("orders configured") && !events.contains("Drift"), "{events}");
+        assert!(!events.contains("orders configured") && !events.contains("drifted"), "{events}");
     }
 }
