@@ -44,6 +44,8 @@ fn a_standby_goes_on_replaying_through_a_spread_restartpoint() {
     for major in [14, 18] {
         let site = Site::new(major);
         let primary = &site.primary;
+        // The standby has no slot, so the primary's checkpoint would remove the WAL that it has yet to stream.
+        primary.configure("wal_keep_size = 1GB");
         slow_down_checkpoints(primary);
         let standby = primary.standby(&site.scratch.path("standby"));
         // Any snapshot that lasts would now stop replay for ever.
