@@ -70,15 +70,17 @@ impl DestinationSpec<'_> {
         Ok(format!("{}/{sub_path}", self.mount_path))
     }
 
+    /// Mounts the whole claim, or the host path by way of the allowed prefix that it lies under, so that the kubelet
+    /// keeps it inside that. The user's own `sub_path` is added by [`Self::directory`].
     fn into_mount(self, rules: HostPathRules, namespace: &str) -> Result<SidecarMount, Problem> {
         let Some(host_path) = self.host_path else {
             let volume = claim_volume(self.claim_name.unwrap_or_default().to_owned());
             return Ok(SidecarMount { volume, path: self.mount_path, sub_path: None, is_writable: true });
         };
-        let prefix = rules.check_named_path(host_path, namespace)?;
-        let below_prefix = Path::new(host_path).strip_prefix(prefix).unwrap_or(Path::new(""));
+        let allowed_prefix = rules.check_named_path(host_path, namespace)?;
+        let below_prefix = Path::new(host_path).strip_prefix(allowed_prefix).unwrap_or(Path::new(""));
         Ok(SidecarMount {
-            volume: host_volume(&prefix.to_string_lossy()),
+            volume: host_volume(&allowed_prefix.to_string_lossy()),
             path: self.mount_path,
             sub_path: Some(below_prefix.to_string_lossy().into_owned()),
             is_writable: true,

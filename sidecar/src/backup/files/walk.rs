@@ -1,8 +1,8 @@
 //! Walking the source, the directory that is backed up, to find the entries that belong in a backup.
 //!
 //! The entries come in the order of a backup's index: depth first, and sorted by name. Which ones belong depends on
-//! whether the source is a running cluster, a stopped one, or plain files. Under a running server, what vanishes is
-//! skipped, since WAL replay accounts for it. Anything else that cannot be read is an error, never a gap in the backup.
+//! whether the source is a running cluster, a stopped one, or plain files. What vanishes meanwhile is skipped; under a
+//! running server, WAL replay accounts for it. Anything else that cannot be read is an error, never a gap in the backup.
 
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
@@ -26,7 +26,8 @@ const MAX_PATH_BYTES: usize = 3072;
 /// Each level of directories holds a file descriptor and some stack.
 const MAX_DEPTH: usize = 256;
 
-/// Calls `visit` for each entry, with the open directory that holds it. A directory comes with itself.
+/// Calls `visit` for each entry, with the open directory that holds it. A directory comes with itself, unless it is
+/// stored without its contents.
 pub fn walk_source(
     source: &Source,
     warn: &dyn Fn(Warning),

@@ -44,12 +44,12 @@ fn rotate(new_key_file: &Path, repository_args: &RepositoryArgs, report: &Report
     let keys = UserKeys { current: Some(new_key), previous: old_key };
     let repository = Repository::open(repository_args.store(NO_ATTEMPT_LIMIT)?, keys)?;
     let location = repository.location();
-    let Some(moved_data_keys) = repository.rotate_keys()? else {
+    let Some(moved_key_count) = repository.rotate_keys()? else {
         let message = format!("there is no repository at {location}");
         return Err(Failure::new(Reason::BackupNotFound, message, "check its address"));
     };
 
     let text = format!("{location} now opens with key {new_key_id}, and no longer with the old one");
-    report.either(text, &json!({"event": "rotated", "keyId": new_key_id, "dataKeys": moved_data_keys}));
+    report.either(text, &json!({"event": "rotated", "keyId": new_key_id, "dataKeys": moved_key_count}));
     Ok(())
 }

@@ -99,6 +99,7 @@ fn lock_directory(path: &Path) -> Result<File> {
     }
 }
 
+/// Starts a new fill: it restores the backup with holes in the place of its tables' pages, and then opens that.
 fn begin(context: &OpenContext, path: &Path, request: &RecoveryRequest) -> Result<Opened> {
     claim::check_vacant(path, "choose an empty directory for --scratch")?;
     let repository = context.repository;
@@ -109,6 +110,7 @@ fn begin(context: &OpenContext, path: &Path, request: &RecoveryRequest) -> Resul
     let backup = ListedBackup::list(context, manifest)?;
 
     let map_path = path.join(PAGE_MAP_PATH);
+    // The restore calls this once all its files are there, before it marks itself as finished.
     let make_durable = |restore: &RestoreSummary| {
         PageMap::create(&map_path, backup.page_map_bytes()).map_err(|error| unwritable(&map_path, error))?;
         FillRecord::new(manifest, restore, path).write(path)?;
@@ -121,15 +123,17 @@ fn begin(context: &OpenContext, path: &Path, request: &RecoveryRequest) -> Resul
         scratch: path,
         startup_mode: StartupMode::Promote,
         needs_room_for_all: true,
+        // No earlier mount has left WAL to use again.
         kept_wal: None,
     };
     backup.restore(&restore, &make_durable)?;
     let record = FillRecord::read(path)?.ok_or_else(|| unreadable(path, io::Error::other("its record is gone")))?;
-    let opened = go_on(context, path, backup, record, lease)?;
+    let opened = pin_and_open(context, path, backup, record, lease)?;
     wal_prefetch::start(&opened.directory, &recovery);
     Ok(opened)
 }
 
+/// Opens an earlier fill again. One that has finished needs neither its backup nor a lease.
 fn resume(context: &OpenContext, path: &Path, record: FillRecord) -> Result<Opened> {
     // The server would follow the links out of the mount, and take holes for data.
     if record.path != path && path.join(TABLESPACES_DIR).exists() {
@@ -139,7 +143,8 @@ fn resume(context: &OpenContext, path: &Path, record: FillRecord) -> Result<Open
     let is_filled = !path.join(PAGE_MAP_PATH).exists() && !path.join(WITHHELD_CONTROL_PATH).exists();
     if is_filled {
         let scratch = Arc::new(Scratch::open(path).map_err(|error| unreadable(path, error))?);
-        let directory = LazyDirectory::new(scratch, Vec::new(), context.directory_settings(None, true));
+        let (files_with_holes, manifest, is_durable) = (Vec::new(), None, true);
+        let directory = LazyDirectory::new(scratch, files_with_holes, context.directory_settings(manifest, is_durable));
         return Ok(Opened { directory: Arc::new(directory), record, lease: None });
     }
     let manifest = context.repository.load_manifest(&record.cluster, &record.backup)?;
@@ -150,10 +155,11 @@ fn resume(context: &OpenContext, path: &Path, record: FillRecord) -> Result<Open
         return Err(Failure::new(Reason::BackupNotFound, message, "name the repository that it was mounted from"));
     };
     let lease = context.lease(&manifest)?;
-    go_on(context, path, ListedBackup::list(context, &manifest)?, record, lease)
+    pin_and_open(context, path, ListedBackup::list(context, &manifest)?, record, lease)
 }
 
-fn go_on(
+/// Pins the backup, which keeps prunes from it even after this process has ended, and opens the unfilled directory.
+fn pin_and_open(
     context: &OpenContext,
     path: &Path,
     backup: ListedBackup,

@@ -3,7 +3,10 @@
 //! A piece is an object of the WAL archive. The first half of a merge stores a finished block (a segment, or 16 MiB of
 //! a larger one) as one piece, which then covers the small ones that were shipped while the block was being written.
 //!
-//! Pieces are ranked by their start, then by the further end, then by link and key. A piece is deleted only for one
+//! A piece's *link* says how it joins the WAL before it. `Fresh` means that archiving began anew there, so WAL that is
+//! missing before it is a known *gap*, and not a lost object.
+//!
+//! Pieces are ranked by their start, then by the further end, then by link, with `Fresh` first, and by key. A piece is deleted only for one
 //! that ranks before it and has been read back, so two processes never delete each other's last copy.
 
 use std::cmp::Reverse;
@@ -16,7 +19,7 @@ use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::Result;
 use crate::store::MAX_DELETE_KEYS;
 
-/// A block that one piece holds, beside others that can be deleted for it.
+/// A block that has been stored as one piece, so that its smaller pieces can be deleted.
 pub struct MergeableBlock {
     pub history: History,
     pub range: Range<Lsn>,
