@@ -90,6 +90,10 @@ pub struct BackupStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub type_reason: Option<String>,
 
+    /// The format that it was written in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repository_format: Option<i64>,
+
     /// PostgreSQL's system identifier.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub system_id: Option<String>,

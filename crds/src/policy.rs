@@ -53,6 +53,12 @@ pub struct PolicySpec {
     pub postgres: Postgres,
     pub storage: Storage,
 
+    /// 2 upgrades the repository at the next backup, after which tiptoe 0.1 cannot open it. 1 creates one that it can.
+    /// Default: a new repository gets 2, and any other keeps its format.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 2))]
+    pub repository_format: Option<i32>,
+
     /// How often a backup is a full one, such as 24h or 7d. The others are incremental. Default: 7d.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 30), pattern(DURATION))]
@@ -193,6 +199,8 @@ pub struct Figures {
     pub seconds: i64,
     pub read_bytes: i64,
     pub stored_bytes: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repository_format: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub impact: Option<Impact>,
 }

@@ -22,6 +22,10 @@ pub struct Tuning {
     #[schemars(extend("enum" = ["auto", "direct", "buffered"]))]
     pub io_mode: Option<String>,
 
+    /// false compresses pages as plain bytes, as format 1 does. Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub page_transform: Option<bool>,
+
     /// A multiple of 8Ki, such as 4Mi. Default: 1Mi a drive, in whole stripes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read_size: Option<Size>,
@@ -31,7 +35,7 @@ pub struct Tuning {
     #[schemars(range(min = 1, max = 512))]
     pub readers: Option<i32>,
 
-    /// The largest object to upload, 5Mi to 64Mi. Default: by the node's memory.
+    /// The largest object to upload, 5Mi to 64Mi. Default: by the node's memory, and no more than 16Mi is used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub part_size: Option<Size>,
 

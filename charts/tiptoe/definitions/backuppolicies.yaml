@@ -248,6 +248,15 @@ spec:
                 required:
                 - schedule
                 type: object
+              repositoryFormat:
+                description: |-
+                  2 upgrades the repository at the next backup, after which tiptoe 0.1 cannot open it. 1 creates one that it can.
+                  Default: a new repository gets 2, and any other keeps its format.
+                format: int32
+                maximum: 2.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               resources:
                 description: For each container, where a ResourceQuota or a LimitRange demands it.
                 nullable: true
@@ -746,8 +755,12 @@ spec:
                     nullable: true
                     pattern: ^[0-9]+(\.[0-9]+)? ?([KkMmGgTt]i?)?[Bb]?$
                     x-kubernetes-int-or-string: true
+                  pageTransform:
+                    description: "false compresses pages as plain bytes, as format 1 does. Default: true."
+                    nullable: true
+                    type: boolean
                   partSize:
-                    description: "The largest object to upload, 5Mi to 64Mi. Default: by the node's memory."
+                    description: "The largest object to upload, 5Mi to 64Mi. Default: by the node's memory, and no more than 16Mi is used."
                     nullable: true
                     pattern: ^[0-9]+(\.[0-9]+)? ?([KkMmGgTt]i?)?[Bb]?$
                     x-kubernetes-int-or-string: true
@@ -1069,6 +1082,10 @@ spec:
                     type: object
                   readBytes:
                     format: int64
+                    type: integer
+                  repositoryFormat:
+                    format: int64
+                    nullable: true
                     type: integer
                   seconds:
                     format: int64

@@ -367,6 +367,11 @@ spec:
                 items:
                   type: string
                 type: array
+              repositoryFormat:
+                description: The format that it was written in.
+                format: int64
+                nullable: true
+                type: integer
               resumedBytes:
                 description: Taken over from attempts that died, and so not uploaded again.
                 format: int64

@@ -63,3 +63,28 @@ fn the_two_releases_take_turns_in_one_repository() {
         this.command(&["verify"]).text();
     }
 }
+
+#[test]
+fn the_first_release_reads_format_1_from_this_one_and_leaves_format_2_alone() {
+    let scratch = Scratch::default();
+    let server = Server::create(18, &scratch.path("data"), &[]);
+    server.load_pgbench(1);
+    let this = Tiptoe::new(scratch.path("repo")).login(&server);
+    let first = this.as_first_release();
+    let lose_marker = || fs::remove_file(scratch.path("repo/tiptoe.json")).unwrap();
+    this.back_up(&server.dir, &["--repository-format=1"]);
+    lose_marker();
+    this.back_up(&server.dir, &["--type=full"]);
+    first.restore_and_judge(18, &scratch.path("by-first")).assert_balanced_with_at_least(0);
+
+    this.command(&["upgrade"]).text();
+    this.back_up(&server.dir, &["--type=full", "--id=upgraded"]);
+    first.command(&["list"]).outcome().fails(1, &["it has format 2", "upgrade tiptoe"]);
+    // Without the marker, the manifest's own format keeps the first release from taking new frames for damage.
+    lose_marker();
+    let refused = first.restore(&scratch.path("refused")).arg("--backup=upgraded").outcome();
+    assert_eq!(refused.last_json()["reason"], "RepositoryUnsupported");
+    first.command(&["prune", "--keep-last=1"]).outcome();
+    this.restore(&scratch.path("by-this")).arg("--backup=upgraded").text();
+    Server::judge(18, &scratch.path("by-this")).assert_balanced_with_at_least(0);
+}

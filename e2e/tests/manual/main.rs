@@ -13,10 +13,11 @@ use tiptoe_e2e::tiptoe::Tiptoe;
 use tiptoe_e2e::{project, wait};
 
 /// The shell blocks that are run here, each known by some text that it holds.
-const HERE: [&str; 8] = [
+const HERE: [&str; 9] = [
     "-v password=",
     "tiptoe check /dat",
     "tiptoe prune",
+    "tiptoe upgrade",
     "tiptoe key rotate",
     "tiptoe completions",
     "pg_verifybackup /dat",
@@ -100,7 +101,7 @@ fn write_users_files(scratch: &Scratch) {
 
 #[test]
 fn from_the_login_to_each_way_back() {
-    let [role, backup, prune, rotate, completions, restore, readme, temporary] = HERE;
+    let [role, backup, prune, upgrade, rotate, completions, restore, readme, temporary] = HERE;
     let scratch = Scratch::default();
     let minio = Minio::start(None);
     let server = Server::create(18, &scratch.path("data"), &[]);
@@ -113,6 +114,7 @@ fn from_the_login_to_each_way_back() {
     let user = user.env("TIPTOE_KEY_FILE", scratch.path("old"));
     assert!(terminal.run(&user.without(&["TIPTOE_REPO"]), backup, &server).contains("full"));
     assert!(terminal.run(&user, prune, &server).contains("within"));
+    assert!(terminal.run(&user, upgrade, &server).contains("has format 2"));
     terminal.run(&user, rotate, &server);
     terminal.run(&user, completions, &server);
 

@@ -8,6 +8,7 @@ mod damage;
 mod delta;
 mod encryption;
 mod fixtures;
+mod formats;
 mod if_empty;
 mod impact;
 mod incrementals;

@@ -21,7 +21,7 @@ fn die_after(count: u32, tiptoe: &Tiptoe, minio: &Minio, source: &Path) {
     let seen = AtomicU32::new(0);
     let before = packs(minio);
     let gate = Gate::new(minio.port, move |request| request.is("PUT", ".pack") && seen.fetch_add(1, Relaxed) >= count);
-    let _backup = tiptoe.env("AWS_ENDPOINT_URL", &gate.url).backup(source).arg("--part-size=5MiB").start();
+    let _backup = tiptoe.env("AWS_ENDPOINT_URL", &gate.url).backup(source).arg("--part-size=6MiB").start();
     wait::until("the packs to be stored", || packs(minio) == before + count as usize);
 }
 

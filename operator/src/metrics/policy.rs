@@ -70,6 +70,12 @@ pub const POLICY_METRICS: &[PolicyMetric] = &[
         read: |facts| Some(facts.last_success()?.stored_bytes as f64),
     },
     PolicyMetric {
+        name: "tiptoe_repository_format",
+        help: "The format that the last success was written in.",
+        kind: MetricKind::Gauge,
+        read: |facts| Some(facts.last_success()?.repository_format? as f64),
+    },
+    PolicyMetric {
         name: "tiptoe_backup_cpu_seconds",
         help: "Of the last success.",
         kind: MetricKind::Gauge,

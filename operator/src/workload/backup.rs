@@ -83,6 +83,8 @@ impl BackupJob<'_> {
             full_every: self.settings.full_every,
             checkpoint: self.settings.checkpoint,
             compression: self.settings.compression,
+            skips_page_transform: self.policy_spec.tuning.as_ref().and_then(|tuning| tuning.page_transform)
+                == Some(false),
             pin: self.backup.spec.pin == Some(true),
             expected_clusters: self.expected_clusters(),
             coexisting_clusters: self.other_system_ids.iter().copied().cloned().collect(),
@@ -91,7 +93,7 @@ impl BackupJob<'_> {
             database_cgroup: self.layout.pod_uid.clone(),
             tuning: self.tuning_options(),
             retention: self.retention_options(),
-            repository: repository::options(&self.policy_spec.storage),
+            repository: repository::options_for_writing(self.policy_spec),
             output: output_options(),
         }
     }

@@ -105,6 +105,9 @@ pub struct BackupSummary {
     pub backup_type: BackupType,
     /// Why it has that type and method, for people.
     pub type_reason: String,
+    /// The repository's format when the backup was taken. A backup of wal-g's has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repository_format: Option<u32>,
     /// The backup that an incremental was compared with. It restores even after that one has expired.
     pub parent: Option<String>,
     pub method: Option<Method>,

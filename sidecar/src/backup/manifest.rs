@@ -59,6 +59,7 @@ impl ManifestBuilder<'_> {
             None => self.repository.now(),
         };
         Manifest {
+            format: self.basis.format,
             id: self.request.id.clone(),
             parent: self.describe_parent(&change_detection),
             type_reason: self.type_reason(&change_detection),

@@ -91,8 +91,14 @@ impl<'a> BackupAttempt<'a> {
         let size_before = measure_source(source, request.plan.readers)?;
         observer.total(size_before.bytes);
 
-        repository.prepare_for_writing()?;
-        let LeasedBasis { basis, lease } = basis::choose_and_lease(repository, source, request, &observer)?;
+        let format = repository.prepare_and_upgrade()?;
+        if let Some(requested) = repository.requested_format.filter(|requested| *requested < format) {
+            let message = format!(
+                "the repository has format {format} and cannot go back to {requested}; for that, use another prefix"
+            );
+            observer.warn(Warning::new("FormatIsNewer", message));
+        }
+        let LeasedBasis { basis, lease } = basis::choose_and_lease(repository, format, source, request, &observer)?;
         if request.requested_type == RequestedBackupType::Incremental
             && let BackupKind::Full { reason } = &basis.kind
         {

@@ -37,10 +37,14 @@ pub struct BackupRequest<'a> {
     pub max_incrementals: Option<u32>,
     pub checkpoint: CheckpointPace,
     pub codec: Codec,
+    /// Whether to use the page transform, where the repository's format allows it.
+    pub transforms_pages: bool,
     /// Whether to verify pages' checksums, where the cluster has them.
     pub verifies_pages: bool,
     /// The read size, threads and memory that suit this machine.
     pub plan: Plan,
+    /// Whether the plan's part size is the user's own.
+    pub is_part_size_chosen: bool,
     /// The mode that the user asked for, whereas the plan's is the one that can be had.
     pub io_mode: IoMode,
     /// The readers wait here before each read.

@@ -57,7 +57,7 @@ pub enum Command {
     Show(show::ShowArgs),
     /// Find out whether backups would restore
     Verify(verify::VerifyArgs),
-    /// Delete expired backups, and what dead runs left
+    /// Delete expired backups, and what interrupted backups left
     Prune(prune::PruneArgs),
     /// Delete one backup; all others still restore
     Delete(BackupNameArgs),
@@ -71,16 +71,21 @@ pub enum Command {
     /// Manage the encryption key
     #[command(subcommand)]
     Key(key::KeyCommand),
+    /// Move the repository to the latest format, which stores less; older releases then cannot open it
+    Upgrade,
     /// Try everything that a backup needs, and say what to fix
     Check(check::CheckArgs),
     /// Show the read size, readers and memory for this machine or an instance type
     Plan(plan::PlanArgs),
     /// Print a script that completes commands and options in a shell
     Completions { shell: clap_complete::Shell },
+    /// Start a private server on a directory that another container provides
     #[command(hide = true)]
     Serve(serve::ServeArgs),
+    /// Copy this program, so that a container of another image can run it
     #[command(hide = true)]
     CopySelf { destination: PathBuf },
+    // The rest are wal-g's `backup-list`, `delete retain`, `delete before` and `delete garbage`.
     #[command(hide = true)]
     BackupList(backup_list::BackupListArgs),
     #[command(hide = true)]

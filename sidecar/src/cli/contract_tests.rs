@@ -52,6 +52,7 @@ fn text(value: &str) -> Option<String> {
 fn repository() -> api::RepositoryOptions {
     api::RepositoryOptions {
         location: text("s3://bucket/a b --delta"),
+        format: Some(1),
         key_file: text("/keys/key"),
         previous_key_file: text("/keys/previous"),
         s3_endpoint: text("https://store.example"),
@@ -70,6 +71,7 @@ fn output() -> api::OutputOptions {
 
 fn assert_repository_and_output(options: &ParsedOptions) {
     options.assert_words("repo", &["s3://bucket/a b --delta"]);
+    options.assert_words("repository_format", &["1"]);
     options.assert_words("key_file", &["/keys/key"]);
     options.assert_words("previous_key_file", &["/keys/previous"]);
     options.assert_words("s3_endpoint", &["https://store.example"]);
@@ -97,6 +99,7 @@ fn a_backup() {
         full_every: Some(3 * DAY),
         checkpoint: Some(api::CheckpointMode::Fast),
         compression: Some(api::Compression::Zstd),
+        skips_page_transform: true,
         pin: true,
         expected_clusters: vec!["2".into(), "1".into()],
         coexisting_clusters: vec!["3".into()],
@@ -118,6 +121,7 @@ fn a_backup() {
     options.assert_value("full_every", 3 * DAY);
     options.assert_words("checkpoint", &["fast"]);
     options.assert_words("compression", &["zstd"]);
+    options.assert_value("no_page_transform", true);
     options.assert_value("pin", true);
     options.assert_words("expect_cluster", &["2", "1"]);
     options.assert_words("beside_cluster", &["3"]);

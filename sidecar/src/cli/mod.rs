@@ -27,7 +27,7 @@ use self::moments::{extract, history, mount, open, serve};
 use self::options::repository::RepositoryArgs;
 use self::output::report::Report;
 use self::retention::{delete, pin, prune};
-use self::setup::{check, key, plan};
+use self::setup::{check, key, plan, upgrade};
 use self::walg::backup_list;
 use crate::host::cpu::share::CpuShare;
 use crate::host::machine;
@@ -144,6 +144,7 @@ fn dispatch(command: Command, repository: RepositoryArgs, cpu_share: &CpuShare, 
         Command::Unpin(name) => pin::run_unpin(&name, &repository, report),
         Command::Wal(command) => wal::run(command, repository, report),
         Command::Key(command) => key::run(&command, &repository, report),
+        Command::Upgrade => upgrade::run(&repository, report),
         Command::Check(args) => check::run(&args, &repository, report),
         Command::Plan(args) => plan::run(&args, report),
         Command::Completions { shell } => {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Repository;
+use super::format::Format;
 use super::format::document::{self, Envelope};
 use crate::host::random;
 use crate::reporting::error::{Reason, Result, damaged};
@@ -29,15 +30,15 @@ fn envelope_purpose(key: &str, salt: &str) -> String {
 
 impl Repository {
     /// Returns the bytes to store under `key`: the document, in an envelope if the repository is encrypted.
-    pub(super) fn seal_document(&self, key: &str, body: &impl Serialize) -> Result<Bytes> {
-        let plain = document::encode(body);
+    pub(super) fn seal_document(&self, key: &str, format: Format, body: &impl Serialize) -> Result<Bytes> {
+        let plain = document::encode_as(format, body);
         let (Some(keyring), Some(data_key)) = (&self.keyring, self.key_for_writing()) else {
             return Ok(plain);
         };
         let salt = random::hex::<16>();
         let cipher = keyring.cipher(&data_key, &envelope_purpose(key, &salt))?;
         let sealed = cipher.seal_once(&plain);
-        Ok(document::encode(&Envelope { data_key, salt, sealed }))
+        Ok(document::encode_as(format, &Envelope { data_key, salt, sealed }))
     }
 
     /// Decrypts, checks and parses what [`Self::seal_document`] made for `key`.
@@ -55,7 +56,7 @@ impl Repository {
     }
 
     pub(super) fn put_document(&self, key: &str, body: &impl Serialize) -> Result<()> {
-        let stored = self.seal_document(key, body)?;
+        let stored = self.seal_document(key, Format::First, body)?;
         self.store.put(key, stored, ObjectClass::Metadata)
     }
 

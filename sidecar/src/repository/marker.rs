@@ -1,68 +1,108 @@
-//! Creating a repository, and checking that it is encrypted exactly if the user gave a key.
+//! Creating or upgrading a repository, and checking that it is encrypted exactly if the user gave a key.
 //!
 //! The *marker* is the object `tiptoe.json`, which gives the repository's format and cipher. It may be missing from a
 //! repository that holds backups, since a bucket's expiry rule can delete it.
 
 use super::Repository;
-use super::format::document;
-use super::format::marker::{self, Encryption};
+use super::format::marker::{self, Encryption, Marker};
 use super::format::names::{self, MARKER_KEY};
+use super::format::{Format, document};
 use super::keys::wrapping::KEYS_PREFIX;
-use crate::reporting::error::{Failure, Reason, Result};
+use crate::reporting::error::{Failure, Reason, Result, unless_damage};
 use crate::store::ObjectClass;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum MarkerPresence {
-    Present,
-    Missing,
-}
 
 impl Repository {
     /// Whether anything was ever written here.
     pub fn exists(&self) -> Result<bool> {
-        if self.check_marker()? == MarkerPresence::Present {
-            return Ok(true);
-        }
-        Ok(!self.find_backups(None, None)?.is_empty())
+        Ok(self.check_marker()?.is_some() || !self.find_backups(None, None)?.is_empty())
     }
 
-    /// Creates the repository if there is none, and moves it off the user's previous key.
-    pub fn prepare_for_writing(&self) -> Result<()> {
-        let presence = self.check_marker()?;
+    /// Returns `None` if there is no repository.
+    pub fn stored_format(&self) -> Result<Option<Format>> {
+        match self.check_marker()? {
+            Some(format) => Ok(Some(format)),
+            None => self.format_of_manifests(),
+        }
+    }
+
+    /// Creates the repository if there is none, and moves it off the user's previous key. Returns its format.
+    pub fn prepare_for_writing(&self) -> Result<Format> {
+        let marked_format = self.check_marker()?;
         self.prepare_keys_for_writing()?;
-        if presence == MarkerPresence::Missing {
-            self.create_marker()?;
-        }
-        Ok(())
+        marked_format.map_or_else(|| self.create_marker(), Ok)
     }
 
-    fn create_marker(&self) -> Result<()> {
-        let encryption = self.encryption();
-        if let Err(refusal) = self.store.put(MARKER_KEY, marker::encode(encryption).into(), ObjectClass::Metadata) {
+    /// Works as [`Self::prepare_for_writing`] does, and upgrades the repository if a later format is requested. Writers
+    /// of WAL do without this, so that a refusal never holds them up.
+    pub fn prepare_and_upgrade(&self) -> Result<Format> {
+        let format = self.prepare_for_writing()?;
+        let Some(requested) = self.requested_format.filter(|requested| *requested > format) else { return Ok(format) };
+        self.put_marker(requested).map_err(|refusal| {
+            if refusal.reason.is_transient() {
+                return refusal;
+            }
+            let message = format!("cannot upgrade {} to format {requested}: {}", self.location(), refusal.message);
+            Failure::new(
+                refusal.reason,
+                message,
+                format!("upgrade it with credentials that may overwrite {MARKER_KEY}"),
+            )
+        })?;
+        Ok(requested)
+    }
+
+    fn put_marker(&self, format: Format) -> Result<()> {
+        let marker = Marker { format, encryption: self.encryption() };
+        self.store.put(MARKER_KEY, marker::encode(marker).into(), ObjectClass::Metadata)
+    }
+
+    /// A repository that has only lost its marker keeps its format, so that the same releases can read it.
+    fn create_marker(&self) -> Result<Format> {
+        let format = match self.format_of_manifests()? {
+            Some(format) => format,
+            None => self.requested_format.unwrap_or(Format::LATEST),
+        };
+        if let Err(refusal) = self.put_marker(format) {
+            if refusal.reason.is_transient() {
+                return Err(refusal);
+            }
             // A store that never overwrites refuses the second of two first writers, such as a shipper and a backup.
-            let is_written_by_another =
-                !refusal.reason.is_transient() && self.check_marker()? == MarkerPresence::Present;
-            return if is_written_by_another { Ok(()) } else { Err(refusal) };
+            return self.check_marker()?.ok_or(refusal);
         }
         // Of two first writers, the one with a key wins.
-        if encryption == Encryption::Off && self.holds_data_keys()? {
+        if self.encryption() == Encryption::Off && self.holds_data_keys()? {
             self.store.delete(MARKER_KEY)?;
         }
-        self.check_marker()?;
-        Ok(())
+        Ok(self.check_marker()?.unwrap_or(format))
+    }
+
+    /// Returns the latest format that any manifest has. One that is too damaged to say counts as the first.
+    fn format_of_manifests(&self) -> Result<Option<Format>> {
+        let mut latest = None;
+        for backup in self.find_backups(None, None)? {
+            let key = names::manifest_key(&backup.cluster, &backup.id);
+            let read_format = || {
+                let json = self.store.get(&key, document::MAX_BYTES)?;
+                json.map(|json| document::check_format(&key, &json)).transpose()
+            };
+            latest = latest.max(unless_damage(read_format())?.unwrap_or(Some(Format::First)));
+        }
+        Ok(latest)
     }
 
     /// Reads the marker again, and fails unless the repository is still encrypted as it was when it was opened.
-    pub(super) fn check_marker(&self) -> Result<MarkerPresence> {
+    /// Returns the marker's format, or `None` if there is no marker.
+    pub(super) fn check_marker(&self) -> Result<Option<Format>> {
         self.check_marker_against(self.encryption())
     }
 
     /// Fails unless this release can read the repository, and it is encrypted as `expected`.
-    pub(super) fn check_marker_against(&self, expected: Encryption) -> Result<MarkerPresence> {
+    pub(super) fn check_marker_against(&self, expected: Encryption) -> Result<Option<Format>> {
         let location = self.location();
-        let stored_marker = self.store.get(MARKER_KEY, document::MAX_BYTES)?;
-        let actual = match &stored_marker {
-            Some(json) => marker::decode(&format!("{location}/{MARKER_KEY}"), json)?,
+        let json = self.store.get(MARKER_KEY, document::MAX_BYTES)?;
+        let marker = json.map(|json| marker::decode(&format!("{location}/{MARKER_KEY}"), &json)).transpose()?;
+        let actual = match marker {
+            Some(marker) => marker.encryption,
             None => self.infer_encryption(expected)?,
         };
         match (actual, expected) {
@@ -76,8 +116,7 @@ impl Repository {
                 format!("cannot open {location} with a key: it is not encrypted"),
                 "leave the key out, or start an encrypted repository under another prefix",
             )),
-            _ if stored_marker.is_some() => Ok(MarkerPresence::Present),
-            _ => Ok(MarkerPresence::Missing),
+            _ => Ok(marker.map(|marker| marker.format)),
         }
     }
 
@@ -129,7 +168,11 @@ mod tests {
                 prepare(&rivals_bucket, None).unwrap();
                 Fate::LivesOn
             });
-            assert_eq!(prepare(&bucket, Some(Interruption { after_steps, happen })), Ok(()), "after {after_steps}");
+            assert_eq!(
+                prepare(&bucket, Some(Interruption { after_steps, happen })),
+                Ok(Format::LATEST),
+                "after {after_steps}"
+            );
         }
     }
 }

@@ -21,6 +21,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use self::format::Format;
 use self::format::marker::Encryption;
 use self::keys::keyring::Keyring;
 use self::keys::user_key::UserKeys;
@@ -37,6 +38,8 @@ pub struct Repository {
     keyring: Option<Keyring>,
     /// How long a lease, which keeps others from deleting what this process uses, lasts without being renewed.
     pub lease_timeout: Duration,
+    /// The format to create the repository with, or for a backup to upgrade it to.
+    pub requested_format: Option<Format>,
     /// This machine's clock, which a simulation replaces.
     pub clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
 }
@@ -44,8 +47,13 @@ pub struct Repository {
 impl Repository {
     /// Opens the repository without writing anything. A location with no repository opens as one with no backups.
     pub fn open(store: Arc<dyn Store>, keys: UserKeys) -> Result<Self> {
-        let mut repository =
-            Self { store, keyring: None, lease_timeout: lease::DEFAULT_TIMEOUT, clock: Arc::new(Timestamp::now) };
+        let mut repository = Self {
+            store,
+            keyring: None,
+            lease_timeout: lease::DEFAULT_TIMEOUT,
+            requested_format: None,
+            clock: Arc::new(Timestamp::now),
+        };
         let expected = if keys.current.is_some() { Encryption::On } else { Encryption::Off };
         repository.check_marker_against(expected)?;
         if let Some(current) = keys.current {

@@ -92,9 +92,11 @@ impl<'a> Campaign<'a> {
     }
 
     fn run_site(&self, store: StoreAccess, SitePlan { seed, rounds }: SitePlan) {
-        let mut site = Site::new(store, seed);
-        for (number, drawn_fault) in (1..=rounds).zip(draw_faults(seed)) {
-            let fault = self.args.fault.unwrap_or(drawn_fault);
+        let drawn_faults = draw_faults(seed).into_iter().take(rounds as usize);
+        let faults: Vec<_> = drawn_faults.map(|drawn| self.args.fault.unwrap_or(drawn)).collect();
+        let repository_format = if faults.contains(&Fault::Upgrade) { 1 } else { 2 };
+        let mut site = Site::new(store, seed, repository_format);
+        for (number, fault) in (1..).zip(faults) {
             let label = RoundLabel { seed, number, fault };
             let run_round = || match fault {
                 Fault::Mount(mount_fault) => mount_round::run(&mut site, mount_fault),

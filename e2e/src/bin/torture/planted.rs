@@ -16,7 +16,7 @@ use crate::site::{Site, StoreAccess};
 pub fn run(seed: u64) {
     let minio = Minio::start(None);
     let scratch = Scratch::default();
-    let mut site = Site::new(StoreAccess::to_minio(&minio), seed);
+    let mut site = Site::new(StoreAccess::to_minio(&minio), seed, 2);
     site.check_everything(None);
 
     plant_flipped_bit(&mut site, &Bucket { minio: &minio, transfer_file: scratch.path("object") });

@@ -176,6 +176,10 @@ impl<'a> Round<'a> {
                 self.site.proxy.end()
             }
             Fault::ReadError => self.fail_reads(&mut commands.backup),
+            Fault::Upgrade => {
+                let result = self.site.judge.tiptoe.command(&["upgrade", "--json"]).outcome().ok().last_json();
+                if result["from"] == result["to"] { Landing::Missed } else { Landing::Landed }
+            }
             Fault::FullDisk | Fault::TightMemory | Fault::SkewedClock => Landing::Landed,
             Fault::KillOperator => unreachable!("that takes a cluster"),
             Fault::Mount(_) => unreachable!("that takes a mount"),

@@ -73,12 +73,13 @@ pub struct Site {
 
 impl Site {
     /// Sets a site up and takes its first backup. The seed picks PostgreSQL's version and the repository's settings.
-    pub fn new(store: StoreAccess, seed: u64) -> Self {
+    pub fn new(store: StoreAccess, seed: u64, repository_format: u32) -> Self {
         let mut dice = Dice::new(seed);
         let scratch = Scratch::default();
         let proxy = FaultyProxy::start(store.port);
         let major = dice.pick(&[14, 15, 16, 17, 18, 18]);
-        let direct = choose_repository_settings(store, seed, &scratch, &mut dice);
+        let direct = choose_repository_settings(store, seed, &scratch, &mut dice)
+            .env("TIPTOE_REPOSITORY_FORMAT", repository_format.to_string());
         let proxied = direct.env("AWS_ENDPOINT_URL", &proxy.url);
         let primary = create_primary(major, &scratch, &mut dice);
 

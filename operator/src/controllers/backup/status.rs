@@ -98,6 +98,7 @@ fn record_summary(status: &mut BackupStatus, summary: BackupSummary) {
     status.impact = to_status_type(&summary.impact);
     status.backup_type = Some(summary.backup_type.as_str().into());
     status.type_reason = Some(summary.type_reason);
+    status.repository_format = summary.repository_format.map(i64::from);
     status.backup_id = Some(summary.id);
     status.system_id = Some(summary.cluster);
     status.replaced_system_ids = summary.replaces;

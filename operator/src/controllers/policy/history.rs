@@ -172,6 +172,7 @@ fn figures(success: &BackupStatus) -> Figures {
         seconds,
         read_bytes: success.read_bytes.unwrap_or(0),
         stored_bytes: success.stored_bytes.unwrap_or(0),
+        repository_format: success.repository_format,
         impact: success.impact.clone(),
     }
 }

@@ -4,9 +4,11 @@
 
 use k8s_openapi::api::core::v1::SecretKeySelector;
 use tiptoe_api::invocation::RepositoryOptions;
+use tiptoe_crds::policy::PolicySpec;
 use tiptoe_crds::storage::{AccessKeysRef, Proxy, Storage};
 
 use super::secrets::{self, Credential};
+use crate::settings::fields::positive;
 use crate::workload::pod::builder::SidecarPodBuilder;
 
 const CA_DIRECTORY: &str = "/etc/tiptoe/s3-ca";
@@ -19,6 +21,7 @@ pub fn options(storage: &Storage) -> RepositoryOptions {
     let is_encrypted = storage.encryption.is_some();
     RepositoryOptions {
         location: Some(format!("s3://{}/{}", s3.bucket, s3.prefix.as_deref().unwrap_or_default())),
+        format: None,
         key_file: is_encrypted.then(|| format!("{ENCRYPTION_KEYS_DIRECTORY}/key")),
         previous_key_file: is_encrypted.then(|| format!("{ENCRYPTION_KEYS_DIRECTORY}/previousKey")),
         s3_endpoint: s3.endpoint.clone(),
@@ -29,6 +32,11 @@ pub fn options(storage: &Storage) -> RepositoryOptions {
         s3_server_side_encryption: s3.server_side_encryption.clone(),
         s3_kms_key_id: s3.kms_key_id.clone(),
     }
+}
+
+/// Works as [`options`] does, for a pod that may create the policy's repository or upgrade it.
+pub fn options_for_writing(policy_spec: &PolicySpec) -> RepositoryOptions {
+    RepositoryOptions { format: positive(policy_spec.repository_format), ..options(&policy_spec.storage) }
 }
 
 /// Gives the pod the store's CA and credentials, the encryption keys, and the variables that the AWS SDK reads.

@@ -85,6 +85,7 @@ pub fn policy_patch_with_every_field() -> Value {
             "verifyPages": false,
         },
         "storage": {"s3": s3, "compression": "zstd", "encryption": {"secretRef": {"name": "key"}}},
+        "repositoryFormat": 1,
         "fullEvery": "2d",
         "retention": {
             "keepLast": 3, "keepWithin": "14d", "keepDaily": 7, "keepWeekly": 4, "keepMonthly": 12,
@@ -96,7 +97,7 @@ pub fn policy_patch_with_every_field() -> Value {
             "storageClassName": "fast", "memoryLimit": "3Gi", "timeout": "6h",
         },
         "tuning": {
-            "enabled": false, "ioMode": "direct", "readSize": "2Mi", "readers": 6, "partSize": "8Mi",
+            "pageTransform": false, "enabled": false, "ioMode": "direct", "readSize": "2Mi", "readers": 6, "partSize": "8Mi",
             "memoryLimit": "512Mi", "maxReadRate": "200Mi", "maxUploadRate": "50Mi", "latencyBudgetPercent": 30,
             "floorPercent": 15,
         },

@@ -43,6 +43,7 @@ fn expected_output() -> OutputOptions {
 fn expected_repository() -> RepositoryOptions {
     RepositoryOptions {
         location: some("s3://backups/orders"),
+        format: None,
         key_file: some("/etc/tiptoe/keys/key"),
         previous_key_file: some("/etc/tiptoe/keys/previousKey"),
         s3_endpoint: some("https://s3.example.com"),
@@ -116,6 +117,7 @@ fn every_field_of_a_policy_and_a_backup_reaches_the_backup() {
         full_every: days(2),
         checkpoint: Some(CheckpointMode::Fast),
         compression: Some(Compression::Zstd),
+        skips_page_transform: true,
         pin: true,
         expected_clusters: vec!["71".into(), "72".into()],
         coexisting_clusters: vec!["81".into(), "82".into()],
@@ -123,7 +125,7 @@ fn every_field_of_a_policy_and_a_backup_reaches_the_backup() {
         database_cgroup: some("uid-db"),
         tuning: expected_tuning(job.placement.plan.memory_bytes),
         retention: expected_retention(),
-        repository: expected_repository(),
+        repository: RepositoryOptions { format: Some(1), ..expected_repository() },
         output: expected_output(),
     };
     assert_eq!(job.invocation(), expected);
@@ -161,7 +163,7 @@ fn every_field_of_a_policy_reaches_the_shipper() {
         min_free_bytes: Some(GIB),
         grace: Some(Duration::from_secs(110)),
         listen: Some("0.0.0.0:9187".parse().unwrap()),
-        repository: expected_repository(),
+        repository: RepositoryOptions { format: Some(1), ..expected_repository() },
         output: expected_output(),
     };
     assert_eq!(resolved.shipper_pod().invocation(resolved.layout()), expected);

@@ -28,6 +28,7 @@ pub struct BackupInvocation {
     pub full_every: Option<Duration>,
     pub checkpoint: Option<CheckpointMode>,
     pub compression: Option<Compression>,
+    pub skips_page_transform: bool,
     /// Whether to keep the backup from being pruned or deleted.
     pub pin: bool,
 
@@ -62,6 +63,7 @@ impl Invocation for BackupInvocation {
         line.duration("full-every", self.full_every);
         line.choice("checkpoint", self.checkpoint);
         line.choice("compression", self.compression);
+        line.switch("no-page-transform", self.skips_page_transform);
         line.switch("pin", self.pin);
 
         line.repeated("expect-cluster", &self.expected_clusters);

@@ -26,6 +26,8 @@ impl OutputOptions {
 pub struct RepositoryOptions {
     /// `s3://bucket/prefix`, or a directory.
     pub location: Option<String>,
+    /// The format to create the repository with, or to upgrade it to.
+    pub format: Option<u32>,
     /// The file that holds the encryption key.
     pub key_file: Option<String>,
     /// The file that holds the key before that one. It need not exist.
@@ -45,6 +47,7 @@ pub struct RepositoryOptions {
 impl RepositoryOptions {
     pub(super) fn add_to(&self, line: &mut CommandLine) {
         line.optional("repo", self.location.as_ref());
+        line.optional("repository-format", self.format);
         line.optional("key-file", self.key_file.as_ref());
         line.optional("previous-key-file", self.previous_key_file.as_ref());
         line.optional("s3-endpoint", self.s3_endpoint.as_ref());

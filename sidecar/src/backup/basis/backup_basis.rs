@@ -7,12 +7,15 @@
 use super::parent::BackupKind;
 use crate::repository::backups::inventory::Inventory;
 use crate::repository::backups::writing::run::Run;
+use crate::repository::format::Format;
 use crate::repository::format::encoding::fingerprint::FingerprintKey;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::RunId;
 use crate::repository::format::run::{RunAnnouncement, RunRef};
 
 pub struct BackupBasis {
+    /// The format that the backup is written in.
+    pub format: Format,
     pub kind: BackupKind,
     /// The key of the hashes by which pages are compared. The parent and the dead runs have the same one.
     pub fingerprint_key: FingerprintKey,

@@ -15,6 +15,7 @@ use crate::reporting::observer::Observer;
 use crate::repository::Repository;
 use crate::repository::backups::inventory::Inventory;
 use crate::repository::backups::writing::run::RunSettings;
+use crate::repository::format::Format;
 use crate::repository::format::encoding::fingerprint::FingerprintKey;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::{ClusterId, RunId};
@@ -37,6 +38,7 @@ pub struct LeasedBasis {
 /// announced in the repository, so that a later attempt can resume it.
 pub fn choose_and_lease(
     repository: &Repository,
+    repository_format: Format,
     source: &Source,
     request: &BackupRequest,
     observer: &dyn Observer,
@@ -53,25 +55,35 @@ pub fn choose_and_lease(
 
     let candidate = latest.map(|manifest| listing.assess_as_parent(manifest));
     let kind = parent::choose_backup_kind(request, candidate, repository.now());
+    // The marker may have gone back to an older format, if the first release wrote it anew after it had expired.
+    let format = earlier.manifests.iter().map(|manifest| manifest.format).fold(repository_format, Format::max);
     let mut dead_runs = listing.usable_dead_runs(earlier.dead_runs, &earlier.manifests);
+    dead_runs.retain(|run| run.format <= format);
     let fingerprint_key = choose_fingerprint_key(&kind, &dead_runs);
     dead_runs.retain(|run| run.fingerprint_key == fingerprint_key);
     dead_runs.truncate(MAX_DEAD_RUNS);
 
     // In the manifest's list of runs, the backup's own follows those of its parent.
     let position = kind.parent().map_or(0, |parent| parent.data.runs.len() as u16);
-    let start_run = |id, position| {
-        let settings =
-            RunSettings { cluster: &cluster, id, position, codec: request.codec, fingerprint_key: &fingerprint_key };
+    let start_run = |id, position, transforms_pages| {
+        let settings = RunSettings {
+            cluster: &cluster,
+            id,
+            position,
+            codec: request.codec,
+            transforms_pages,
+            fingerprint_key: &fingerprint_key,
+        };
         repository.start_run(settings)
     };
-    let data_run = start_run(data_run_id, position)?;
-    let wal_run = start_run(wal_run_id, 0)?;
-    repository.announce(&data_run, &fingerprint_key, &source.dir.path().to_string_lossy())?;
+    let transforms_data = request.transforms_pages && format.allows_page_transform();
+    let data_run = start_run(data_run_id, position, transforms_data)?;
+    let wal_run = start_run(wal_run_id, 0, false)?;
+    repository.announce(&data_run, format, &fingerprint_key, &source.dir.path().to_string_lossy())?;
 
     let inventory = listing.inventory;
     let stale_runs = earlier.stale_runs;
-    let basis = BackupBasis { kind, fingerprint_key, inventory, data_run, wal_run, dead_runs, stale_runs };
+    let basis = BackupBasis { format, kind, fingerprint_key, inventory, data_run, wal_run, dead_runs, stale_runs };
     Ok(LeasedBasis { basis, lease })
 }
 

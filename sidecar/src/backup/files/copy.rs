@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
+use super::buffers::BufferSizes;
 use super::checksums::ChecksumVerifier;
 use super::known_pages::KnownPageFinder;
 use super::reader::{SliceReader, StoredSlice};
@@ -25,13 +26,6 @@ use crate::repository::backups::reading::stored_files::StoredFiles;
 use crate::repository::backups::writing::index_writer::IndexWriter;
 use crate::repository::format::index::IndexRef;
 use crate::repository::format::manifest::Corruption;
-
-/// The last packs upload with nothing to overlap them. So a small backup keeps its packs under the plan's part size, at
-/// about this many for each reader, but no smaller than [`MIN_PACK_BYTES`].
-const PACKS_PER_READER: u64 = 128;
-const MIN_PACK_BYTES: u64 = 8 << 20;
-/// Small packs get up to this many times the planned number of buffers.
-const MAX_PACK_BUFFER_FACTOR: u64 = 2;
 
 /// The result of copying the source's files.
 pub struct CopiedFiles {
@@ -75,7 +69,8 @@ pub fn copy_files(
     changes: Option<&SummarizedChanges>,
 ) -> Result<CopiedFiles> {
     let started = Instant::now();
-    let pack_buffers = allocate_pack_buffers(context);
+    let sizes = BufferSizes::choose(&context.request.plan, context.request.is_part_size_chosen, context.expected_bytes);
+    let pack_buffers = Pool::new(sizes.pack_count as usize, sizes.pack_bytes as usize);
     let verifier = ChecksumVerifier::new(context);
     let has_warned_of_buffered_reads = AtomicBool::new(false);
     let parent_files = match context.basis.parent() {
@@ -86,7 +81,7 @@ pub fn copy_files(
     let mut totals = CopyTotals::default();
 
     let readers = (0..context.request.plan.readers)
-        .map(|_| SliceReader::new(context, verifier.as_ref(), &pack_buffers, &has_warned_of_buffered_reads))
+        .map(|_| SliceReader::new(context, verifier.as_ref(), &sizes, &pack_buffers, &has_warned_of_buffered_reads))
         .collect();
     pipeline::run(
         "reader",
@@ -102,16 +97,6 @@ pub fn copy_files(
     };
     let index = index.finish()?;
     Ok(CopiedFiles { index, corruption, elapsed: started.elapsed(), totals })
-}
-
-/// Makes the buffers in which packs are filled and wait for their upload. Their size is the size of a pack.
-fn allocate_pack_buffers(context: &BackupContext) -> Pool {
-    let plan = &context.request.plan;
-    let bytes_per_reader = context.expected_bytes / u64::from(plan.readers);
-    let pack_bytes = (bytes_per_reader / PACKS_PER_READER).max(MIN_PACK_BYTES).min(plan.part_size_bytes);
-    // Smaller packs need more spares to ride out a slow upload, and leave the memory for them.
-    let buffer_factor = (plan.part_size_bytes / pack_bytes).min(MAX_PACK_BUFFER_FACTOR);
-    Pool::new(plan.pack_buffers() as usize * buffer_factor as usize, pack_bytes as usize)
 }
 
 /// Walks the source, and hands its slices to the readers, each with what the repository already holds of it.

@@ -1,16 +1,18 @@
 //! A reader thread's work on slices of files. This is the hot path of a backup.
 //!
-//! Each reader reads, verifies, compares and compresses in one buffer on one thread. It takes the pages a frame at a
+//! Each reader verifies, compares and compresses in the buffer that was read into. It takes the pages a frame at a
 //! time, which is as many as are compressed together, so that they stay in the CPU's cache from checksum to
 //! compression. The frames go into the reader's own pack, the object that is uploaded.
 
-use std::ops::Range;
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tiptoe_api::event::Warning;
 
+use super::buffers::BufferSizes;
 use super::changed_pages::{ChangedPageFilter, SliceFrames};
-use super::checksums::{ChecksumVerifier, ChecksummedFile, MAX_BLOCK_BYTES};
+use super::checksums::{ChecksumVerifier, MAX_BLOCK_BYTES};
+use super::read_ahead::RangeSource;
 use super::tasks::{FileSlice, ReadTask};
 use crate::backup::context::BackupContext;
 use crate::concurrency::pipeline::Worker;
@@ -39,24 +41,9 @@ pub struct SliceReader<'a> {
     verifier: Option<&'a ChecksumVerifier<'a>>,
     /// All readers share this, so that the warning is given once.
     has_warned_of_buffered_reads: &'a AtomicBool,
-    buffer: AlignedBuf,
+    buffers: Vec<AlignedBuf>,
     read_size_bytes: u64,
     pack: PackWriter<'a>,
-}
-
-/// The file of the slice that is being read.
-struct OpenSourceFile<'a> {
-    dir: &'a Dir,
-    entry: &'a Entry,
-    reader: &'a FileReader,
-    /// This is `None` if its pages carry no checksums.
-    checksummed: Option<ChecksummedFile<'a>>,
-}
-
-impl OpenSourceFile<'_> {
-    fn read_failure(&self, error: std::io::Error) -> Failure {
-        unreadable(&self.dir.path().join(self.entry.path.name()), error)
-    }
 }
 
 impl Worker for SliceReader<'_> {
@@ -82,14 +69,16 @@ impl<'a> SliceReader<'a> {
     pub fn new(
         context: &'a BackupContext<'a>,
         verifier: Option<&'a ChecksumVerifier<'a>>,
+        sizes: &BufferSizes,
         pack_buffers: &'a Pool,
         has_warned_of_buffered_reads: &'a AtomicBool,
     ) -> Self {
+        let new_buffer = || AlignedBuf::new(context.request.plan.read_buffer_bytes() as usize);
         Self {
             context,
             verifier,
             has_warned_of_buffered_reads,
-            buffer: AlignedBuf::new(context.request.plan.read_buffer_bytes() as usize),
+            buffers: std::iter::repeat_with(new_buffer).take(sizes.buffers_per_reader).collect(),
             read_size_bytes: context.read_size_bytes() as u64,
             pack: PackWriter::new(context.uploads, &context.basis.data_run, pack_buffers),
         }
@@ -123,56 +112,47 @@ impl<'a> SliceReader<'a> {
     ) -> Result<u64> {
         let entry = &slice.entry;
         let checksummed = self.verifier.and_then(|verifier| verifier.checksummed_file(&entry.path, reader));
-        let file = OpenSourceFile { dir, entry, reader, checksummed };
 
+        let describe_error = &|error| read_failure(dir, entry, error);
+        let source = RangeSource { context: self.context, file: reader, describe_error };
+        let ranges = Vec::from_iter(slice.known.ranges_to_read(slice.range.clone(), self.read_size_bytes));
         let mut read_bytes = 0;
-        for range in slice.known.ranges_to_read(slice.range.clone(), self.read_size_bytes) {
-            read_bytes += range.end - range.start;
-            self.read_range(&file, range, filter)?;
-        }
+        source.read_each(ranges, &mut self.buffers, |range_offset, bytes| {
+            let frame_offsets = (range_offset..).step_by(FRAME_BYTES);
+            for (pages, offset) in bytes.chunks_mut(FRAME_BYTES).zip(frame_offsets) {
+                if let Some(checksummed) = &checksummed
+                    && let Some(verifier) = self.verifier
+                {
+                    verifier.verify_and_mend(checksummed, offset, pages).map_err(describe_error)?;
+                }
+                filter.add(&mut self.pack, offset, pages)?;
+            }
+            read_bytes += bytes.len() as u64;
+            self.context.observer.advance(bytes.len() as u64);
+            Ok(())
+        })?;
 
-        self.warn_once_of_buffered_reads(&file);
+        self.warn_once_of_buffered_reads(entry, reader);
         // Under a running server files change all the time, so the system call is spared there.
         let is_last_slice = slice.range.end == entry.bytes();
-        if !self.context.source.is_running() && is_last_slice && has_changed_since_walk(&file)? {
+        if !self.context.source.is_running()
+            && is_last_slice
+            && has_changed_since_walk(entry, reader).map_err(describe_error)?
+        {
             self.warn_of_change_unless_online(entry, "changed");
         }
         Ok(read_bytes)
     }
 
-    /// Reads `range` of the file in one go, verifies its pages, and passes them to `filter`.
-    fn read_range(&mut self, file: &OpenSourceFile, range: Range<u64>, filter: &mut ChangedPageFilter) -> Result<()> {
-        let context = self.context;
-        let len = (range.end - range.start) as usize;
-        // The permit covers the work on the bytes as well as the read.
-        let _permit = context.request.pace.wait_for_permit(len, context.uploads.abort)?;
-        let read = context.read(file.reader, &mut self.buffer, range.start, len);
-        let found_bytes = read.map_err(|error| file.read_failure(error))?;
-        // A file that has shrunk keeps the length that the walk saw, and replay truncates it again.
-        self.buffer[found_bytes..len].fill(0);
-
-        let frame_offsets = (range.start..).step_by(FRAME_BYTES);
-        for (pages, offset) in self.buffer[..len].chunks_mut(FRAME_BYTES).zip(frame_offsets) {
-            if let Some(checksummed) = &file.checksummed
-                && let Some(verifier) = self.verifier
-            {
-                verifier.verify_and_mend(checksummed, offset, pages).map_err(|error| file.read_failure(error))?;
-            }
-            filter.add(&mut self.pack, offset, pages)?;
-        }
-        context.observer.advance(len as u64);
-        Ok(())
-    }
-
     /// Warns if the file's own file system has refused O_DIRECT, unless some reader has warned of that before.
-    fn warn_once_of_buffered_reads(&self, file: &OpenSourceFile) {
-        let was_refused = self.context.read_method == ReadMethod::Direct && !file.reader.is_direct();
+    fn warn_once_of_buffered_reads(&self, entry: &Entry, reader: &FileReader) {
+        let was_refused = self.context.read_method == ReadMethod::Direct && !reader.is_direct();
         if !was_refused {
             return;
         }
         let has_warned = self.has_warned_of_buffered_reads.swap(true, Relaxed);
         if !has_warned {
-            let message = format!("O_DIRECT is refused for {}, so files there are read buffered", file.entry.path);
+            let message = format!("O_DIRECT is refused for {}, so files there are read buffered", entry.path);
             self.context.observer.warn(Warning::new("DirectIoUnavailable", message));
         }
     }
@@ -187,7 +167,11 @@ impl<'a> SliceReader<'a> {
 }
 
 /// Whether the file's length or attributes differ from those that the walk saw.
-fn has_changed_since_walk(file: &OpenSourceFile) -> Result<bool> {
-    let stat = file.reader.stat().map_err(|error| file.read_failure(error))?;
-    Ok(stat.st_size as u64 != file.entry.bytes() || Attributes::from(&stat) != file.entry.attributes)
+fn has_changed_since_walk(entry: &Entry, reader: &FileReader) -> io::Result<bool> {
+    let stat = reader.stat()?;
+    Ok(stat.st_size as u64 != entry.bytes() || Attributes::from(&stat) != entry.attributes)
+}
+
+fn read_failure(dir: &Dir, entry: &Entry, error: io::Error) -> Failure {
+    unreadable(&dir.path().join(entry.path.name()), error)
 }

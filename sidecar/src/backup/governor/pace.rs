@@ -120,6 +120,13 @@ impl ReaderPace {
     }
 }
 
+impl ReadPermit<'_> {
+    /// Leaves a time in which its bytes only lay waiting out of the work that a rest makes up for.
+    pub fn leave_out(&mut self, waited: Duration) {
+        self.granted_at = self.granted_at.map(|granted_at| granted_at + waited);
+    }
+}
+
 impl Drop for ReadPermit<'_> {
     fn drop(&mut self) {
         let Some(granted_at) = self.granted_at else { return };

@@ -21,7 +21,7 @@ use crate::cli::options::repository::RepositoryArgs;
 use crate::cli::options::source::SourceArgs;
 use crate::cli::options::tuning::TuningArgs;
 use crate::cli::output::impact;
-use crate::cli::output::report::{Report, Secured};
+use crate::cli::output::report::{Report, StoredBackupResult};
 use crate::cli::retention::outcome::describe_prune;
 use crate::cli::retention::rules::RetentionArgs;
 use crate::host::cpu::hold::CpuHold;
@@ -63,6 +63,10 @@ pub struct BackupArgs {
 
     #[arg(long, env = "TIPTOE_COMPRESSION", value_enum, default_value = "lz4")]
     compression: Codec,
+
+    /// Compress pages as plain bytes, as format 1 does
+    #[arg(long, env = "TIPTOE_NO_PAGE_TRANSFORM", value_parser = BoolishValueParser::new())]
+    no_page_transform: bool,
 
     /// Do not verify pages' checksums; for pg_tde and other extensions that encrypt pages
     #[arg(long, env = "TIPTOE_NO_PAGE_CHECKSUMS", value_parser = BoolishValueParser::new())]
@@ -127,6 +131,8 @@ impl BackupArgs {
             max_incrementals: self.max_incrementals,
             checkpoint: self.checkpoint,
             codec: self.compression,
+            transforms_pages: !self.no_page_transform && self.compression != Codec::None,
+            is_part_size_chosen: self.tuning.part_size.is_some(),
             verifies_pages: !self.no_page_checksums,
             io_mode: tuning.requested_io_mode(),
             pace: ReaderPace::new(CpuHold::start(plan.cpu_weight), self.tuning.max_read_rate),
@@ -184,7 +190,7 @@ fn pin_prune_and_report(
     let event = Event::Backup(summary.into());
     let exit_code = if manifest.corruption.pages > 0 { exit_code::CORRUPT_PAGES } else { 0 };
     // The report falls back on this result if the process is killed during the prune.
-    report.secure(Secured { event: event.clone(), text: text.clone(), exit_code });
+    report.keep_as_fallback(StoredBackupResult { event: event.clone(), text: text.clone(), exit_code });
     apply_retention(manifest, repository, args, report);
     report.result(&event, &text);
     Ok(exit_code)

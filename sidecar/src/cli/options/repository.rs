@@ -10,6 +10,7 @@ use clap::{Args, FromArgMatches, value_parser};
 use crate::environment;
 use crate::reporting::error::{Result, invalid_settings};
 use crate::repository::Repository;
+use crate::repository::format::Format;
 use crate::repository::keys::user_key::{UserKey, UserKeys};
 use crate::repository::leases::lease;
 use crate::store::{self, Location, Store, s3};
@@ -28,6 +29,10 @@ pub struct RepositoryArgs {
     /// The key before it, which need not exist; the next backup moves the repository off it
     #[arg(long, global = true, env = "TIPTOE_PREVIOUS_KEY_FILE", value_name = "FILE", requires = "key_file")]
     previous_key_file: Option<PathBuf>,
+
+    /// 1 creates a repository that tiptoe 0.1 can read; with 2, a backup upgrades one [default: 2 for a new repository]
+    #[arg(long, global = true, env = "TIPTOE_REPOSITORY_FORMAT", value_name = "N")]
+    repository_format: Option<Format>,
 
     /// How long after this process dies its lease still holds prunes off
     #[arg(long, global = true, env = "TIPTOE_LEASE_TIMEOUT", value_name = "SECONDS", value_parser = value_parser!(u64).range(2..=86_400),
@@ -163,6 +168,7 @@ impl RepositoryArgs {
         let keys = self.keys()?;
         let mut repository = Repository::open(self.store(max_attempts)?, keys)?;
         repository.lease_timeout = Duration::from_secs(self.lease_timeout);
+        repository.requested_format = self.repository_format;
         Ok(repository)
     }
 }

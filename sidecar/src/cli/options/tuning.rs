@@ -32,9 +32,9 @@ pub struct TuningArgs {
     #[arg(long, env = "TIPTOE_UPLOADERS", value_name = "N")]
     uploaders: Option<u32>,
 
-    /// The largest object to upload, 5MiB to 64MiB [default: by memory]
+    /// The largest object to upload, 5MiB to 64MiB [default: by memory, and no more than 16MiB is used]
     #[arg(long, env = "TIPTOE_PART_SIZE", value_name = "SIZE", value_parser = size::parse)]
-    part_size: Option<u64>,
+    pub part_size: Option<u64>,
 
     /// Bytes a second, such as 200MiB
     #[arg(long, env = "TIPTOE_MAX_READ_RATE", value_name = "SIZE", value_parser = parse_rate)]

@@ -42,13 +42,13 @@ struct ReportState {
     /// Progress is shown only while there is a stage.
     stage: Option<Stage>,
     copying_since: Option<Instant>,
-    /// The result has been printed, and nothing may follow it.
+    /// The result has been printed, so no second result and no progress may follow.
     has_ended: bool,
-    secured: Option<Secured>,
+    fallback: Option<StoredBackupResult>,
 }
 
 /// The result of a backup that is stored, and so stands whatever happens to the prune after it.
-pub struct Secured {
+pub struct StoredBackupResult {
     pub event: Event,
     pub text: String,
     pub exit_code: u8,
@@ -105,14 +105,14 @@ impl Report {
 
     /// Keeps the result of a stored backup for the case that the process ends early. The result file is written at
     /// once, since the process may yet be killed.
-    pub fn secure(&self, secured: Secured) {
-        self.write_result_file(&secured.event);
-        self.state().secured = Some(secured);
+    pub fn keep_as_fallback(&self, fallback: StoredBackupResult) {
+        self.write_result_file(&fallback.event);
+        self.state().fallback = Some(fallback);
     }
 
-    /// Prints the secured result, if there is one, and returns its exit code. `cause` says why the process ends early.
-    pub fn fall_back_on_secured(&self, cause: &str) -> Option<u8> {
-        let Secured { event, text, exit_code } = self.state().secured.take()?;
+    /// Prints the fallback result, if there is one, and returns its exit code. `cause` says why the process ends early.
+    pub fn fall_back_on_fallback(&self, cause: &str) -> Option<u8> {
+        let StoredBackupResult { event, text, exit_code } = self.state().fallback.take()?;
         self.warn(Warning::new(
             Warning::PRUNE_FAILED,
             format!("the backup is stored, but its prune did not finish: {cause}"),
@@ -121,9 +121,9 @@ impl Report {
         Some(exit_code)
     }
 
-    /// Prints a failure as the last word, unless a result is secured, and returns the exit code.
+    /// Prints a failure as the last word, unless a result is fallback, and returns the exit code.
     pub fn fail(&self, failure: &Failure) -> u8 {
-        if let Some(exit_code) = self.fall_back_on_secured(&failure.message) {
+        if let Some(exit_code) = self.fall_back_on_fallback(&failure.message) {
             return exit_code;
         }
         let shortened = Failure::new(failure.reason, short_line(&failure.message), short_line(&failure.hint));

@@ -3,3 +3,4 @@
 pub mod check;
 pub mod key;
 pub mod plan;
+pub mod upgrade;

@@ -16,6 +16,7 @@ use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::wal::history::History;
 use crate::reporting::error::Result;
 use crate::repository::REQUESTS_AT_ONCE;
+use crate::repository::format::Format;
 use crate::store::{Object, ScanRequest};
 
 /// Proof that a primary was idle: at `time` its WAL still ended at `position`, which was stored.
@@ -75,7 +76,7 @@ struct HeartbeatCandidate {
 
 impl<'a> Archive<'a> {
     fn put_heartbeat(&self, key: &str, heartbeat: &Heartbeat) -> Result<()> {
-        let document = self.repository.seal_document(key, heartbeat)?;
+        let document = self.repository.seal_document(key, Format::First, heartbeat)?;
         self.repository.store.put_unconfirmed(key, document)
     }
 

@@ -1,6 +1,6 @@
 //! The text of a document, which is any JSON object of the repository but its marker.
 //!
-//! A document's first field is the number of its format, and its last is a checksum of all the text before it.
+//! A document's first field is the number of the oldest format that has all it refers to, and its last is a checksum of all the text before it.
 
 use std::fmt::Display;
 
@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::FORMAT;
+use super::Format;
 use super::names::KeyId;
 use crate::reporting::error::{Failure, Reason, Result, damaged};
 
@@ -41,9 +41,15 @@ pub fn is_envelope(json: &[u8]) -> bool {
     serde_json::from_slice::<Envelope>(json).is_ok()
 }
 
-/// Returns the text of the document that has the fields of `body`.
+/// Returns the text of the document that has the fields of `body`, and that every release can use.
 pub fn encode(body: &impl Serialize) -> Bytes {
-    let json = serde_json::to_string_pretty(&Versioned { format: FORMAT, body }).expect("documents are plain data");
+    encode_as(Format::First, body)
+}
+
+/// Does the same for a document that a release must leave alone unless it knows `format`.
+pub fn encode_as(format: Format, body: &impl Serialize) -> Bytes {
+    let json =
+        serde_json::to_string_pretty(&Versioned { format: format.into(), body }).expect("documents are plain data");
     let unclosed = json.strip_suffix("\n}").expect("an object ends so");
     let head = format!("{unclosed},\n  ");
     let tail = checksum_tail(&head);
@@ -64,18 +70,17 @@ pub fn decode<T: DeserializeOwned>(name: &str, json: &[u8]) -> Result<T> {
     serde_json::from_str(text).map_err(|error| unusable(name, error))
 }
 
-/// Fails unless `json` has this release's format. Check this first, so that a newer format is not mistaken for damage.
-pub(super) fn check_format(name: &str, json: &[u8]) -> Result<()> {
+/// Returns the format of `json`, if this release knows it. Check this first, so that a newer one is not taken for damage.
+pub fn check_format(name: &str, json: &[u8]) -> Result<Format> {
     #[derive(Deserialize)]
     struct Anything {}
 
     let Versioned { format, .. } = serde_json::from_slice::<Versioned<Anything>>(json)
         .map_err(|error| damaged(format_args!("{name} is malformed: {error}")))?;
-    if format != FORMAT {
-        let message = format!("cannot open {name}: it has format {format}, and this release reads {FORMAT}");
-        return Err(Failure::new(Reason::RepositoryUnsupported, message, "upgrade tiptoe"));
-    }
-    Ok(())
+    Format::try_from(format).map_err(|known| {
+        let message = format!("cannot open {name}: it has format {format}, and {known}");
+        Failure::new(Reason::RepositoryUnsupported, message, "upgrade tiptoe")
+    })
 }
 
 /// Returns the text that must follow `head`: the checksum field, and the closing brace.

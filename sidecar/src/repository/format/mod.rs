@@ -18,6 +18,6 @@ pub mod pack;
 pub mod path;
 pub mod record;
 pub mod run;
+mod version;
 
-/// The number of the format that this release reads and writes.
-pub const FORMAT: u32 = 1;
+pub use self::version::Format;

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Format;
 use super::encoding::fingerprint::FingerprintKey;
 use super::names::{KeyId, RunId};
 
@@ -23,6 +24,9 @@ pub struct RunRef {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RunAnnouncement {
+    /// Only a backup of this format or a later one may reuse its frames. It is the document's first field.
+    #[serde(default, skip_serializing)]
+    pub format: Format,
     pub id: RunId,
     /// The key that its objects are encrypted with, if the repository is encrypted.
     pub data_key: Option<KeyId>,

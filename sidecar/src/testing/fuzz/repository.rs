@@ -21,6 +21,7 @@ use crate::repository::backups::reading::index_reader::IndexReader;
 use crate::repository::backups::writing::index_writer::IndexWriter;
 use crate::repository::backups::writing::run::RunSettings;
 use crate::repository::format::encoding::codec::{Codec, EncodedFrame};
+use crate::repository::format::encoding::planes::{PlaneDecoder, PlaneEncoder};
 use crate::repository::format::index::RootRow;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::RunId;
@@ -29,6 +30,7 @@ use crate::repository::format::record::Record;
 use crate::restore::export::export;
 use crate::restore::request::RestoreRequest;
 use crate::retention::{self, PruneMode, PruneRequest, PruneSelection, RetentionRules};
+use crate::testing::pages::{page_of, rows};
 use crate::testing::simulation::world::{Silent, restore_without_lease};
 use crate::verify::findings::VerifyDepth;
 use crate::verify::{self, Verifier};
@@ -127,6 +129,7 @@ fn indexes_and_frame_records() {
                 id: RunId::generate(),
                 position,
                 codec: Codec::Lz4,
+                transforms_pages: false,
                 fingerprint_key: &manifest.fingerprint_key,
             })
             .unwrap();
@@ -172,6 +175,14 @@ fn frames_roots_and_footers() {
             mutator.pick(&[Codec::Lz4, Codec::Zstd, Codec::None]).compress(raw, &mut stored);
         codec.decompress(&mutator.bytes(&stored[..len]), &mut vec![0; raw.len()]).is_ok()
     });
+}
+
+#[test]
+fn streams_of_the_page_transform() {
+    let row = |n: u64| [n, n % 3, n * n].map(u64::to_le_bytes).concat()[..(n * 5 % 24) as usize].to_vec();
+    let raw = [page_of(&rows(0, 40, row)), page_of(&rows(40, 3, row)), vec![1; 30]].concat();
+    let stream = PlaneEncoder::default().encode(&raw, 2).unwrap().to_vec();
+    fuzz(10_000, |mutator| PlaneDecoder::default().decode(&mutator.bytes(&stream), &mut vec![0; raw.len()]).is_some());
 }
 
 #[test]

@@ -75,6 +75,8 @@ pub fn backup_request(id: BackupId, cpu: &CpuShare) -> backup::BackupRequest<'_>
         max_incrementals: None,
         checkpoint: CheckpointPace::Fast,
         codec: Codec::Lz4,
+        transforms_pages: true,
+        is_part_size_chosen: true,
         io_mode: IoMode::Buffered,
         pace: ReaderPace::new(CpuHold::default(), None),
         max_upload_bytes_per_second: None,

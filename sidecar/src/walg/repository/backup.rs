@@ -147,6 +147,7 @@ impl WalgBackup {
             id: self.name.clone(),
             backup_type: if delta_from.is_some() { BackupType::Incremental } else { BackupType::Full },
             type_reason: "written by wal-g".into(),
+            repository_format: None,
             parent: delta_from.clone(),
             method: None,
             cluster: self.cluster(),

@@ -23,6 +23,8 @@ pub enum Fault {
     TightMemory,
     /// The three commands see a wrong time.
     SkewedClock,
+    /// The repository is upgraded from format 1 under the three commands and the shippers.
+    Upgrade,
     /// A server runs on `tiptoe mount --fill` instead of those three commands, and the mount is hit.
     Mount(MountFault),
 }
@@ -84,7 +86,7 @@ pub enum Landing {
 
 impl Fault {
     /// Every fault that needs no Kubernetes cluster. A seed shuffles this list, so its order is part of each seed.
-    pub const ON_A_HOST: [Self; 25] = [
+    pub const ON_A_HOST: [Self; 26] = [
         Self::Kill(Victim::Backup),
         Self::Store(StoreFault::Reset),
         Self::KillDatabase,
@@ -110,6 +112,7 @@ impl Fault {
         Self::Mount(MountFault::Outage),
         Self::Mount(MountFault::Prune),
         Self::Mount(MountFault::DamagedFrame),
+        Self::Upgrade,
     ];
 
     /// Returns the name that `--fault` takes and the tally shows.
@@ -134,6 +137,7 @@ impl Fault {
             Self::ReadError => "read-error",
             Self::TightMemory => "tight-memory",
             Self::SkewedClock => "skewed-clock",
+            Self::Upgrade => "upgrade",
             Self::Mount(MountFault::Kill) => "mount-kill",
             Self::Mount(MountFault::Interrupt) => "mount-interrupt",
             Self::Mount(MountFault::PowerCut) => "mount-power-cut",

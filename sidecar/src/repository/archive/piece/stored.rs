@@ -17,6 +17,7 @@ use crate::host::io::buffer::AlignedBuf;
 use crate::postgres::lsn::Lsn;
 use crate::reporting::error::{Failure, Reason, Result, damaged};
 use crate::repository::Repository;
+use crate::repository::format::Format;
 use crate::repository::format::encoding::cipher::ObjectPosition;
 use crate::repository::format::encoding::codec::{Codec, EncodedFrame};
 use crate::repository::format::encoding::coder::Coder;
@@ -86,7 +87,7 @@ impl Repository {
             notes: piece.notes.clone(),
         };
         let coder = self.coder(header.data_key.as_ref(), &key)?;
-        let header_document = self.seal_document(&key, &header)?;
+        let header_document = self.seal_document(&key, Format::First, &header)?;
         let body = encode_piece(&header_document, piece.raw, &coder, codec);
         let stored_bytes = body.len() as u64;
         // This puts it in the default storage class. Stores bill other classes for at least 128 KiB and 30 days, and

@@ -8,22 +8,32 @@ use std::cmp::Reverse;
 use crate::concurrency::pipeline;
 use crate::reporting::error::Result;
 use crate::repository::backups::writing::run::Run;
+use crate::repository::format::Format;
 use crate::repository::format::encoding::fingerprint::FingerprintKey;
 use crate::repository::format::names::{self, ANNOUNCEMENTS_PREFIX, ClusterId, RunId, RunName};
 use crate::repository::format::run::RunAnnouncement;
 use crate::repository::{REQUESTS_AT_ONCE, Repository};
+use crate::store::ObjectClass;
 
 impl Repository {
     /// Stores the announcement of `run`, which backs up the directory at `source_path`.
-    pub fn announce(&self, run: &Run, fingerprint_key: &FingerprintKey, source_path: &str) -> Result<()> {
+    pub fn announce(
+        &self,
+        run: &Run,
+        format: Format,
+        fingerprint_key: &FingerprintKey,
+        source_path: &str,
+    ) -> Result<()> {
         let announcement = RunAnnouncement {
+            format,
             id: run.id.clone(),
             data_key: run.data_key.clone(),
             fingerprint_key: fingerprint_key.clone(),
             source_path: source_path.to_owned(),
             started_at: self.now(),
         };
-        self.put_document(&names::announcement_key(&run.cluster, &run.id), &announcement)
+        let key = names::announcement_key(&run.cluster, &run.id);
+        self.store.put(&key, self.seal_document(&key, format, &announcement)?, ObjectClass::Metadata)
     }
 
     pub fn remove_announcement(&self, cluster: &ClusterId, run: &RunId) -> Result<()> {

@@ -14,9 +14,11 @@ use crate::repository::format::encoding::cipher::ObjectPosition;
 use crate::repository::format::encoding::codec::{Codec, EncodedFrame};
 use crate::repository::format::encoding::coder::Coder;
 use crate::repository::format::encoding::fingerprint::PAGE_BYTES;
+use crate::repository::format::encoding::page_compressor::PageCompressor;
 use crate::repository::format::frame::{Frame, PackId, Page};
 use crate::repository::format::names::pack_key;
 use crate::repository::format::pack::PackFooter;
+use crate::repository::format::path::RelPath;
 use crate::repository::format::record::{Entry, MAX_RECORD_PAIR_BYTES, RecordList};
 use crate::store::ObjectClass;
 
@@ -36,6 +38,10 @@ pub struct PackWriter<'a> {
     trailer: RecordList,
     /// Each frame's record is encoded here, so that none needs an allocation.
     record_scratch: Vec<u8>,
+    /// This is `None` if the run leaves the page transform out.
+    page_compressor: Option<PageCompressor>,
+    /// The file of the frame before.
+    current_path: Option<RelPath>,
 }
 
 /// The pack that is being filled.
@@ -46,10 +52,10 @@ struct OpenPack {
 }
 
 impl OpenPack {
-    /// Compresses and encrypts `raw` onto the end of the pack.
-    fn append(&mut self, coder: &Coder, codec: Codec, raw: &[u8]) -> EncodedFrame {
+    /// Encrypts what has just been compressed into the unfilled part, and makes it the end of the pack.
+    fn append(&mut self, coder: &Coder, compressed: EncodedFrame) -> EncodedFrame {
         let position = ObjectPosition { object: self.number, offset: self.filled_bytes as u32 };
-        let encoded = coder.encode_frame(codec, position, raw, self.unfilled());
+        let encoded = coder.encrypt_frame(compressed, position, self.unfilled());
         self.filled_bytes += encoded.stored_bytes;
         encoded
     }
@@ -69,6 +75,8 @@ impl<'a> PackWriter<'a> {
             open_pack: None,
             trailer: RecordList::default(),
             record_scratch: Vec::new(),
+            page_compressor: run.transforms_pages.then(|| PageCompressor::new(run.codec)),
+            current_path: None,
         }
     }
 
@@ -105,9 +113,19 @@ impl<'a> PackWriter<'a> {
             self.close_pack()?;
         }
         let run = self.run;
-        let pack = self.open_pack_if_none();
+        self.follow_file(&entry.path);
+        // Opening a pack waits until the pool has a buffer.
+        let pack = self.open_pack.get_or_insert_with(|| OpenPack {
+            buffer: self.pool.take(),
+            number: run.take_object_number(),
+            filled_bytes: 0,
+        });
         let pack_offset = pack.filled_bytes as u32;
-        let encoded = pack.append(&run.coder, run.codec, raw);
+        let compressed = match &mut self.page_compressor {
+            Some(compressor) => compressor.compress(raw, pack.unfilled())?,
+            None => run.codec.compress(raw, pack.unfilled()),
+        };
+        let encoded = pack.append(&run.coder, compressed);
         let frame = Frame {
             pack: PackId { run: run.position, number: pack.number },
             pack_offset,
@@ -128,13 +146,14 @@ impl<'a> PackWriter<'a> {
         self.close_pack()
     }
 
-    /// Returns the open pack. Opening one waits until the pool has a buffer.
-    fn open_pack_if_none(&mut self) -> &mut OpenPack {
-        self.open_pack.get_or_insert_with(|| OpenPack {
-            buffer: self.pool.take(),
-            number: self.run.take_object_number(),
-            filled_bytes: 0,
-        })
+    /// Tells the page compressor when the frames begin to be of another file.
+    fn follow_file(&mut self, path: &RelPath) {
+        if let Some(compressor) = &mut self.page_compressor
+            && self.current_path.as_ref() != Some(path)
+        {
+            compressor.start_file();
+            self.current_path = Some(path.clone());
+        }
     }
 
     /// Whether a frame of this length, the trailer with its record, and the footer all fit, even if nothing shrinks.
@@ -157,7 +176,8 @@ impl<'a> PackWriter<'a> {
             return Ok(());
         };
         let trailer = self.trailer.as_bytes();
-        let encoded = pack.append(&self.run.coder, Codec::Lz4, trailer);
+        let compressed = Codec::Lz4.compress(trailer, pack.unfilled());
+        let encoded = pack.append(&self.run.coder, compressed);
         let footer = PackFooter {
             stored_bytes: encoded.stored_bytes as u32,
             raw_bytes: trailer.len() as u32,

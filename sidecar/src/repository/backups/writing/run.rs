@@ -22,6 +22,8 @@ pub struct RunSettings<'a> {
     pub position: u16,
     /// How to compress the files' data.
     pub codec: Codec,
+    /// Whether pages go through the page transform first, which the repository's format must allow.
+    pub transforms_pages: bool,
     pub fingerprint_key: &'a FingerprintKey,
 }
 
@@ -34,6 +36,7 @@ pub struct Run {
     pub data_key: Option<KeyId>,
     pub(super) fingerprinter: Fingerprinter,
     pub(super) codec: Codec,
+    pub(super) transforms_pages: bool,
     pub(super) coder: Coder,
     object_count: AtomicU32,
     queued_bytes: AtomicU64,
@@ -51,6 +54,7 @@ impl Repository {
             data_key,
             fingerprinter: Fingerprinter::new(settings.fingerprint_key),
             codec: settings.codec,
+            transforms_pages: settings.transforms_pages,
             coder,
             object_count: AtomicU32::new(0),
             queued_bytes: AtomicU64::new(0),

@@ -4,15 +4,22 @@
 
 use std::cell::RefCell;
 
+use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 use zstd::bulk::{Compressor, Decompressor};
 
+use super::planes::PlaneDecoder;
+
 /// Higher levels cost far more CPU than they save bytes on heap pages.
 const ZSTD_LEVEL: i32 = 1;
+/// A frame of [`Codec::Planes`] starts with the codec of its stream and that stream's length.
+const STREAM_HEADER_BYTES: usize = 5;
 
 thread_local! {
     static COMPRESSOR: RefCell<Compressor<'static>> = Compressor::new(ZSTD_LEVEL).expect("a valid level").into();
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = Decompressor::default().into();
+    static PLANE_DECODER: RefCell<PlaneDecoder> = RefCell::default();
+    static STREAM: RefCell<Vec<u8>> = RefCell::default();
 }
 
 // The numbers are stored in frame records, and `--help` lists the variants in this order. A doc comment on a variant
@@ -24,6 +31,10 @@ pub enum Codec {
     Lz4 = 1,
     Zstd = 2,
     None = 0,
+    // This is one of the others, applied to the stream that the page transform has made. Nobody can ask for it by name.
+    #[value(skip)]
+    #[serde(skip)]
+    Planes = 3,
 }
 
 /// How a frame was written to the start of an output buffer.
@@ -40,7 +51,7 @@ pub struct Undecodable;
 
 impl Codec {
     pub fn from_byte(byte: u8) -> Option<Self> {
-        [Self::None, Self::Lz4, Self::Zstd].into_iter().find(|codec| *codec as u8 == byte)
+        [Self::None, Self::Lz4, Self::Zstd, Self::Planes].into_iter().find(|codec| *codec as u8 == byte)
     }
 
     /// Returns the room that [`Self::compress`] needs for its output.
@@ -53,7 +64,7 @@ impl Codec {
         let compressed_bytes = match self {
             Self::Lz4 => Some(lz4_flex::block::compress_into(raw, out).expect("the caller made room")),
             Self::Zstd => COMPRESSOR.with_borrow_mut(|zstd| zstd.compress_to_buffer(raw, out).ok()),
-            Self::None => None,
+            Self::None | Self::Planes => None,
         };
         if let Some(stored_bytes) = compressed_bytes
             && stored_bytes < raw.len()
@@ -62,6 +73,19 @@ impl Codec {
         }
         out[..raw.len()].copy_from_slice(raw);
         EncodedFrame { codec: Self::None, stored_bytes: raw.len() }
+    }
+
+    /// Compresses the `stream` that the page transform has made of `raw_bytes` into the start of `out`. Returns `None`
+    /// if the frame could come out longer than its pages.
+    pub fn compress_stream(self, stream: &[u8], raw_bytes: usize, out: &mut [u8]) -> Option<EncodedFrame> {
+        if STREAM_HEADER_BYTES + stream.len() > raw_bytes {
+            return None;
+        }
+        let (mut header, body) = out.split_at_mut(STREAM_HEADER_BYTES);
+        let encoded = self.compress(stream, body);
+        header.put_u8(encoded.codec as u8);
+        header.put_u32_le(stream.len() as u32);
+        Some(EncodedFrame { codec: Self::Planes, stored_bytes: STREAM_HEADER_BYTES + encoded.stored_bytes })
     }
 
     /// Decompresses `stored`, which must fill `raw` exactly.
@@ -74,7 +98,24 @@ impl Codec {
                 Some(stored.len())
             }
             Self::None => None,
+            Self::Planes => decompress_stream(stored, raw).map(|()| raw.len()),
         };
         if decompressed_bytes == Some(raw.len()) { Ok(()) } else { Err(Undecodable) }
     }
+}
+
+/// Undoes [`Codec::compress_stream`], and then the page transform.
+fn decompress_stream(mut stored: &[u8], raw: &mut [u8]) -> Option<()> {
+    let codec = Codec::from_byte(stored.try_get_u8().ok()?).filter(|codec| *codec != Codec::Planes)?;
+    let stream_bytes = stored.try_get_u32_le().ok()? as usize;
+    if stream_bytes > raw.len() {
+        return None;
+    }
+    STREAM.with_borrow_mut(|room| {
+        // The room only grows, so that it is not zeroed for each frame.
+        room.resize(room.len().max(stream_bytes), 0);
+        let stream = &mut room[..stream_bytes];
+        codec.decompress(stored, stream).ok()?;
+        PLANE_DECODER.with_borrow_mut(|decoder| decoder.decode(stream, raw))
+    })
 }

@@ -33,7 +33,12 @@ impl Coder {
 
     /// Encodes `raw` into the start of `out`. No `position` may be used twice, since it is the cipher's nonce.
     pub fn encode_frame(&self, codec: Codec, position: ObjectPosition, raw: &[u8], out: &mut [u8]) -> EncodedFrame {
-        let mut encoded = codec.compress(raw, out);
+        let compressed = codec.compress(raw, out);
+        self.encrypt_frame(compressed, position, out)
+    }
+
+    /// Does the second half of [`Self::encode_frame`], for a frame that lies compressed at the start of `out`.
+    pub fn encrypt_frame(&self, mut encoded: EncodedFrame, position: ObjectPosition, out: &mut [u8]) -> EncodedFrame {
         if let Some(cipher) = &self.cipher {
             encoded.stored_bytes = cipher.seal(position, out, encoded.stored_bytes);
         }

@@ -4,3 +4,5 @@ pub mod cipher;
 pub mod codec;
 pub mod coder;
 pub mod fingerprint;
+pub mod page_compressor;
+pub mod planes;

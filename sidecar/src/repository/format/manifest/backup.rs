@@ -11,6 +11,7 @@ use super::cluster::{ClusterDetails, Corruption, OnlineDetails};
 use super::file_set::FileSet;
 use super::run_report::{StoredImpact, StoredMethod, StoredPlan, StoredWarning};
 use crate::postgres::lsn::Lsn;
+use crate::repository::format::Format;
 use crate::repository::format::encoding::fingerprint::FingerprintKey;
 use crate::repository::format::names::{BackupId, ClusterId};
 use crate::repository::format::run::RunRef;
@@ -22,6 +23,9 @@ const DEFAULT_WAL_SEGMENT_BYTES: u64 = 16 << 20;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
+    /// A release must know this format to restore the backup. It is written as the first field of any document is.
+    #[serde(default, skip_serializing)]
+    pub format: Format,
     pub id: BackupId,
     /// This is absent for a full backup.
     pub parent: Option<ParentRef>,
@@ -138,6 +142,7 @@ impl Manifest {
         BackupSummary {
             id: self.id.to_string(),
             backup_type: if self.parent.is_some() { BackupType::Incremental } else { BackupType::Full },
+            repository_format: Some(self.format.into()),
             type_reason: self.type_reason.clone(),
             parent: self.parent.as_ref().map(|parent| parent.id.to_string()),
             method: self.parent.as_ref().map(|parent| parent.method.into()),
