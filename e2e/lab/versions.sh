@@ -25,6 +25,12 @@ declare -rA PINS=(
   [fio]="fio==3.41"
 )
 
+# Each build of pgvector is for one major version.
+# shellcheck disable=SC2034
+declare -rA PGVECTOR=(
+  [pg14]="pgvector==0.3.2" [pg15]="pgvector==0.5.1" [pg16]="pgvector==0.7.4" [pg17]="pgvector==0.8.1" [pg18]="pgvector==0.8.1"
+)
+
 # shellcheck disable=SC2034
 readonly WAL_RUS=wal-rus@0.4.1
 # shellcheck disable=SC2034

@@ -53,13 +53,18 @@ link_programs() {
   done
 }
 
+# run_conda create|install PINS FOLDER
+run_conda() {
+  local pins conda
+  read -ra pins <<<"$2"
+  conda=$(type -P micromamba || type -P mamba || type -P conda) ||
+    die "cannot install $2: none of micromamba, mamba and conda is on PATH"
+  quietly "$conda" "$1" --yes --prefix "$3" --override-channels -c conda-forge "${pins[@]}"
+}
+
 # conda_create PINS FOLDER
 conda_create() {
-  local pins conda
-  read -ra pins <<<"$1"
-  conda=$(type -P micromamba || type -P mamba || type -P conda) ||
-    die "cannot install $1: none of micromamba, mamba and conda is on PATH"
-  quietly "$conda" create --yes --prefix "$2" --override-channels -c conda-forge "${pins[@]}"
+  run_conda create "$@"
 }
 
 # apt_prepare WHAT: makes sure that apt can fetch WHAT.

@@ -2,6 +2,7 @@
 
 mod installation;
 mod pgbench;
+mod realistic;
 mod server;
 
 pub use self::installation::{as_owner, bin, hand_to_owner};

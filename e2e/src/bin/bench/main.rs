@@ -32,7 +32,7 @@ fn main() -> io::Result<()> {
         None => Scratch::default(),
     };
     // The database takes long to build, and some parts do not use it.
-    let server = LazyCell::new(|| parts::build_database(&scratch, options.scale));
+    let server = LazyCell::new(|| parts::build_database(&scratch, options.data, options.scale));
 
     let mut tables_as_json = Vec::new();
     for &part in Part::value_variants() {
@@ -69,7 +69,7 @@ fn run_part(part: Part, options: &BenchOptions, server: &impl Deref<Target = Ser
 /// Writes `results.json`, which holds the tables and says on what kind of machine they were measured.
 fn write_results(options: &BenchOptions, tables: &[Value]) -> io::Result<()> {
     let kernel = rustix::system::uname().release().to_string_lossy().into_owned();
-    let results = json!({"scale": options.scale, "cpus": measure::cpu_count(), "kernel": kernel, "tables": tables});
+    let results = json!({"data": format!("{:?}", options.data), "scale": options.scale, "cpus": measure::cpu_count(), "kernel": kernel, "tables": tables});
     let file = options.out.join("results.json");
     fs::write(&file, format!("{results:#}\n"))?;
     println!("Wrote {}", file.display());

@@ -7,7 +7,7 @@ use clap::{Parser, ValueEnum};
 /// One experiment of the benchmark. The parts always run in this order.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Part {
-    /// Full backups and restores against the peers, to a directory and to MinIO
+    /// Full backups and restores against the peers, to a directory, to MinIO, and to that behind 30 ms
     Full,
     /// Query latency and the page cache during a backup
     Quiet,
@@ -17,7 +17,7 @@ pub enum Part {
     Saturation,
     /// Ten times the bytes, and ten times the files
     Growth,
-    /// Resuming at half done, encryption and zstd
+    /// Resuming at half done, encryption, zstd and the page transform
     Repository,
     /// Incrementals after 1% of the pages changed, and restoring a chain of 30
     Incremental,
@@ -35,13 +35,45 @@ pub enum Part {
     Operator,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum DataSet {
+    /// TPC-H, events, metrics, text and TOAST, with indexes, updated and vacuumed
+    Realistic,
+    /// pgbench's tables, which compress very well, and one that does not
+    Pgbench,
+}
+
+/// The peers use zstd at level 3, which is their default.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Compression {
+    Lz4,
+    Zstd,
+}
+
+impl Compression {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Lz4 => "lz4",
+            Self::Zstd => "zstd",
+        }
+    }
+}
+
 #[derive(Parser)]
 #[command(name = "e2e/bench")]
 pub struct BenchOptions {
     /// [default: all but operator]
     parts: Vec<Part>,
 
-    /// pgbench's scale; 200 makes 3.6 GB with the poorly compressible table
+    /// The open part always uses pgbench's
+    #[arg(long, value_enum, default_value = "realistic")]
+    pub data: DataSet,
+
+    /// Every tool's codec in the full part
+    #[arg(long, value_enum, default_value = "lz4")]
+    pub compression: Compression,
+
+    /// 200 makes about 3 GB
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(10..))]
     pub scale: u32,
 

@@ -1,6 +1,7 @@
 //! Builds the commands with which tiptoe and the tools that it is compared with back up and restore.
 //!
-//! To keep the comparison fair, each uses lz4, all CPUs and page checksums where it has them.
+//! To keep the comparison fair, each uses the same codec, all CPUs and page checksums where it has them. Behind latency,
+//! the peers get more requests in flight.
 
 use std::path::Path;
 use std::process::Command;
@@ -13,6 +14,7 @@ use tiptoe_e2e::{setting, wal_rus};
 
 use super::store::Store;
 use crate::measure::cpu_count;
+use crate::options::Compression;
 
 const WALG_VARIABLE: &str = "WAL_G";
 
@@ -47,7 +49,7 @@ pub fn available_contenders() -> Vec<NamedContender> {
         NamedContender { contender: Contender::WalRus, name: "wal-rus".into() },
     ];
     match find_backrest_version() {
-        Some(version) if version.as_str() >= "pgBackRest 2.57" => {
+        Some(version) if release_numbers(&version) >= vec![2, 57] => {
             contenders.push(NamedContender { contender: Contender::BackRest, name: version });
         }
         _ => println!("pgBackRest is left out: PostgreSQL 18 and plain HTTP need 2.57 or later on PATH."),
@@ -67,27 +69,34 @@ fn find_backrest_version() -> Option<String> {
     Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
+fn release_numbers(version: &str) -> Vec<u32> {
+    version.split(|character: char| !character.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect()
+}
+
 impl Contender {
     /// Sets the store up, and returns the command that takes a full backup, or `None` if the tool cannot use the store.
-    pub fn prepare_backup(self, server: &Server, store: &Store) -> Option<Command> {
+    pub fn prepare_backup(self, server: &Server, store: &Store, compression: Compression) -> Option<Command> {
         let command = match (self, store) {
-            (Self::Tiptoe, _) => tiptoe_on(store).login(server).backup(&server.dir),
-            (Self::Basebackup, Store::Minio(_)) => return None,
-            (Self::Basebackup, Store::Directory(dir)) => basebackup_command(server, dir),
+            (Self::Tiptoe, _) => {
+                tiptoe_on(store).env("TIPTOE_COMPRESSION", compression.name()).login(server).backup(&server.dir)
+            }
+            (Self::Basebackup, Store::Minio { .. }) => return None,
+            (Self::Basebackup, Store::Directory(dir)) => basebackup_command(server, compression, dir),
             (Self::WalRus | Self::WalG(_), _) => {
                 if let Store::Directory(dir) = store {
                     as_owner("mkdir").arg(dir).text();
                 }
                 let mut command = self.walg_style_command(server, store, "backup-push", &server.dir);
-                command.arg("--full");
+                command.arg("--full").env("WALG_COMPRESSION_METHOD", compression.name());
                 command
             }
             (Self::BackRest, _) => {
                 create_backrest_stanza(server, store);
                 let mut command = backrest_command(server, store, &server.dir);
-                command.arg(format!("--process-max={}", cpu_count()));
+                command.arg(format!("--process-max={}", backrest_processes(store)));
                 command.args(["backup", "--type=full", "--start-fast", "--archive-check=n"]);
-                command.args(["--compress-type=lz4", "--repo1-bundle"]);
+                let codec = if compression == Compression::Zstd { "zst" } else { "lz4" };
+                command.args(["--compress-type", codec, "--repo1-bundle"]);
                 command
             }
         };
@@ -95,11 +104,11 @@ impl Contender {
     }
 
     /// Returns the command that restores this tool's latest backup in `store` into `target`.
-    pub fn restore_command(self, server: &Server, store: &Store, target: &Path) -> Command {
+    pub fn restore_command(self, server: &Server, store: &Store, compression: Compression, target: &Path) -> Command {
         match (self, store) {
             (Self::Tiptoe, _) => tiptoe_on(store).restore(target),
-            (Self::Basebackup, Store::Minio(_)) => unreachable!("it made no such backup"),
-            (Self::Basebackup, Store::Directory(dir)) => unpack_basebackup_command(dir, target),
+            (Self::Basebackup, Store::Minio { .. }) => unreachable!("it made no such backup"),
+            (Self::Basebackup, Store::Directory(dir)) => unpack_basebackup_command(dir, compression, target),
             (Self::WalRus | Self::WalG(_), _) => {
                 let mut command = self.walg_style_command(server, store, "backup-fetch", target);
                 command.arg("LATEST");
@@ -107,7 +116,7 @@ impl Contender {
             }
             (Self::BackRest, _) => {
                 let mut command = backrest_command(server, store, target);
-                command.arg(format!("--process-max={}", cpu_count())).arg("restore");
+                command.arg(format!("--process-max={}", backrest_processes(store))).arg("restore");
                 command
             }
         }
@@ -115,7 +124,7 @@ impl Contender {
 
     /// Returns a command that runs one action of wal-rus or wal-g, such as `wal-push`, on `path`.
     pub fn walg_style_command(self, server: &Server, store: &Store, action: &str, path: &Path) -> Command {
-        let concurrency = cpu_count().max(4).to_string();
+        let concurrency = cpu_count().max(if store.is_distant() { 16 } else { 4 }).to_string();
         let program = if self == Self::WalRus { wal_rus::program() } else { setting(WALG_VARIABLE) };
         let mut command = as_owner(program);
         command.arg(action).arg(path).env_clear();
@@ -132,10 +141,10 @@ impl Contender {
         }
         match store {
             Store::Directory(dir) => command.env("WALG_FILE_PREFIX", dir),
-            Store::Minio(minio) => command.envs([
+            Store::Minio { endpoint, .. } => command.envs([
                 ("WALG_S3_PREFIX", "s3://backups/wal-rus"),
-                ("AWS_ENDPOINT_URL", minio.endpoint.as_str()),
-                ("AWS_ENDPOINT", minio.endpoint.as_str()),
+                ("AWS_ENDPOINT_URL", endpoint.as_str()),
+                ("AWS_ENDPOINT", endpoint.as_str()),
                 ("AWS_S3_FORCE_PATH_STYLE", "true"),
                 ("AWS_REGION", "us-east-1"),
                 ("AWS_ACCESS_KEY_ID", ACCESS_KEY),
@@ -150,24 +159,33 @@ impl Contender {
 pub fn tiptoe_on(store: &Store) -> Tiptoe {
     match store {
         Store::Directory(dir) => Tiptoe::new(dir),
-        Store::Minio(minio) => Tiptoe::on_s3(&minio.endpoint, "backups"),
+        Store::Minio { endpoint, .. } => Tiptoe::on_s3(endpoint, "backups"),
     }
 }
 
 /// Returns a `pg_basebackup` command that writes a compressed tar file, without WAL, into `dir`.
-pub fn basebackup_command(server: &Server, dir: &Path) -> Command {
+pub fn basebackup_command(server: &Server, compression: Compression, dir: &Path) -> Command {
     let mut command = server.tool("pg_basebackup");
     command.arg("--pgdata").arg(dir);
-    command.args(["--format=tar", "--wal-method=none", "--compress=server-lz4", "--checkpoint=fast"]);
+    command.args(["--format=tar", "--wal-method=none", "--checkpoint=fast"]);
+    command.arg(match compression {
+        Compression::Lz4 => "--compress=server-lz4".to_owned(),
+        Compression::Zstd => format!("--compress=server-zstd:level=3,workers={}", cpu_count()),
+    });
     command
 }
 
-/// `pg_basebackup` has no restore of its own, so this pipes its tar file through `lz4` and `tar`.
-fn unpack_basebackup_command(backup_dir: &Path, target: &Path) -> Command {
+/// `pg_basebackup` has no restore of its own, so this pipes its tar file through the codec's program and `tar`.
+fn unpack_basebackup_command(backup_dir: &Path, compression: Compression, target: &Path) -> Command {
     let mut command = as_owner("sh");
     command.args(["-c", r#"mkdir "$3" && "$1" -dc "$2" | tar -x -C "$3""#, "sh"]);
-    command.arg(postgres::bin(18).join("lz4")).arg(backup_dir.join("base.tar.lz4")).arg(target);
+    let file = if compression == Compression::Zstd { "base.tar.zst" } else { "base.tar.lz4" };
+    command.arg(postgres::bin(18).join(compression.name())).arg(backup_dir.join(file)).arg(target);
     command
+}
+
+fn backrest_processes(store: &Store) -> usize {
+    if store.is_distant() { 4 * cpu_count() } else { cpu_count() }
 }
 
 /// Prepares `store` for pgBackRest, which stores nothing of a database until it has a "stanza" for it.
@@ -191,10 +209,10 @@ pub fn backrest_command(server: &Server, store: &Store, data_dir: &Path) -> Comm
         Store::Directory(dir) => {
             command.arg("--repo1-path").arg(dir);
         }
-        Store::Minio(minio) => {
+        Store::Minio { endpoint, .. } => {
             command.args(["--repo1-type=s3", "--repo1-path=/backrest", "--repo1-s3-bucket=backups"]);
             command.args(["--repo1-s3-uri-style=path", "--repo1-s3-region=us-east-1"]);
-            command.arg("--repo1-s3-endpoint").arg(&minio.endpoint);
+            command.arg("--repo1-s3-endpoint").arg(endpoint);
             command.envs([("PGBACKREST_REPO1_S3_KEY", ACCESS_KEY), ("PGBACKREST_REPO1_S3_KEY_SECRET", SECRET_KEY)]);
         }
     }

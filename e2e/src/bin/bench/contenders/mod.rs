@@ -1,6 +1,7 @@
 //! The contenders are tiptoe and the tools that it is compared with, which are called its peers.
 
 mod commands;
+pub mod sink;
 mod store;
 
 pub use self::commands::{

@@ -1,6 +1,6 @@
 //! Times full backups and restores of an idle database from a cold cache, by tiptoe and by the peer tools.
 //!
-//! fio reads the same files, to show what the device could give.
+//! fio reads the same files, to show what the device could give. A sink shows what tiptoe could, if MinIO left it the CPUs.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,10 +8,11 @@ use std::time::Instant;
 
 use tiptoe_e2e::files::{Scratch, beneath, cached_bytes};
 use tiptoe_e2e::postgres::Server;
+use tiptoe_e2e::tiptoe::Tiptoe;
 
-use crate::contenders::{Contender, NamedContender, Store, StoreKind, available_contenders};
+use crate::contenders::{Contender, NamedContender, Store, StoreKind, available_contenders, sink};
 use crate::measure::{GB, MB, MIB, bytes_in, cpu_count, measure_cost, remove_dir, sync_and_evict, sync_file_system};
-use crate::options::BenchOptions;
+use crate::options::{BenchOptions, Compression};
 use crate::table::{Reference, Table};
 
 const COLUMNS: [&str; 6] =
@@ -22,6 +23,7 @@ pub fn run(options: &BenchOptions, server: &Server, scratch: &Scratch) -> Vec<Ta
     let contenders = available_contenders();
     let experiment = FullBackups {
         server,
+        compression: options.compression,
         base_dir: server.dir.join("base"),
         repository_dir: scratch.path("repository"),
         restored_dir: scratch.path("restored"),
@@ -29,13 +31,20 @@ pub fn run(options: &BenchOptions, server: &Server, scratch: &Scratch) -> Vec<Ta
     let mut tables = Vec::new();
     for store_kind in StoreKind::ALL {
         let gigabytes = bytes_in(&experiment.base_dir) / GB;
-        let title = format!("{gigabytes:.2} GB, {}; ratios to the best peer", store_kind.name());
-        let mut table = Table::new(title, &COLUMNS, Reference::Best(|name| !matches!(name, "tiptoe" | "fio")));
+        let title = format!(
+            "{gigabytes:.2} GB, {}, {}; ratios to the best peer",
+            options.compression.name(),
+            store_kind.name()
+        );
+        let mut table =
+            Table::new(title, &COLUMNS, Reference::Best(|name| !name.starts_with("tiptoe") && name != "fio"));
         for _ in 0..options.rounds {
             for tool in &contenders {
                 experiment.measure_contender(&mut table, tool, store_kind);
-                if store_kind == StoreKind::Directory && tool.contender == Contender::Tiptoe {
-                    experiment.measure_fio(&mut table);
+                match (store_kind, tool.contender) {
+                    (StoreKind::Directory, Contender::Tiptoe) => experiment.measure_fio(&mut table),
+                    (StoreKind::Minio, Contender::Tiptoe) => experiment.measure_sink(&mut table),
+                    _ => {}
                 }
             }
         }
@@ -46,6 +55,7 @@ pub fn run(options: &BenchOptions, server: &Server, scratch: &Scratch) -> Vec<Ta
 
 struct FullBackups<'a> {
     server: &'a Server,
+    compression: Compression,
     /// This directory holds the files of the tables and indexes.
     base_dir: PathBuf,
     repository_dir: PathBuf,
@@ -57,7 +67,7 @@ impl FullBackups<'_> {
     fn measure_contender(&self, table: &mut Table, tool: &NamedContender, store_kind: StoreKind) {
         let NamedContender { contender, name } = tool;
         let store = Store::new(store_kind, &self.repository_dir);
-        let Some(mut backup_command) = contender.prepare_backup(self.server, &store) else { return };
+        let Some(mut backup_command) = contender.prepare_backup(self.server, &store, self.compression) else { return };
         sync_and_evict(&self.base_dir);
         let backup = measure_cost(self.server, &mut backup_command);
         let cached_mib = cached_bytes(&beneath(&self.base_dir)) as f64 / MIB;
@@ -69,7 +79,7 @@ impl FullBackups<'_> {
         let stored_mb = (bytes_in(&store.dir_on_disk()) - wal_bytes) / MB;
 
         sync_and_evict(&store.dir_on_disk());
-        let mut restore_command = contender.restore_command(self.server, &store, &self.restored_dir);
+        let mut restore_command = contender.restore_command(self.server, &store, self.compression, &self.restored_dir);
         let restore = measure_cost(self.server, &mut restore_command);
         // Not every peer syncs, and a restore is not done until it is durable.
         let restore_seconds = restore.wall_seconds + measure_sync_seconds(&self.restored_dir);
@@ -81,6 +91,13 @@ impl FullBackups<'_> {
         table.add(name, &row);
         remove_dir(&self.repository_dir);
         remove_dir(&self.restored_dir);
+    }
+
+    fn measure_sink(&self, table: &mut Table) {
+        let tiptoe = Tiptoe::on_s3(&sink::start(), "backups").env("TIPTOE_COMPRESSION", self.compression.name());
+        sync_and_evict(&self.base_dir);
+        let backup = measure_cost(self.server, &mut tiptoe.login(self.server).backup(&self.server.dir));
+        table.add("tiptoe, to a sink", &[backup.wall_seconds, backup.cpu_seconds]);
     }
 
     fn measure_fio(&self, table: &mut Table) {

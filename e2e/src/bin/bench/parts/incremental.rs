@@ -15,7 +15,7 @@ use crate::contenders::{
     tiptoe_on,
 };
 use crate::measure::{Cost, GB, MB, bytes_in, cpu_count, measure_cost, remove_dir, sync_and_evict};
-use crate::options::BenchOptions;
+use crate::options::{BenchOptions, Compression};
 use crate::table::{Reference, Table};
 
 const BACKUP_COLUMNS: [&str; 4] = ["Wall s", "CPU s", "Stored MB", "Read MB"];
@@ -44,15 +44,15 @@ fn set_summarize_wal(server: &Server, value: &str) {
 
 /// Changes 1% of the database's pages by locking a row in each. A row lock changes its heap page, and no other.
 fn change_one_percent(server: &Server) {
-    for table in ["pgbench_accounts", "documents"] {
-        server.sql(&format!(
-            "SET enable_seqscan = off;
-             SELECT count(*) FROM (SELECT FROM {table} WHERE ctid = ANY (ARRAY (
-                 SELECT format('(%s,1)', n)::tid FROM generate_series(0, pg_relation_size('{table}') / 8192 - 1) AS n
-                 WHERE random() < (SELECT 0.01 * pg_database_size('postgres') /
-                                   (pg_table_size('pgbench_accounts') + pg_table_size('documents'))))) FOR UPDATE) AS locked"
-        ));
-    }
+    server.sql(
+        "SET enable_seqscan = off;
+         SELECT format(
+             $$SELECT count(*) FROM (SELECT FROM %I WHERE ctid = ANY (ARRAY (
+                 SELECT format('(%%s,1)', n)::tid FROM generate_series(0, %s) AS n WHERE random() < %s)) FOR UPDATE) AS locked$$,
+             relname, pg_relation_size(relid) / 8192 - 1,
+             0.01 * pg_database_size('postgres') / sum(pg_relation_size(relid)) OVER ())
+         FROM pg_stat_user_tables \\gexec",
+    );
     server.sql("CHECKPOINT");
 }
 
@@ -96,7 +96,7 @@ impl<'a> Repositories<'a> {
     fn take_full_backups(&self) {
         self.tiptoe_for("summaries").back_up(&self.server.dir, &[]);
         self.tiptoe_for("scan").back_up(&self.server.dir, &[]);
-        basebackup_command(self.server, &self.basebackup_dir(0)).text();
+        basebackup_command(self.server, Compression::Lz4, &self.basebackup_dir(0)).text();
         if self.backrest_name.is_some() {
             create_backrest_stanza(self.server, &self.backrest_store());
             self.backrest_backup_command().arg("--type=full").text();
@@ -114,7 +114,7 @@ impl<'a> Repositories<'a> {
     fn measure_basebackup(&self, table: &mut Table, round: u32) {
         let dir = self.basebackup_dir(round);
         let parent_manifest = self.basebackup_dir(round - 1).join("backup_manifest");
-        let mut command = basebackup_command(self.server, &dir);
+        let mut command = basebackup_command(self.server, Compression::Lz4, &dir);
         let backup = self.measure_from_cold_cache(command.arg("--incremental").arg(parent_manifest));
         table.add("pg_basebackup", &[backup.wall_seconds, backup.cpu_seconds, bytes_in(&dir) / MB]);
     }
@@ -160,7 +160,7 @@ impl<'a> Repositories<'a> {
 fn compare_restores(options: &BenchOptions, server: &Server, scratch: &Scratch) -> Vec<Table> {
     let repository_dir = scratch.path("repository");
     let restored_dir = scratch.path("restored");
-    let stores = StoreKind::ALL.map(|kind| Store::new(kind, &repository_dir));
+    let stores = StoreKind::NEAR.map(|kind| Store::new(kind, &repository_dir));
     for id in 0..BACKUPS_IN_CHAIN {
         for store in &stores {
             tiptoe_on(store).login(server).back_up(&server.dir, &[&format!("--id={id}")]);
@@ -169,7 +169,7 @@ fn compare_restores(options: &BenchOptions, server: &Server, scratch: &Scratch) 
     }
 
     let mut tables = Vec::new();
-    for (kind, store) in StoreKind::ALL.into_iter().zip(&stores) {
+    for (kind, store) in StoreKind::NEAR.into_iter().zip(&stores) {
         let mut table = Table::new(format!("Restoring from {}", kind.name()), &RESTORE_COLUMNS, Reference::FirstRow);
         for _ in 0..options.rounds {
             table.add("a full backup", &measure_restore(server, store, 0, &restored_dir));

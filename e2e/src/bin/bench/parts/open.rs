@@ -16,7 +16,7 @@ use tiptoe_e2e::tiptoe::Tiptoe;
 use super::build_database;
 use crate::latency::SlowLink;
 use crate::measure::{GB, MB, peak_memory_mib, remove_dir, sync_file_system};
-use crate::options::BenchOptions;
+use crate::options::{BenchOptions, DataSet};
 use crate::table::{Reference, Table};
 
 const LATENCY: Duration = Duration::from_millis(30);
@@ -89,7 +89,7 @@ impl StoredDatabase {
     /// Takes a full backup, an incremental that adds the table `orders`, and then a minute of WAL.
     fn build(scale: u32, transactions_per_second: u32, parent: &Scratch) -> Self {
         let scratch = Scratch::inside(&parent.path(""));
-        let server = build_database(&scratch, scale);
+        let server = build_database(&scratch, DataSet::Pgbench, scale);
         let minio = Minio::start(None);
         let direct = Tiptoe::on_s3(&minio.endpoint, "backups").env("TIPTOE_PG_BIN", postgres::bin(18));
         let back_up = || {

@@ -1,4 +1,4 @@
-//! Measures what encryption and zstd cost, and how much a backup saves by resuming one that was killed.
+//! Measures what encryption, zstd and the page transform cost, and how much a backup saves by resuming one that was killed.
 
 use std::fs;
 use std::path::PathBuf;
@@ -21,7 +21,7 @@ pub fn run(options: &BenchOptions, server: &Server, scratch: &Scratch) -> Vec<Ta
         server,
         repository_dir: scratch.path("repository"),
         restored_dir: scratch.path("restored"),
-        codecs: Table::new("Encryption and zstd", &CODEC_COLUMNS, Reference::FirstRow),
+        codecs: Table::new("Encryption and codecs", &CODEC_COLUMNS, Reference::FirstRow),
         resuming: Table::new("Resuming after kill -9", &RESUMING_COLUMNS, Reference::FirstRow).with_ratios_in_first(2),
     };
     let plain = Tiptoe::new(&experiment.repository_dir).login(server);
@@ -35,6 +35,10 @@ pub fn run(options: &BenchOptions, server: &Server, scratch: &Scratch) -> Vec<Ta
         experiment.resuming.add("in one go", &[whole_bytes / MB, whole_backup.cpu_seconds]);
         experiment.measure_codec("lz4, encrypted", &encrypted, "lz4");
         experiment.measure_codec("zstd", &plain, "zstd");
+        for codec in ["lz4", "zstd"] {
+            let name = format!("{codec}, without the page transform");
+            experiment.measure_codec(&name, &plain.env("TIPTOE_NO_PAGE_TRANSFORM", "true"), codec);
+        }
         experiment.measure_resuming(&plain, whole_bytes);
     }
     vec![experiment.codecs, experiment.resuming]

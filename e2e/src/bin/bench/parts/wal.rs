@@ -33,7 +33,7 @@ pub fn run(options: &BenchOptions, scratch: &Scratch) -> Vec<Table> {
     let dir = scratch.path("wal-bench");
     let server = create_server(&dir);
     let mut tables = Vec::new();
-    for store_kind in StoreKind::ALL {
+    for store_kind in StoreKind::NEAR {
         let mut experiment = WalExperiment::new(&server, store_kind);
         experiment.run_rounds(options.rounds);
         tables.extend([experiment.shipping, experiment.cpu_per_segment]);

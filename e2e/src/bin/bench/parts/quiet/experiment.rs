@@ -76,7 +76,7 @@ impl QuietExperiment<'_> {
     /// Runs every round under a load of `sql`, returns the table, and draws the last round into `LOAD_NAME.svg`.
     fn compare_under(&self, load_name: &str, sql: &str) -> Table {
         // The load uses the first tenth of the accounts.
-        let hot_accounts = u64::from(self.options.scale) * 10_000;
+        let hot_accounts = self.server.sql("SELECT max(aid) / 10 FROM pgbench_accounts").parse().expect("a number");
         let mut workload =
             Workload { server: self.server, scratch: self.in_memory, sql, hot_accounts, transactions_per_second: None };
         self.reset_page_cache();

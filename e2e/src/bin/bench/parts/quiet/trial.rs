@@ -16,6 +16,7 @@ use crate::chart::Point;
 use crate::contenders::basebackup_command;
 use crate::load::{Transaction, Workload, unix_seconds_now};
 use crate::measure::{MIB, remove_dir};
+use crate::options::Compression;
 use crate::table::percentile;
 
 /// The load runs for this long before the backup starts.
@@ -42,7 +43,7 @@ impl BackupMethod {
                 let wait = format!("--command=SELECT pg_sleep({NO_BACKUP_SECONDS})");
                 server.tool("psql").args(["--command=CHECKPOINT", &wait]).start()
             }
-            Self::Basebackup => basebackup_command(server, repository).start(),
+            Self::Basebackup => basebackup_command(server, Compression::Lz4, repository).start(),
             Self::Tiptoe { arguments } => {
                 Tiptoe::new(repository).login(server).backup(&server.dir).args(arguments.split_whitespace()).start()
             }
