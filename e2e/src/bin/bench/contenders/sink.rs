@@ -33,7 +33,9 @@ fn answer(request: &Request, objects: &mut BTreeMap<String, SunkObject>) -> Repl
     } else if request.is("GET", "list-type=2") {
         list(request, objects)
     } else if let Some(object) = objects.get(key) {
-        Reply::new(200, "", &String::from_utf8_lossy(&object.body))
+        let head = format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", object.bytes);
+        let body: &[u8] = if request.is("HEAD", "") { &[] } else { &object.body };
+        Reply::Bytes([head.as_bytes(), body].concat())
     } else {
         Reply::s3_error(404, "NoSuchKey", "")
     }
