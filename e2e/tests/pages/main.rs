@@ -16,17 +16,23 @@ const OTHER_INDEXES: &str = "
     CREATE TABLE embeddings AS
         SELECT n, (SELECT array_agg(random()) FROM generate_series(1, 96) WHERE n > 0)::vector(96) AS embedding
         FROM generate_series(1, 5000) AS n;
+";
+const VECTOR_INDEXES: &str = "
     CREATE INDEX ON embeddings USING ivfflat (embedding);
-    SELECT 'CREATE INDEX ON embeddings USING hnsw (embedding vector_l2_ops)' FROM pg_am WHERE amname = 'hnsw' \\gexec
-    DELETE FROM documents WHERE random() < 0.1;
-    DELETE FROM embeddings WHERE random() < 0.1;
-    VACUUM";
+    CREATE INDEX ON embeddings USING hnsw (embedding vector_l2_ops)";
+const THINNING: &str =
+    "DELETE FROM documents WHERE random() < 0.1; DELETE FROM embeddings WHERE random() < 0.1; VACUUM";
 
 fn check_every_page(major: u32) {
     let scratch = Scratch::default();
     let server = Server::create(major, &scratch.path("data"), &[]);
     server.load_realistic(SCALE);
     server.sql(OTHER_INDEXES);
+    // The packaged pgvector for 14 builds its indexes with instructions that some CPUs lack, so there it has only a table.
+    if major > 14 {
+        server.sql(VECTOR_INDEXES);
+    }
+    server.sql(THINNING);
     server.stop();
 
     let plain = Tiptoe::new(scratch.path("plain")).back_up(&server.dir, &["--no-page-transform"]);
