@@ -77,7 +77,7 @@ pub fn on_panic(report: Report, exit_code: u8) {
     let print_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         print_panic(panic);
-        let exit_code = report.fall_back_on_fallback("it crashed").unwrap_or(exit_code);
+        let exit_code = report.print_fallback("it crashed").unwrap_or(exit_code);
         std::process::exit(exit_code.into());
     }));
 }

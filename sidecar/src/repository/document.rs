@@ -55,8 +55,8 @@ impl Repository {
         document::decode(&name, &plain)
     }
 
-    pub(super) fn put_document(&self, key: &str, body: &impl Serialize) -> Result<()> {
-        let stored = self.seal_document(key, Format::First, body)?;
+    pub(super) fn put_document(&self, key: &str, format: Format, body: &impl Serialize) -> Result<()> {
+        let stored = self.seal_document(key, format, body)?;
         self.store.put(key, stored, ObjectClass::Metadata)
     }
 

@@ -1,6 +1,7 @@
 //! Builds pages in PostgreSQL's layout.
 
-const PAGE_BYTES: usize = 8192;
+use crate::repository::format::encoding::fingerprint::PAGE_BYTES;
+
 const HEADER_BYTES: usize = 24;
 const LP_NORMAL: usize = 1;
 

@@ -111,7 +111,7 @@ impl Report {
     }
 
     /// Prints the fallback result, if there is one, and returns its exit code. `cause` says why the process ends early.
-    pub fn fall_back_on_fallback(&self, cause: &str) -> Option<u8> {
+    pub fn print_fallback(&self, cause: &str) -> Option<u8> {
         let StoredBackupResult { event, text, exit_code } = self.state().fallback.take()?;
         self.warn(Warning::new(
             Warning::PRUNE_FAILED,
@@ -121,9 +121,9 @@ impl Report {
         Some(exit_code)
     }
 
-    /// Prints a failure as the last word, unless a result is fallback, and returns the exit code.
+    /// Prints a failure as the last word, unless there is a fallback result, and returns the exit code.
     pub fn fail(&self, failure: &Failure) -> u8 {
-        if let Some(exit_code) = self.fall_back_on_fallback(&failure.message) {
+        if let Some(exit_code) = self.print_fallback(&failure.message) {
             return exit_code;
         }
         let shortened = Failure::new(failure.reason, short_line(&failure.message), short_line(&failure.hint));

@@ -14,6 +14,7 @@ use crate::postgres::on_disk::wal::history::History;
 use crate::postgres::on_disk::wal::history::TimelineSpan;
 use crate::reporting::error::{Result, damaged};
 use crate::repository::REQUESTS_AT_ONCE;
+use crate::repository::format::Format;
 use crate::store::{Object, Objects, ScanRequest};
 
 /// The document that holds one small file.
@@ -80,7 +81,7 @@ impl<'a> Archive<'a> {
                 Some(file) if is_newest => file.to_vec(),
                 _ => timeline_history.text().into_bytes(),
             };
-            self.repository.put_document(&key, &ArchivedFile { bytes })?;
+            self.repository.put_document(&key, Format::First, &ArchivedFile { bytes })?;
         }
         Ok(())
     }
@@ -106,7 +107,7 @@ impl<'a> Archive<'a> {
         match self.read_file(name)? {
             Some(stored) if stored == bytes => Ok(()),
             Some(_) => Err(wal_conflict(name)),
-            None => self.repository.put_document(&self.file_key(name), &ArchivedFile { bytes }),
+            None => self.repository.put_document(&self.file_key(name), Format::First, &ArchivedFile { bytes }),
         }
     }
 

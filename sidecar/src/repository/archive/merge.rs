@@ -6,8 +6,9 @@
 //! A piece's *link* says how it joins the WAL before it. `Fresh` means that archiving began anew there, so WAL that is
 //! missing before it is a known *gap*, and not a lost object.
 //!
-//! Pieces are ranked by their start, then by the further end, then by link, with `Fresh` first, and by key. A piece is deleted only for one
-//! that ranks before it and has been read back, so two processes never delete each other's last copy.
+//! Pieces are ranked by their start, then by the further end, then by link, with `Fresh` first, and by key. A piece is
+//! deleted only for one that ranks before it and has been read back, so two processes never delete each other's
+//! last copy.
 
 use std::cmp::Reverse;
 use std::ops::Range;

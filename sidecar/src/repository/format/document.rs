@@ -1,6 +1,7 @@
 //! The text of a document, which is any JSON object of the repository but its marker.
 //!
-//! A document's first field is the number of the oldest format that has all it refers to, and its last is a checksum of all the text before it.
+//! A document's first field is the number of the oldest format that has all it refers to, and its last is a checksum
+//! of all the text before it.
 
 use std::fmt::Display;
 

@@ -13,7 +13,6 @@ use crate::repository::format::encoding::fingerprint::FingerprintKey;
 use crate::repository::format::names::{self, ANNOUNCEMENTS_PREFIX, ClusterId, RunId, RunName};
 use crate::repository::format::run::RunAnnouncement;
 use crate::repository::{REQUESTS_AT_ONCE, Repository};
-use crate::store::ObjectClass;
 
 impl Repository {
     /// Stores the announcement of `run`, which backs up the directory at `source_path`.
@@ -32,8 +31,7 @@ impl Repository {
             source_path: source_path.to_owned(),
             started_at: self.now(),
         };
-        let key = names::announcement_key(&run.cluster, &run.id);
-        self.store.put(&key, self.seal_document(&key, format, &announcement)?, ObjectClass::Metadata)
+        self.put_document(&names::announcement_key(&run.cluster, &run.id), format, &announcement)
     }
 
     pub fn remove_announcement(&self, cluster: &ClusterId, run: &RunId) -> Result<()> {
