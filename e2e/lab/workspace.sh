@@ -21,7 +21,7 @@ make_workspace() {
   chmod 755 "$WORK"
   trap remove_workspace EXIT
   trap 'exit 130' INT TERM
-  export TIPTOE_BIN=$WORK/bin TIPTOE_SCRATCH=$WORK/scratch TIPTOE_LAB=$WORK/lab
+  export TIPTOE_PROJECT=$PWD TIPTOE_BIN=$WORK/bin TIPTOE_SCRATCH=$WORK/scratch TIPTOE_LAB=$WORK/lab
   mkdir -m 755 "$TIPTOE_BIN" "$TIPTOE_SCRATCH"
 }
 

@@ -43,7 +43,8 @@ pub fn setting(name: &str) -> PathBuf {
     dir.into()
 }
 
-/// Resolves a path that is relative to the top of this project's source tree.
+/// Resolves a path that is relative to the top of this project's source tree. The top is not compiled in, since
+/// several checkouts share one build cache.
 pub fn project(path: &str) -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+    setting("TIPTOE_PROJECT").join(path)
 }

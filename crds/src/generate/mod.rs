@@ -51,7 +51,7 @@ mod tests {
     #[test]
     fn the_generated_files_match_the_types() {
         for (path, text) in generated_files() {
-            let committed = std::fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+            let committed = std::fs::read_to_string(format!("../{path}")).unwrap();
             assert!(committed == text, "{path} has drifted: run `cargo run -p tiptoe-crds`");
         }
     }

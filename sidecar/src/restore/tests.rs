@@ -43,7 +43,7 @@ impl Loss {
 }
 
 fn open_fixture(bucket: &Arc<Mutex<Bucket>>) -> Repository {
-    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../e2e/fixtures/format-1");
+    let dir = Path::new("../e2e/fixtures/format-1");
     for (key, body) in files_under(&dir.join("encrypted"), "".as_ref()) {
         bucket.lock().unwrap().objects.insert(key.to_str().unwrap().into(), (body.into(), Timestamp::UNIX_EPOCH));
     }

@@ -46,7 +46,7 @@ impl LayoutFixture {
 }
 
 fn read_in_crate(path: &str) -> String {
-    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+    std::fs::read_to_string(path).unwrap()
 }
 
 fn can_read(layout: &DatabaseLayout, path: &Path) -> bool {

@@ -48,7 +48,7 @@ impl Sample {
     }
 
     fn fixture(name: &str) -> Self {
-        let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../e2e/fixtures/format-1");
+        let dir = Path::new("../e2e/fixtures/format-1");
         let mut sample = Self::empty();
         for (key, body) in files_under(&dir.join(name), "".as_ref()) {
             sample.put(key.to_str().unwrap(), body);

@@ -139,7 +139,7 @@ proptest! {
 
 /// Opens a copy, in memory, of a repository that an earlier release wrote.
 fn open_fixture(name: &str) -> Repository {
-    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../e2e/fixtures/format-1");
+    let fixtures = Path::new("../e2e/fixtures/format-1");
     let mut bucket = Bucket::default();
     for (key, body) in files_under(&fixtures.join(name), Path::new("")) {
         bucket.objects.insert(key.to_str().unwrap().to_owned(), (body.into(), Timestamp::UNIX_EPOCH));
