@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rustix::process::Signal;
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::{Scratch, beneath, overwrite};
 use tiptoe_e2e::postgres::Server;
@@ -22,6 +23,79 @@ fn assert_scans(tiptoe: &Tiptoe, server: &Server, why: &str, restored: &Path) {
     assert_eq!(tiptoe.restore_and_judge(server.major, restored).sql(VALUES), server.sql(VALUES));
 }
 
+/// Asserts that the next backup goes by summaries, reads little of the table, and restores the server's rows.
+#[track_caller]
+fn assert_reads_only_changes(tiptoe: &Tiptoe, server: &Server, restored: &Path) {
+    let backup = tiptoe.login(server).back_up(&server.dir, &[]);
+    assert_eq!(backup["method"], "summaries", "{backup}");
+    assert!(backup["readBytes"].as_u64().unwrap() < backup["sizeBytes"].as_u64().unwrap() / 4, "{backup}");
+    assert_eq!(tiptoe.restore_and_judge(server.major, restored).sql(VALUES), server.sql(VALUES));
+}
+
+fn copy_dir(from: &Path, to: &Path) {
+    Command::new("cp").arg("-a").args([from, to]).text();
+}
+
+#[test]
+fn a_restart_and_a_crash() {
+    for major in [17, 18] {
+        let scratch = Scratch::default();
+        let server = Server::create_summarizing(major, &scratch.path("data"));
+        let tiptoe = Tiptoe::new(scratch.path("repo"));
+        server.sql(TABLE);
+        tiptoe.login(&server).back_up(&server.dir, &[]);
+
+        server.sql("UPDATE t SET v = 'before' WHERE n <= 100");
+        server.restart();
+        server.sql("UPDATE t SET v = 'after' WHERE n > 19900");
+        server.recycle_wal();
+        assert_reads_only_changes(&tiptoe, &server, &scratch.path("restarted"));
+
+        server.sql("UPDATE t SET v = 'crash' WHERE n BETWEEN 9000 AND 9100");
+        server.tool("pg_ctl").args(["stop", "--mode=immediate"]).text();
+        server.start();
+        assert_reads_only_changes(&tiptoe, &server, &scratch.path("crashed"));
+    }
+}
+
+#[test]
+fn a_failover_to_a_standby_that_was_never_backed_up() {
+    for major in [17, 18] {
+        let scratch = Scratch::default();
+        let old = Server::create_summarizing(major, &scratch.path("old"));
+        let tiptoe = Tiptoe::new(scratch.path("repo"));
+        old.sql(TABLE);
+        let new = old.standby(&scratch.path("new"));
+        tiptoe.login(&old).back_up(&old.dir, &[]);
+
+        old.sql("UPDATE t SET v = 'old' WHERE n <= 100");
+        new.wait_for("count(*) > 0 FROM t WHERE v = 'old'");
+        old.stop();
+        new.sql("SELECT pg_promote(); UPDATE t SET v = 'new' WHERE n > 19900");
+        new.recycle_wal();
+        assert_reads_only_changes(&tiptoe, &new, &scratch.path("restored"));
+    }
+}
+
+#[test]
+fn checksums_that_were_turned_on_without_wal() {
+    let scratch = Scratch::default();
+    let server = Server::create_summarizing(18, &scratch.path("data"));
+    let tiptoe = Tiptoe::new(scratch.path("repo"));
+    let switch_checksums = |option| {
+        server.stop();
+        server.tool("pg_checksums").args([option, "--no-sync"]).text();
+        server.start();
+    };
+    switch_checksums("--disable");
+    server.sql(TABLE);
+    tiptoe.login(&server).back_up(&server.dir, &[]);
+
+    switch_checksums("--enable");
+    assert_scans(&tiptoe, &server, "page checksums were turned on", &scratch.path("restored"));
+}
+
+/// The second life changes the same blocks as the first, and has its checkpoint at the same position.
 #[test]
 fn a_cluster_that_was_rolled_back_on_its_timeline() {
     for major in [17, 18] {
@@ -31,7 +105,7 @@ fn a_cluster_that_was_rolled_back_on_its_timeline() {
         server.sql(TABLE);
 
         server.stop();
-        Command::new("cp").arg("-a").args([&server.dir, &scratch.path("snapshot")]).text();
+        copy_dir(&server.dir, &scratch.path("snapshot"));
         server.start();
 
         server.sql("UPDATE t SET v = 'lost' WHERE n <= 1000");
@@ -40,9 +114,35 @@ fn a_cluster_that_was_rolled_back_on_its_timeline() {
 
         let rolled_back = Server::on(major, &scratch.path("snapshot"));
         rolled_back.start();
+        rolled_back.sql("UPDATE t SET v = 'kept' WHERE n <= 1000");
+        Tiptoe::new(scratch.path("other")).login(&rolled_back).back_up(&rolled_back.dir, &[]);
         rolled_back.recycle_wal();
         assert_scans(&tiptoe, &rolled_back, "another run of the server", &scratch.path("restored"));
     }
+}
+
+#[test]
+fn a_cluster_that_was_rolled_back_into_the_middle_of_the_parent() {
+    let scratch = Scratch::default();
+    let server = Server::create_summarizing(18, &scratch.path("data"));
+    let tiptoe = Tiptoe::new(scratch.path("repo"));
+    server.sql(TABLE);
+
+    let mut parent = tiptoe.login(&server).backup(&server.dir).arg("--max-read-rate=5MiB").start();
+    server.wait_for_copying();
+    parent.signal(Signal::STOP);
+    server.wait_for("max(end_lsn) >= (pg_control_checkpoint()).redo_lsn FROM pg_available_wal_summaries()");
+    copy_dir(&server.dir, &scratch.path("snapshot"));
+    server.sql("UPDATE t SET v = 'lost' WHERE n <= 1000");
+    parent.signal(Signal::CONT);
+    parent.finish().ok();
+    server.stop();
+
+    fs::remove_file(scratch.path("snapshot/postmaster.pid")).unwrap();
+    let rolled_back = Server::on(18, &scratch.path("snapshot"));
+    rolled_back.start();
+    rolled_back.recycle_wal();
+    assert_scans(&tiptoe, &rolled_back, "a checkpoint before the parent's end", &scratch.path("restored"));
 }
 
 #[test]
@@ -56,15 +156,14 @@ fn both_branches_of_a_fork() {
 
     old.sql("UPDATE t SET v = 'both' WHERE n > 19000; CHECKPOINT");
     new.wait_for("count(*) > 0 FROM t WHERE v = 'both'");
-    assert_eq!(tiptoe.login(&new).back_up(&new.dir, &[])["method"], "summaries");
-    assert_eq!(tiptoe.restore_and_judge(18, &scratch.path("standby")).sql(VALUES), "both,start");
+    assert_reads_only_changes(&tiptoe, &new, &scratch.path("standby"));
 
     new.sql("SELECT pg_promote(); UPDATE t SET v = 'new' WHERE n <= 10");
-    assert_scans(&tiptoe, &new, "the timeline has changed", &scratch.path("promoted"));
+    assert_reads_only_changes(&tiptoe, &new, &scratch.path("promoted"));
 
     old.sql("UPDATE t SET v = 'old' WHERE n BETWEEN 5000 AND 6000");
-    assert_scans(&tiptoe, &old, "another run of the server", &scratch.path("old-branch"));
-    assert_scans(&tiptoe, &new, "another run of the server", &scratch.path("new-branch"));
+    assert_scans(&tiptoe, &old, "does not lead through the parent's start", &scratch.path("old-branch"));
+    assert_scans(&tiptoe, &new, "does not lead through the parent's start", &scratch.path("new-branch"));
 }
 
 /// Sets half of the rows to `value`, and returns the newest WAL summary once that change is summarized.

@@ -81,12 +81,13 @@ fn store_rest_and_describe(copy: &OnlineCopy, finished: FinishedCopy) -> Result<
     let manifest_section = OnlineDetails {
         standby: copy.server.standby,
         postmaster_started_at: copy.server.started_at,
-        history,
         wal_ranges: wal.ranges,
         last_record: wal.last_record,
         wal: FileSet { runs: vec![wal_run.clone()], layers: vec![wal.index] },
         control: FileSet { runs: vec![wal_run], layers: vec![late_files_index] },
         configuration: context.source.configuration.copied.clone(),
+        last_summary: summaries::newest_summary(&copy.wal_dir, &history),
+        history,
     };
     let online = OnlineOutcome { manifest_section, server_clock: stop.server_clock, probe_latencies, change_detection };
     Ok(CopiedCluster { files, online })

@@ -7,7 +7,7 @@
 //! block.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 
 use crc_fast::{CrcAlgorithm, Digest};
 
@@ -37,6 +37,19 @@ pub fn range_of(file_name: &str) -> Option<WalRange> {
         start: Lsn(u64::from_str_radix(&digits[8..24], 16).ok()?),
         end: Lsn(u64::from_str_radix(&digits[24..], 16).ok()?),
     })
+}
+
+/// Returns the name of the summary that covers exactly this WAL.
+pub fn file_name(range: WalRange) -> String {
+    format!("{:08X}{:016X}{:016X}.summary", range.timeline.0, range.start.0, range.end.0)
+}
+
+/// Returns the CRC that ends a summary, without checking it.
+pub fn stated_crc(mut summary: impl Read + Seek) -> io::Result<u32> {
+    let mut crc = [0; size_of::<u32>()];
+    summary.seek(SeekFrom::End(-(crc.len() as i64)))?;
+    summary.read_exact(&mut crc)?;
+    Ok(u32::from_ne_bytes(crc))
 }
 
 /// The blocks of main forks that some summaries say were changed.

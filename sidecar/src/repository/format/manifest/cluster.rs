@@ -58,6 +58,9 @@ pub struct OnlineDetails {
     /// The configuration files in `control`, which lay outside the data directory or behind a link.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub configuration: Vec<CopiedConfiguration>,
+    /// The server's newest WAL summary when the backup ended. This is absent if it had none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_summary: Option<SummaryFile>,
 }
 
 impl OnlineDetails {
@@ -69,6 +72,17 @@ impl OnlineDetails {
     fn is_sound(&self) -> bool {
         self.history.is_sound() && self.end() < Lsn::BEYOND_REACH
     }
+}
+
+/// Identifies a file in `pg_wal/summaries`, so that a later backup can tell whether its server has had the same WAL.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SummaryFile {
+    /// The WAL that it covers, which its name gives.
+    pub wal: WalRange,
+    /// The CRC-32C that ends it.
+    pub crc: u32,
+    pub modified_at: Timestamp,
 }
 
 /// A configuration file or directory that the backup copied from outside the data directory.

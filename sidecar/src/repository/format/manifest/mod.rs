@@ -8,5 +8,7 @@ mod file_set;
 mod run_report;
 
 pub use self::backup::{Manifest, ParentRef, ReplacedCluster};
-pub use self::cluster::{ClusterDetails, CopiedConfiguration, CorruptPage, Corruption, OnlineDetails, Tablespace};
+pub use self::cluster::{
+    ClusterDetails, CopiedConfiguration, CorruptPage, Corruption, OnlineDetails, SummaryFile, Tablespace,
+};
 pub use self::file_set::{FileSet, MAX_ENTRIES};

@@ -127,6 +127,7 @@ impl Site {
                 wal: manifest.data.clone(),
                 control: manifest.data.clone(),
                 configuration: Vec::new(),
+                last_summary: None,
             });
         };
         let repository = self.open(steps_to_live)?;
