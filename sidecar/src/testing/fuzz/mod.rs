@@ -1,9 +1,11 @@
 //! Mutating real inputs for every parser of stored or foreign bytes. Checksums are put right after each mutation, so
 //! that it reaches the code behind them. Any answer will do but a panic, or a large allocation.
 //!
-//! `FUZZ_SEED` picks other mutations, and `FUZZ_SCALE` multiplies their number.
+//! `FUZZ_SEED` picks other mutations, and `FUZZ_SCALE` multiplies their number. `e2e/test fuzz` builds the same tests
+//! with `--cfg fuzzing`, and libFuzzer then chooses the mutations.
 
 mod allocator;
+mod guided;
 mod mutator;
 mod postgres;
 mod repository;
@@ -24,6 +26,9 @@ use crate::repository::keys::user_key::{UserKey, UserKeys};
 
 /// `case` returns whether its input was accepted. Both answers must occur, or the mutations miss their mark.
 fn fuzz(cases: u64, mut case: impl FnMut(&mut Mutator) -> bool) {
+    if cfg!(fuzzing) {
+        return guided::run(&mut case);
+    }
     let setting = |name| std::env::var(name).map_or(1, |value| value.parse::<u64>().unwrap());
     let seed = setting("FUZZ_SEED");
     let cases = cases * setting("FUZZ_SCALE");

@@ -1,4 +1,4 @@
-//! Seeded changes to bytes and to JSON, which favour the edges of integers.
+//! Changes to bytes and to JSON, which favour the edges of integers. A seed chooses them, or a fuzzer's input does.
 
 use serde_json::{Value, json};
 use twox_hash::XxHash3_64;
@@ -18,16 +18,32 @@ const TEXTS: [&str; 12] = [
     "files",
 ];
 
-pub struct Mutator(u64);
+/// Random changes soon leave nothing that a parser accepts. Those that coverage has chosen can build on each other.
+const MAX_SEEDED_CHANGES: usize = 3;
+const MAX_SCRIPTED_CHANGES: usize = 16;
+
+pub struct Mutator {
+    /// The numbers that decide the first choices. The seed decides the rest.
+    script: std::vec::IntoIter<u64>,
+    seed: u64,
+    max_changes: usize,
+}
 
 impl Mutator {
     pub fn new(seed: u64) -> Self {
-        Self(seed)
+        Self { script: Vec::new().into_iter(), seed, max_changes: MAX_SEEDED_CHANGES }
+    }
+
+    /// Each eight bytes of `input` decide one choice.
+    pub fn scripted(input: &[u8]) -> Self {
+        let (words, _) = input.as_chunks();
+        let script: Vec<u64> = words.iter().copied().map(u64::from_le_bytes).collect();
+        Self { script: script.into_iter(), seed: 0, max_changes: MAX_SCRIPTED_CHANGES }
     }
 
     fn next(&mut self) -> u64 {
-        self.0 = XxHash3_64::oneshot(&self.0.to_le_bytes());
-        self.0
+        self.seed = XxHash3_64::oneshot(&self.seed.to_le_bytes());
+        self.script.next().unwrap_or(self.seed)
     }
 
     pub fn below(&mut self, end: usize) -> usize {
@@ -45,7 +61,7 @@ impl Mutator {
 
     pub fn bytes(&mut self, sample: &[u8]) -> Vec<u8> {
         let mut bytes = sample.to_vec();
-        for _ in 0..=self.below(3) {
+        for _ in 0..=self.below(self.max_changes) {
             // Headers come first.
             let span = *self.pick(&[64, 512, usize::MAX]);
             let at = self.below(bytes.len().min(span));
@@ -79,7 +95,7 @@ impl Mutator {
         let mut value = sample.clone();
         let mut pointers = Vec::new();
         collect_pointers(sample, String::new(), &mut pointers);
-        for _ in 0..=self.below(3) {
+        for _ in 0..=self.below(self.max_changes) {
             let Some(place) = value.pointer_mut(self.pick(&pointers).as_str()) else { continue };
             match place {
                 _ if self.below(12) == 0 => *place = Value::Null,
