@@ -126,6 +126,7 @@ impl<'a> SliceReader<'a> {
                     verifier.verify_and_mend(checksummed, offset, pages).map_err(describe_error)?;
                 }
                 filter.add(&mut self.pack, offset, pages)?;
+                self.context.request.pace.give_way();
             }
             read_bytes += bytes.len() as u64;
             self.context.observer.advance(bytes.len() as u64);

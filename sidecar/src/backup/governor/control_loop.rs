@@ -93,7 +93,8 @@ impl Governor<'_> {
         let mut has_idle_priority = false;
         let mut sample = sampler.take_first_sample()?;
         loop {
-            let allowance = policy.decide(&sample);
+            let allowance = policy.decide(&sample, self.pace.spare_cpus());
+            tracing::debug!(?allowance, sample.device_write_micros, "the governor has decided");
             self.apply(allowance, &mut has_idle_priority);
             if let Some(starting) = starting.take() {
                 drop(starting);
@@ -124,7 +125,8 @@ impl Governor<'_> {
             ReaderAllowance::Limited(readers) => readers,
         });
         // At the idle priority the backup gives way at once, but would starve on a machine with no CPU to spare.
-        let wants_idle_priority = matches!(allowance, ReaderAllowance::Limited(_)) && !self.pace.is_cpu_saturated();
+        // The probes are sent at that priority too, which delays some. So the pauses keep it, to be comparable.
+        let wants_idle_priority = allowance != ReaderAllowance::FullSpeed && !self.pace.is_cpu_saturated();
         if *has_idle_priority != wants_idle_priority {
             self.cpu.set_idle(wants_idle_priority);
             *has_idle_priority = wants_idle_priority;

@@ -54,6 +54,21 @@ impl ReaderPace {
         self.cpu.is_saturated()
     }
 
+    /// How many CPUs everything but this backup leaves unused, if that is known.
+    pub fn spare_cpus(&self) -> Option<f64> {
+        self.cpu.spare_cpus()
+    }
+
+    /// Lets any thread that waits for this CPU run first. A reader calls this several times a millisecond.
+    ///
+    /// A query preempts a reader when it wakes, but the scheduler still gives the reader a turn now and then, and a query
+    /// that is queued then waits out that whole time slice. With no CPU to spare, giving way would starve the backup.
+    pub fn give_way(&self) {
+        if self.is_limiting_readers() && !self.is_cpu_saturated() {
+            std::thread::yield_now();
+        }
+    }
+
     pub fn is_limiting_readers(&self) -> bool {
         self.allowed_readers().is_finite()
     }

@@ -1,8 +1,9 @@
 //! Deciding how many of a backup's readers may work, once for each sample of the database's latency. It does no I/O.
 //!
 //! A sample times many probes, which are trivial queries. While the database is busy, the readers pause now and then,
-//! and the samples of those pauses are the baseline: they show how the database does without the backup. Too many
-//! probes that are slower than the baseline halve the readers, and very few add some, between a floor and the plan.
+//! and the samples of those pauses are the baseline: they show how the database does without the backup. Many
+//! probes that are slower than the baseline shed readers, and few add some. The readers stay above a floor, and below
+//! both the plan and the CPUs that the database leaves.
 
 use std::collections::VecDeque;
 
@@ -10,15 +11,24 @@ use std::collections::VecDeque;
 const BASELINE_QUANTILE: f64 = 0.98;
 /// Older probes drop out of the baseline, since the load changes over a long backup.
 const MAX_BASELINE_PROBES: usize = 600;
+const SAMPLES_FOR_FULL_BASELINE: u32 = 6;
+/// If the readers fall to this share of the usable CPUs before the baseline is full, they pause until it is.
+const DOUBTED_SHARE: f64 = 0.4;
 const SAMPLES_PER_PAUSE: u32 = 2;
 const SAMPLES_BETWEEN_PAUSES: u32 = 60;
 
-/// These are shares of a sample's probes that are over budget. With the factors below, the share settles at 0.01.
-const SLOW_SHARE_TO_SHED_READERS: f64 = 0.025;
-const SLOW_SHARE_TO_ADD_READERS: f64 = 0.005;
-const FACTOR_FOR_SLOW_PROBES: f64 = 0.5;
+/// The readers settle where this share of the probes is over budget. A backup that does no harm must stay well below
+/// it, or chance alone would hold the readers down.
+const TOLERATED_SLOW_SHARE: f64 = 0.015;
+/// Each slow probe beyond that share multiplies the readers by this, and each one short of it divides them.
+const FACTOR_PER_SLOW_PROBE: f64 = 0.88;
+const MIN_FACTOR: f64 = 0.5;
 const FACTOR_FOR_SLOW_DEVICE: f64 = 0.8;
-const FACTOR_FOR_FAST_PROBES: f64 = 1.2;
+/// The readers take no more than this share of the spare CPUs. Once every CPU is busy, even at the lowest priority, the
+/// interrupts and wake-ups that a commit waits for come late.
+const USABLE_SHARE_OF_SPARE_CPUS: f64 = 0.75;
+/// The readers start at this share of the usable CPUs, since the database would pay for a guess that was too high.
+const STARTING_SHARE: f64 = 2.0 / 3.0;
 /// The device's mean swings with every checkpoint, so it gets this slack, and counts for less than the probes.
 const DEVICE_SLACK_MICROS: f64 = 50.0;
 
@@ -63,8 +73,10 @@ pub struct ReaderPolicy {
     min_readers: f64,
     /// A latency of up to this many times the baseline's is within budget.
     tolerated_factor: f64,
-    /// How many readers work while the database is busy, outside the pauses.
-    readers: f64,
+    /// How many readers work while the database is busy, outside the pauses. This is `None` until they have started.
+    readers: Option<f64>,
+    /// How many samples have gone into the baseline in all.
+    baseline_samples: u32,
     baseline_probe_micros: VecDeque<f64>,
     baseline_device_micros: Option<f64>,
     /// How many samples have found the database busy. The pauses are timed by this count, and the first comes at once.
@@ -74,13 +86,12 @@ pub struct ReaderPolicy {
 
 impl ReaderPolicy {
     pub fn new(planned_readers: u32, budget: GovernorBudget) -> Self {
-        let min_readers = budget.min_readers(planned_readers);
         Self {
             max_readers: f64::from(planned_readers),
-            min_readers,
+            min_readers: budget.min_readers(planned_readers),
             tolerated_factor: 1.0 + f64::from(budget.latency_percent) / 100.0,
-            // The readers start low and work their way up, since the database would pay for a guess that was too high.
-            readers: min_readers,
+            readers: None,
+            baseline_samples: 0,
             baseline_probe_micros: VecDeque::new(),
             baseline_device_micros: None,
             busy_samples: 0,
@@ -88,32 +99,40 @@ impl ReaderPolicy {
         }
     }
 
-    /// Takes the sample that was taken under the previous allowance, and gives the next allowance.
-    pub fn decide(&mut self, sample: &LatencySample) -> ReaderAllowance {
+    /// Takes the sample that was taken under the previous allowance, and gives the next allowance. `spare_cpus` is what
+    /// everything but the backup leaves of the machine.
+    pub fn decide(&mut self, sample: &LatencySample, spare_cpus: Option<f64>) -> ReaderAllowance {
         match self.last_allowance {
             ReaderAllowance::Pause => self.add_to_baseline(sample),
-            ReaderAllowance::Limited(_) if sample.database_is_busy => self.adjust_readers(sample),
+            ReaderAllowance::Limited(readers) if sample.database_is_busy => {
+                self.readers = Some(readers * self.factor_for(sample));
+            }
             ReaderAllowance::Limited(_) | ReaderAllowance::FullSpeed => {}
         }
-        self.last_allowance = self.next_allowance(sample);
+        self.last_allowance = self.next_allowance(sample, spare_cpus);
         self.last_allowance
     }
 
-    fn next_allowance(&mut self, sample: &LatencySample) -> ReaderAllowance {
+    fn next_allowance(&mut self, sample: &LatencySample, spare_cpus: Option<f64>) -> ReaderAllowance {
         let is_turned_off = self.min_readers >= self.max_readers;
         if !sample.database_is_busy || is_turned_off {
             return ReaderAllowance::FullSpeed;
         }
         let position_in_cycle = self.busy_samples % (SAMPLES_PER_PAUSE + SAMPLES_BETWEEN_PAUSES);
         self.busy_samples += 1;
-        if position_in_cycle < SAMPLES_PER_PAUSE {
-            ReaderAllowance::Pause
-        } else {
-            ReaderAllowance::Limited(self.readers)
+        let ceiling = spare_cpus.map_or(self.max_readers, usable_cpus).min(self.max_readers);
+        let readers = self.readers.unwrap_or(ceiling * STARTING_SHARE);
+        // The slowest of a few probes may be fast by chance, and would then hold the readers down until the next pause.
+        let is_baseline_in_doubt =
+            self.baseline_samples < SAMPLES_FOR_FULL_BASELINE && readers < ceiling * DOUBTED_SHARE;
+        if position_in_cycle < SAMPLES_PER_PAUSE || is_baseline_in_doubt {
+            return ReaderAllowance::Pause;
         }
+        ReaderAllowance::Limited(readers.min(ceiling).max(self.min_readers))
     }
 
     fn add_to_baseline(&mut self, sample: &LatencySample) {
+        self.baseline_samples += 1;
         self.baseline_probe_micros.extend(&sample.probe_micros);
         let excess = self.baseline_probe_micros.len().saturating_sub(MAX_BASELINE_PROBES);
         self.baseline_probe_micros.drain(..excess);
@@ -126,23 +145,14 @@ impl ReaderPolicy {
         }
     }
 
-    /// Sheds or adds readers by how the sample compares with the baseline. Without a baseline, nothing changes.
-    fn adjust_readers(&mut self, sample: &LatencySample) {
-        let Some(usual_micros) = self.usual_probe_micros() else { return };
+    /// Returns what to multiply the readers by, from how the sample compares with the baseline, if there is one.
+    fn factor_for(&self, sample: &LatencySample) -> f64 {
+        let Some(usual_micros) = self.usual_probe_micros() else { return 1.0 };
         let tolerated_micros = usual_micros * self.tolerated_factor;
-        let slow_probes = sample.probe_micros.iter().filter(|micros| **micros > tolerated_micros).count();
-        let slow_share = slow_probes as f64 / sample.probe_micros.len().max(1) as f64;
-
-        let factor = if slow_share >= SLOW_SHARE_TO_SHED_READERS {
-            FACTOR_FOR_SLOW_PROBES
-        } else if self.is_device_slow(sample) {
-            FACTOR_FOR_SLOW_DEVICE
-        } else if slow_share <= SLOW_SHARE_TO_ADD_READERS {
-            FACTOR_FOR_FAST_PROBES
-        } else {
-            1.0
-        };
-        self.readers = (self.readers * factor).clamp(self.min_readers, self.max_readers);
+        let slow_probes = sample.probe_micros.iter().filter(|micros| **micros > tolerated_micros).count() as f64;
+        let tolerated_slow_probes = sample.probe_micros.len() as f64 * TOLERATED_SLOW_SHARE;
+        let factor = FACTOR_PER_SLOW_PROBE.powf(slow_probes - tolerated_slow_probes).max(MIN_FACTOR);
+        if self.is_device_slow(sample) { factor.min(FACTOR_FOR_SLOW_DEVICE) } else { factor }
     }
 
     fn usual_probe_micros(&self) -> Option<f64> {
@@ -157,4 +167,10 @@ impl ReaderPolicy {
         let Some(baseline_micros) = self.baseline_device_micros else { return false };
         micros > baseline_micros * self.tolerated_factor + DEVICE_SLACK_MICROS
     }
+}
+
+/// Above one this is a whole number, since a fraction more would have one more reader at work for part of the time.
+fn usable_cpus(spare_cpus: f64) -> f64 {
+    let usable = spare_cpus * USABLE_SHARE_OF_SPARE_CPUS;
+    if usable > 1.0 { usable.floor() } else { usable }
 }

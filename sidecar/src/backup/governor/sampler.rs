@@ -11,7 +11,7 @@ use crate::postgres::client::probe::DatabaseProbe;
 
 const SAMPLE_DURATION: Duration = Duration::from_millis(300);
 /// The server's row counters lag by a second, so at the start only a quick series of probes can tell a busy database.
-const FIRST_SAMPLE_PROBES: usize = 30;
+const FIRST_SAMPLE_PROBES: usize = 60;
 const FIRST_SAMPLE_PROBE_INTERVAL: Duration = Duration::from_micros(300);
 /// The row counters are read no more often than this, since on PostgreSQL 14 each read makes the server write a file.
 const ROW_COUNT_INTERVAL: Duration = Duration::from_secs(1);
@@ -20,8 +20,9 @@ const BUSY_ROWS_PER_SECOND: f64 = 200.0;
 /// The row counters must rise for this many intervals in a row. The backup's own logins read catalogs, which shows in
 /// the first one or two.
 const MIN_BUSY_INTERVALS: u32 = 3;
-/// The database counts as busy for this long after the last sign of it.
-const STAYS_BUSY_FOR: Duration = Duration::from_secs(3);
+/// The database counts as busy for this long after the last sign of it. That outlasts [`MIN_BUSY_INTERVALS`], or a
+/// database with only short queries would seem idle between the first sample and the row counters' verdict.
+const STAYS_BUSY_FOR: Duration = Duration::from_secs(5);
 
 /// The probe's connection could not be made, broke or timed out.
 pub struct ProbeFailed;

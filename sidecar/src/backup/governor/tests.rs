@@ -12,6 +12,7 @@ const BUDGET: GovernorBudget = GovernorBudget { latency_percent: 20, floor_perce
 #[derive(Clone, Copy)]
 struct DatabaseModel {
     is_busy: bool,
+    spare_cpus: Option<f64>,
     usual_probe_micros: f64,
     /// Each reader beyond this many stalls another 1% of the queries.
     readers_before_stalls: f64,
@@ -22,6 +23,7 @@ struct DatabaseModel {
 /// A busy database that can bear all of the planned readers.
 const BUSY: DatabaseModel = DatabaseModel {
     is_busy: true,
+    spare_cpus: None,
     usual_probe_micros: 50.0,
     readers_before_stalls: 48.0,
     readers_before_slow_writes: 48.0,
@@ -60,7 +62,7 @@ impl GovernorSimulation {
         for _ in 0..samples {
             let readers = self.working_readers();
             let sample = self.draw_sample(database, readers);
-            self.allowance = self.policy.decide(&sample);
+            self.allowance = self.policy.decide(&sample, database.spare_cpus);
             readers_sum += readers;
             stalled_share_sum += database.stalled_share(readers);
         }
@@ -122,11 +124,29 @@ proptest! {
         let stalling = DatabaseModel { readers_before_stalls: spare, ..BUSY };
         let means = GovernorSimulation::new(seed, BUDGET).run(stalling, 1000);
         prop_assert!(means.readers > spare * 0.6, "{means:?}");
-        prop_assert!(means.stalled_share < 0.012, "{means:?}");
+        prop_assert!(means.stalled_share < 0.016, "{means:?}");
 
         let slow_to_write = DatabaseModel { readers_before_slow_writes: spare, ..BUSY };
         let means = GovernorSimulation::new(seed, BUDGET).run(slow_to_write, 1000);
         prop_assert!((spare * 0.6..spare + 4.0).contains(&means.readers), "{means:?}");
+    }
+
+    #[test]
+    fn the_readers_leave_a_quarter_of_the_spare_cpus_but_keep_their_floor(seed: u64) {
+        for (spare_cpus, expected_readers) in [(33.0, 24.0), (0.1, 4.8)] {
+            let mut simulation = GovernorSimulation::new(seed, BUDGET);
+            let database = DatabaseModel { spare_cpus: Some(spare_cpus), ..BUSY };
+            simulation.run(database, 1);
+            let most_readers = (0..200).map(|_| simulation.run(database, 1).readers).fold(0.0, f64::max);
+            prop_assert_eq!(most_readers, expected_readers);
+        }
+    }
+
+    #[test]
+    fn a_first_baseline_that_was_fast_by_chance_is_soon_replaced(seed: u64) {
+        let mut simulation = GovernorSimulation::new(seed, BUDGET);
+        simulation.run(DatabaseModel { usual_probe_micros: 25.0, ..BUSY }, 3);
+        prop_assert!(simulation.run(BUSY, 50).readers > 30.0);
     }
 
     #[test]
@@ -135,7 +155,7 @@ proptest! {
         let always_stalling = DatabaseModel { readers_before_stalls: -50.0, ..BUSY };
         let means = GovernorSimulation::new(seed, budget).run(always_stalling, 1000);
         let floor = 0.48 * f64::from(floor_percent);
-        prop_assert!((floor * 0.95..floor * 1.01).contains(&means.readers), "{means:?}");
+        prop_assert!((floor * 0.95..floor * 1.02).contains(&means.readers), "{means:?}");
     }
 
     #[test]

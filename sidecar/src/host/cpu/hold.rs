@@ -4,7 +4,7 @@
 //! `/proc/stat` describes the whole machine even inside an unprivileged container.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -35,6 +35,8 @@ pub struct CpuHold(Arc<HoldFlags>);
 struct HoldFlags {
     is_pausing: AtomicBool,
     is_saturated: AtomicBool,
+    /// This is `None` until the machine has been measured.
+    spare_cpus: Mutex<Option<f64>>,
 }
 
 impl CpuHold {
@@ -54,6 +56,11 @@ impl CpuHold {
     /// Whether others use nearly all of the machine.
     pub fn is_saturated(&self) -> bool {
         self.0.is_saturated.load(Relaxed)
+    }
+
+    /// Returns how many CPUs the others have lately left unused, if that is known.
+    pub fn spare_cpus(&self) -> Option<f64> {
+        *self.0.spare_cpus.lock().expect("no panic holds this lock")
     }
 
     /// Waits out a pause. The caller must hold nothing that the database could be waiting for.
@@ -84,6 +91,7 @@ fn watch_machine(flags: &Weak<HoldFlags>, ratio: f64) {
             // A period that ran long means that this very thread was starved, as happens within a cpuset.
             let was_starved = period_end.at - period_start.at > 2 * MEASURING_PERIOD;
             flags.is_saturated.store(was_starved || usage.is_saturated(), Relaxed);
+            *flags.spare_cpus.lock().expect("no panic holds this lock") = Some(usage.left_by_others());
             period_start = period_end;
         }
     }
@@ -133,13 +141,16 @@ impl CpuUsage {
     /// Returns the CPUs that this process may use next: its share, or what nobody else wants, whichever is more.
     fn allowance(&self, ratio: f64) -> f64 {
         let share = self.others * ratio;
-        let unwanted = self.own + self.idle - self.others * HEADROOM;
+        let unwanted = self.left_by_others() - self.others * HEADROOM;
         share.max(unwanted).max(MIN_CPUS)
     }
 
+    fn left_by_others(&self) -> f64 {
+        self.own + self.idle
+    }
+
     fn is_saturated(&self) -> bool {
-        let left_by_others = self.own + self.idle;
-        left_by_others < (left_by_others + self.others) * SATURATED_BELOW
+        self.left_by_others() < (self.left_by_others() + self.others) * SATURATED_BELOW
     }
 }
 

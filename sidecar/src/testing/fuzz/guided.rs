@@ -26,7 +26,8 @@ unsafe extern "C" {
 #[allow(unsafe_code, reason = "no binding runs libFuzzer inside a test")]
 pub fn run(case: Case) {
     let lines = std::env::var("FUZZ_ARGUMENTS").unwrap();
-    let words: Vec<CString> = ["fuzz"].into_iter().chain(lines.lines()).map(|word| CString::new(word).unwrap()).collect();
+    let words: Vec<CString> =
+        ["fuzz"].into_iter().chain(lines.lines()).map(|word| CString::new(word).unwrap()).collect();
     let pointers: Vec<*const c_char> = words.iter().map(|word| word.as_ptr()).collect();
     // SAFETY: Only the callback uses the case, and it is taken out again before this function returns.
     CASE.set(Some(unsafe { std::mem::transmute::<Case<'_>, Case<'static>>(case) }));
