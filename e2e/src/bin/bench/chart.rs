@@ -1,37 +1,37 @@
-//! Draws line charts over time as SVG, one panel above another, with one legend. All lengths are in SVG's pixels.
+//! Draws charts of named points as SVG, one panel above another, with one legend. Both axes show ratios, and all lengths
+//! are in SVG's pixels.
 
 use std::fmt::Display;
 
-const COLOURS: [&str; 8] = ["#888888", "#a6761d", "#d7191c", "#e6ab02", "#e7298a", "#7570b3", "#2c7bb6", "#1a9641"];
+const COLOURS: [&str; 9] =
+    ["#888888", "#000000", "#a6761d", "#d7191c", "#e6ab02", "#e7298a", "#7570b3", "#2c7bb6", "#1a9641"];
 const PLOT_LEFT: f64 = 50.0;
 const PLOT_WIDTH: f64 = 560.0;
 const PLOT_HEIGHT: f64 = 190.0;
 /// A panel is a plot with its title and its labels.
 const PANEL_HEIGHT: f64 = PLOT_HEIGHT + 70.0;
-/// The time axis starts a little before the backup does.
-const FIRST_SECOND: f64 = -2.0;
 const MAX_STEPS_ON_AXIS: f64 = 6.0;
 
 #[derive(Clone, Copy)]
 pub struct Point {
-    /// The time since the backup started.
-    pub second: f64,
-    /// A point whose value is not finite is not drawn.
-    pub value: f64,
+    pub x: f64,
+    pub y: f64,
 }
 
-/// One line of a panel.
+/// The points of a panel that have one name and one colour.
 pub struct Series {
     pub name: &'static str,
     pub points: Vec<Point>,
 }
 
 pub struct Panel {
-    pub title: &'static str,
-    pub lines: Vec<Series>,
+    pub title: String,
+    pub series: Vec<Series>,
+    /// The corner of the area that the points should lie in, which is shaded.
+    pub aim: Point,
 }
 
-/// Returns the text of an SVG file. The legend is the first panel's, so all must have the same lines in the same order.
+/// Returns the text of an SVG file. The legend is the first panel's, so all must have the same series in the same order.
 pub fn draw(panels: &[Panel]) -> String {
     let height = PANEL_HEIGHT * panels.len() as f64;
     let mut svg = format!(
@@ -41,19 +41,20 @@ pub fn draw(panels: &[Panel]) -> String {
     for (index, panel) in panels.iter().enumerate() {
         svg += &draw_panel(panel, 35.0 + index as f64 * PANEL_HEIGHT);
     }
-    for (index, (line, colour)) in panels[0].lines.iter().zip(COLOURS).enumerate() {
+    for (index, (series, colour)) in panels[0].series.iter().zip(COLOURS).enumerate() {
         let y = 45.0 + index as f64 * 20.0;
-        svg += &draw_text(PLOT_LEFT + PLOT_WIDTH + 16.0, y, &format!("fill=\"{colour}\""), line.name);
+        svg += &draw_text(PLOT_LEFT + PLOT_WIDTH + 16.0, y, &format!("fill=\"{colour}\""), series.name);
     }
     svg + "</svg>\n"
 }
 
 fn draw_panel(panel: &Panel, top: f64) -> String {
-    let plot = Plot::fitting(&panel.lines, top);
-    let mut svg = draw_text(PLOT_LEFT, top - 10.0, "font-weight=\"bold\"", panel.title);
+    let plot = Plot::fitting(&panel.series, top);
+    let mut svg = draw_text(PLOT_LEFT, top - 10.0, "font-weight=\"bold\"", &panel.title);
+    svg += &plot.shade_up_to(panel.aim);
     svg += &plot.draw_axes();
-    for (line, colour) in panel.lines.iter().zip(COLOURS) {
-        svg += &plot.draw_line(line, colour);
+    for (series, colour) in panel.series.iter().zip(COLOURS) {
+        svg += &plot.draw_points(series, colour);
     }
     svg
 }
@@ -61,52 +62,56 @@ fn draw_panel(panel: &Panel, top: f64) -> String {
 /// The rectangle in which a panel's lines are drawn, and the ranges of its two axes.
 struct Plot {
     top: f64,
-    last_second: f64,
-    highest_value: f64,
+    /// The ends of the axes, which both start at zero.
+    limits: Point,
 }
 
 impl Plot {
-    /// Chooses axes that hold every point, with a little room above the highest.
-    fn fitting(lines: &[Series], top: f64) -> Self {
-        // Neither axis may end at zero, since positions are divided by its end.
-        let mut last_second: f64 = 1e-3;
-        let mut highest_value: f64 = 1e-3;
-        for point in lines.iter().flat_map(|line| &line.points) {
-            last_second = last_second.max(point.second);
-            highest_value = highest_value.max(point.value);
+    /// Chooses axes that hold every point, with a little room beyond the furthest.
+    fn fitting(series: &[Series], top: f64) -> Self {
+        let mut limits = Point { x: 1.0, y: 1.0 };
+        for point in series.iter().flat_map(|series| &series.points) {
+            limits.x = limits.x.max(point.x * 1.05);
+            limits.y = limits.y.max(point.y * 1.05);
         }
-        Self { top, last_second, highest_value: highest_value * 1.05 }
+        Self { top, limits }
     }
 
-    fn x(&self, second: f64) -> f64 {
-        PLOT_LEFT + PLOT_WIDTH * (second - FIRST_SECOND) / (self.last_second - FIRST_SECOND)
+    fn x(&self, value: f64) -> f64 {
+        PLOT_LEFT + PLOT_WIDTH * value / self.limits.x
     }
 
     fn y(&self, value: f64) -> f64 {
-        self.top + PLOT_HEIGHT * (1.0 - value / self.highest_value)
+        self.top + PLOT_HEIGHT * (1.0 - value / self.limits.y)
+    }
+
+    fn shade_up_to(&self, corner: Point) -> String {
+        let (right, top, bottom) = (self.x(corner.x.min(self.limits.x)), self.y(corner.y), self.y(0.0));
+        format!("<path d=\"M{PLOT_LEFT} {top:.0}H{right:.0}V{bottom:.0}H{PLOT_LEFT}z\" fill=\"#e3f3e3\"/>\n")
     }
 
     /// Draws the grid and its labels. A label is printed as `f32`, which hides the rounding errors in its tick.
     fn draw_axes(&self) -> String {
         let mut svg = String::new();
-        for value in ticks_up_to(self.highest_value) {
+        for value in ticks_up_to(self.limits.y) {
             let y = self.y(value);
             svg += &format!("<path d=\"M{PLOT_LEFT} {y:.0}h{PLOT_WIDTH}\" stroke=\"#ddd\"/>\n");
-            svg += &draw_text(PLOT_LEFT - 6.0, y + 4.0, "text-anchor=\"end\"", value as f32);
+            svg += &draw_text(PLOT_LEFT - 6.0, y + 4.0, "text-anchor=\"end\"", format!("{}x", value as f32));
         }
-        for second in ticks_up_to(self.last_second) {
-            let label = format!("{} s", second as f32);
-            svg += &draw_text(self.x(second), self.top + PLOT_HEIGHT + 16.0, "text-anchor=\"middle\"", label);
+        for value in ticks_up_to(self.limits.x) {
+            let label = format!("{}x", value as f32);
+            svg += &draw_text(self.x(value), self.top + PLOT_HEIGHT + 16.0, "text-anchor=\"middle\"", label);
         }
         svg
     }
 
-    fn draw_line(&self, line: &Series, colour: &str) -> String {
-        let finite_points = line.points.iter().filter(|point| point.value.is_finite());
-        let positions: Vec<String> =
-            finite_points.map(|point| format!("{:.0},{:.0}", self.x(point.second), self.y(point.value))).collect();
-        let positions = positions.join(" ");
-        format!("<polyline points=\"{positions}\" fill=\"none\" stroke=\"{colour}\" stroke-width=\"2\"/>\n")
+    fn draw_points(&self, series: &Series, colour: &str) -> String {
+        let mut svg = String::new();
+        for point in &series.points {
+            let (x, y) = (self.x(point.x), self.y(point.y));
+            svg += &format!("<circle cx=\"{x:.0}\" cy=\"{y:.0}\" r=\"4\" fill=\"{colour}\"/>\n");
+        }
+        svg
     }
 }
 

@@ -52,6 +52,7 @@ fn run_part(part: Part, options: &BenchOptions, server: &impl Deref<Target = Ser
     match part {
         Part::Full => parts::full::run(options, server, scratch),
         Part::Quiet => parts::quiet::run(options, server),
+        Part::Eviction => parts::eviction::run(options, server),
         Part::Stall => parts::stall::run(options, scratch),
         Part::Saturation => parts::saturation::run(options, server, scratch),
         Part::Growth => parts::growth::run(options, server, scratch),

@@ -9,8 +9,10 @@ use clap::{Parser, ValueEnum};
 pub enum Part {
     /// Full backups and restores against the peers, to a directory, to MinIO, and to that behind 30 ms
     Full,
-    /// Query latency and the page cache during a backup
+    /// Query latency during a backup, against how long the backup takes
     Quiet,
+    /// What a backup evicts from the page cache under a memory limit
+    Eviction,
     /// A writer's latency in the very file that is being read
     Stall,
     /// The backup's CPU share beside a database that wants it all

@@ -175,6 +175,13 @@ pub fn basebackup_command(server: &Server, compression: Compression, dir: &Path)
     command
 }
 
+/// Returns a `pg_basebackup` command for which the server reads and compresses everything, and stores nothing.
+pub fn discarding_basebackup_command(server: &Server) -> Command {
+    let mut command = server.tool("pg_basebackup");
+    command.args(["--target=blackhole", "--wal-method=none", "--checkpoint=fast", "--compress=server-lz4"]);
+    command
+}
+
 /// `pg_basebackup` has no restore of its own, so this pipes its tar file through the codec's program and `tar`.
 fn unpack_basebackup_command(backup_dir: &Path, compression: Compression, target: &Path) -> Command {
     let mut command = as_owner("sh");

@@ -6,6 +6,6 @@ mod store;
 
 pub use self::commands::{
     Contender, NamedContender, WalgReads, available_contenders, backrest_command, basebackup_command,
-    create_backrest_stanza, tiptoe_on,
+    create_backrest_stanza, discarding_basebackup_command, tiptoe_on,
 };
 pub use self::store::{Store, StoreKind};

@@ -1,6 +1,7 @@
 //! Times full backups and restores of an idle database from a cold cache, by tiptoe and by the peer tools.
 //!
-//! fio reads the same files, to show what the device could give. A sink shows what tiptoe could, if MinIO left it the CPUs.
+//! fio reads the same files and writes as many bytes, to show what the device could do. A sink shows what tiptoe could, if
+//! MinIO left it the CPUs.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -102,8 +103,11 @@ impl FullBackups<'_> {
 
     fn measure_fio(&self, table: &mut Table) {
         sync_and_evict(&self.base_dir);
-        let read = measure_cost(self.server, &mut fio_command(&self.base_dir));
-        table.add("fio", &[read.wall_seconds, read.cpu_seconds]);
+        let read = measure_cost(self.server, &mut fio_read_command(&self.base_dir));
+        let write = measure_cost(self.server, &mut fio_write_command(&self.restored_dir, bytes_in(&self.base_dir)));
+        remove_dir(&self.restored_dir);
+        let row = [read.wall_seconds, read.cpu_seconds, f64::NAN, f64::NAN, write.wall_seconds, write.cpu_seconds];
+        table.add("fio", &row);
     }
 }
 
@@ -115,7 +119,7 @@ fn measure_sync_seconds(dir: &Path) -> f64 {
 
 /// Returns a command that reads as fast as the device allows, with several reads in flight for each CPU. It reads every
 /// file beneath `dir` that is large enough for one read.
-fn fio_command(dir: &Path) -> Command {
+fn fio_read_command(dir: &Path) -> Command {
     let mut files = beneath(dir);
     files.retain(|file| file.metadata().is_ok_and(|metadata| metadata.len() >= FIO_READ_BYTES));
     // fio separates file names with colons.
@@ -126,5 +130,15 @@ fn fio_command(dir: &Path) -> Command {
     fio.args(["--ioengine=libaio", "--file_service_type=sequential"]);
     fio.arg(format!("--iodepth={}", 2 * cpu_count()));
     fio.arg(format!("--filename={}", names.join(":")));
+    fio
+}
+
+/// Returns a command that writes `bytes` to a file in the new directory `dir` as fast as the device allows, and syncs it.
+fn fio_write_command(dir: &Path, bytes: f64) -> Command {
+    std::fs::create_dir(dir).expect("a new directory");
+    let mut fio = Command::new("fio");
+    fio.args(["--name=limit", "--rw=write", "--direct=1", "--bs=4M", "--ioengine=libaio", "--end_fsync=1"]);
+    fio.arg(format!("--iodepth={}", 2 * cpu_count())).arg(format!("--size={bytes:.0}"));
+    fio.arg("--directory").arg(dir);
     fio
 }

@@ -5,6 +5,7 @@ pub mod ageing;
 pub mod copy;
 mod database;
 pub mod estimate;
+pub mod eviction;
 pub mod full;
 pub mod growth;
 pub mod incremental;

@@ -1,167 +1,130 @@
 //! Compares ways to back up by how they disturb the database, once under reads and once under writes.
 //!
-//! Each way gets a trial in each round: one backup under a steady load, from the same state of the page cache. The
-//! database and the backup share a memory limit that leaves little room beside the cached tables. The repository is in
-//! memory, as the nearest thing to a store on another machine.
+//! The default, and no backup at all, get a long trial in each round. The other ways get one short trial, which places
+//! them on the chart. The repository is in memory, as the nearest thing to a store on another machine.
 
-use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use tiptoe_e2e::cgroup::Cgroup;
-use tiptoe_e2e::files::Scratch;
+use tiptoe_e2e::files::{Scratch, beneath, evict};
 use tiptoe_e2e::postgres::Server;
 
-use super::trial::{BackupMethod, Latency, Trial};
-use crate::chart::{self, Panel, Series};
+use super::trial::{BackupMethod, Trial};
+use crate::chart::{self, Panel, Point, Series};
 use crate::load::{POINT_READS, POINT_WRITES, Workload};
-use crate::measure::{MIB, bytes_in, cpu_count, server_pids, sync_and_evict, total_bytes};
+use crate::measure::{MIB, bytes_in, cpu_count, sync_and_evict};
 use crate::options::BenchOptions;
-use crate::table::{Reference, Table};
+use crate::table::{Reference, Table, percentile};
 
-const COLUMNS: [&str; 6] =
-    ["p99 ms", "p99 / no backup", "With queueing", "Seconds", "Idle table evicted MiB", "Cache added MiB"];
+const COLUMNS: [&str; 5] = ["p99 / no backup", "Time / idle", "Seconds", "p99 ms without", "With queueing"];
+/// A backup should take at most this many times its time on an idle machine, with at most this many times the p99.
+const AIM: Point = Point { x: 3.0, y: 1.2 };
+const BACKUPS_IN_LONG_TRIAL: u32 = 5;
+const BACKUPS_IN_SHORT_TRIAL: u32 = 2;
 
-pub fn run(options: &BenchOptions, server: &Server) -> Vec<Table> {
-    let in_memory = Scratch::inside(Path::new("/dev/shm"));
-    let idle_table_files = list_files_of(server, "documents");
-    let cgroup = Cgroup::new("memory");
-    sync_and_evict(&server.dir);
-    // The cached tables take a quarter of the database's size, and the repository a fifth.
-    let limit_bytes = bytes_in(&server.dir.join("base")) * 0.5 + 300.0 * MIB + 70.0 * MIB * cpu_count() as f64;
-    cgroup.limit_memory(limit_bytes as u64);
-    cgroup.join(&server_pids(server));
-
-    let experiment = QuietExperiment { options, server, in_memory: &in_memory, idle_table_files };
-    vec![experiment.compare_under("reads", POINT_READS), experiment.compare_under("writes", POINT_WRITES)]
-}
-
-/// Lists the ways to back up, each with the name of its row. The first is the baseline for the others.
-fn list_methods() -> Vec<(&'static str, BackupMethod)> {
-    let all = cpu_count();
-    let half = all.div_ceil(2);
-    // A floor of 100% leaves no room to the governor, which otherwise slows a backup down when the database suffers.
-    let ungoverned = |arguments: &str| BackupMethod::Tiptoe { arguments: format!("--floor=100 {arguments}") };
-    vec![
-        ("no backup", BackupMethod::NoBackup),
-        ("pg_basebackup", BackupMethod::Basebackup),
-        ("buffered", ungoverned("--io-mode=buffered")),
-        (
-            "direct 128 KiB, half the readers",
-            ungoverned(&format!("--io-mode=direct --read-size=128KiB --readers={half}")),
-        ),
-        ("direct, all readers", ungoverned(&format!("--io-mode=direct --readers={all}"))),
-        ("direct, half the readers", ungoverned(&format!("--io-mode=direct --readers={half}"))),
-        ("auto", ungoverned("")),
-        ("auto and governor (default)", BackupMethod::Tiptoe { arguments: String::new() }),
-    ]
+/// A way to back up, and how much it is measured.
+struct Arm {
+    name: &'static str,
+    method: BackupMethod,
+    rounds: u32,
+    backups_per_round: u32,
 }
 
 struct QuietExperiment<'a> {
-    options: &'a BenchOptions,
     server: &'a Server,
     /// This holds the repository and pgbench's log.
-    in_memory: &'a Scratch,
-    /// These are the files of the table that is cached, and that no query touches.
-    idle_table_files: Vec<PathBuf>,
+    in_memory: Scratch,
+    /// These are the files that the load does not use, and that each backup must read from the device.
+    cold_files: Vec<PathBuf>,
 }
 
-/// A trial, and the name of its row in the table and its line in the chart.
-struct NamedTrial {
-    name: &'static str,
-    trial: Trial,
+struct LoadResult {
+    table: Table,
+    panel: Panel,
 }
 
-impl QuietExperiment<'_> {
-    /// Runs every round under a load of `sql`, returns the table, and draws the last round into `LOAD_NAME.svg`.
-    fn compare_under(&self, load_name: &str, sql: &str) -> Table {
-        // The load uses the first tenth of the accounts.
-        let hot_accounts = self.server.sql("SELECT max(aid) / 10 FROM pgbench_accounts").parse().expect("a number");
-        let mut workload =
-            Workload { server: self.server, scratch: self.in_memory, sql, hot_accounts, transactions_per_second: None };
-        self.reset_page_cache();
-        let busy_percent = workload.calibrate() * 100.0;
-        let rate = workload.transactions_per_second.unwrap_or_default();
-        let title = format!("Point {load_name}, {rate:.0} a second, the machine {busy_percent:.0}% busy");
-        let mut table = Table::new(title, &COLUMNS, Reference::None);
+pub fn run(options: &BenchOptions, server: &Server) -> Vec<Table> {
+    let mut cold_files = beneath(&server.dir.join("base"));
+    let hot_files = ["pgbench_accounts", "pgbench_accounts_pkey", "pgbench_history"].map(|name| server.file_of(name));
+    cold_files.retain(|file| !hot_files.contains(file));
+    let experiment = QuietExperiment { server, in_memory: Scratch::inside(Path::new("/dev/shm")), cold_files };
 
-        for round in 1..=self.options.rounds {
-            let trials = self.run_trials(&workload);
-            let baseline = &trials[0].trial;
-            for NamedTrial { name, trial } in &trials {
-                table.add(name, &compare_with_baseline(trial, baseline));
-            }
-            if round == self.options.rounds {
-                let chart_file = self.options.out.join(format!("{load_name}.svg"));
-                fs::write(chart_file, draw_chart(&trials)).expect("room for the chart");
-            }
-        }
-        table
-    }
-
-    /// Runs one trial of each way to back up.
-    fn run_trials(&self, workload: &Workload) -> Vec<NamedTrial> {
-        let repository = self.in_memory.path("repository");
-        let mut trials = Vec::new();
-        for (name, method) in list_methods() {
-            self.reset_page_cache();
-            let trial = Trial::run(workload, &method, &self.idle_table_files, &repository);
-            trials.push(NamedTrial { name, trial });
-        }
-        trials
-    }
-
-    /// Leaves only the idle table in the cache, and a little more of the accounts than the load uses.
-    fn reset_page_cache(&self) {
-        self.server.sql("CHECKPOINT");
-        sync_and_evict(&self.server.dir);
-        read_into_cache(&self.idle_table_files, 1.0);
-        for hot_relation in ["pgbench_accounts", "pgbench_accounts_pkey"] {
-            read_into_cache(&list_files_of(self.server, hot_relation), 0.11);
-        }
-    }
+    let idle_seconds = experiment.time_idle_backup();
+    let arms = list_arms(options.rounds, idle_seconds, bytes_in(&server.dir.join("base")));
+    let reads = experiment.compare_under("reads", POINT_READS, &arms, idle_seconds);
+    let writes = experiment.compare_under("writes", POINT_WRITES, &arms, idle_seconds);
+    fs::write(options.out.join("frontier.svg"), chart::draw(&[reads.panel, writes.panel])).expect("room for the chart");
+    vec![reads.table, writes.table]
 }
 
-/// Returns a value for each of [`COLUMNS`].
-fn compare_with_baseline(trial: &Trial, baseline: &Trial) -> [f64; 6] {
-    // Both are taken over equal times, or a long backup would dilute the checkpoint that every trial starts with.
-    let p99_millis = |of: &Trial, latency| of.p99_millis(0.0..trial.seconds, latency);
-    let ratio = |latency| p99_millis(trial, latency) / p99_millis(baseline, latency);
-    [
-        p99_millis(trial, Latency::SinceSent),
-        ratio(Latency::SinceSent),
-        ratio(Latency::SinceDue),
-        trial.seconds,
-        trial.idle_table_evicted_mib(),
-        trial.cache_added_mib,
+fn list_arms(rounds: u32, idle_seconds: f64, database_bytes: f64) -> Vec<Arm> {
+    let long = |name, method| Arm { name, method, rounds, backups_per_round: BACKUPS_IN_LONG_TRIAL };
+    let short = |name, method| Arm { name, method, rounds: 1, backups_per_round: BACKUPS_IN_SHORT_TRIAL };
+    // A floor of 100% leaves no room to the governor, which otherwise slows a backup down when the database suffers.
+    let ungoverned = |arguments: &str| BackupMethod::Tiptoe { arguments: format!("--floor=100 {arguments}") };
+    let half = cpu_count().div_ceil(2);
+    let aimed_seconds = AIM.x * idle_seconds;
+    let aimed_rate_mib = database_bytes / aimed_seconds / MIB;
+    vec![
+        long("no backup", BackupMethod::NoBackup { seconds: aimed_seconds }),
+        short("pg_basebackup", BackupMethod::Basebackup),
+        short("governor off, buffered", ungoverned("--io-mode=buffered")),
+        short("governor off", ungoverned("")),
+        short("governor off, half the readers", ungoverned(&format!("--readers={half}"))),
+        short("the same at 128 KiB", ungoverned(&format!("--readers={half} --read-size=128KiB"))),
+        short("governor off, a rate limit", ungoverned(&format!("--max-read-rate={aimed_rate_mib:.0}MiB"))),
+        short("a floor of 50%", BackupMethod::Tiptoe { arguments: "--floor=50".into() }),
+        long("the default", BackupMethod::Tiptoe { arguments: String::new() }),
     ]
 }
 
-fn draw_chart(trials: &[NamedTrial]) -> String {
-    let mut latency = Panel { title: "Query p99, ms", lines: Vec::new() };
-    let mut cache = Panel { title: "Idle table in the page cache, MiB", lines: Vec::new() };
-    for NamedTrial { name, trial } in trials {
-        latency.lines.push(Series { name, points: trial.p99_over_time() });
-        cache.lines.push(Series { name, points: trial.idle_table_cached_mib.clone() });
+impl QuietExperiment<'_> {
+    /// Returns the median time of three default backups with no load.
+    fn time_idle_backup(&self) -> f64 {
+        let method = BackupMethod::Tiptoe { arguments: String::new() };
+        let mut seconds = [(); 3].map(|()| {
+            sync_and_evict(&self.server.dir);
+            let period = method.run(self.server, &self.in_memory.path("repository"));
+            period.end - period.start
+        });
+        seconds.sort_by(f64::total_cmp);
+        percentile(&seconds, 0.5)
     }
-    chart::draw(&[latency, cache])
-}
 
-/// Lists the files of a table or an index in order. PostgreSQL starts a new one, with the next suffix, after each GiB.
-fn list_files_of(server: &Server, relation: &str) -> Vec<PathBuf> {
-    let first_file = server.file_of(relation);
-    let mut files = vec![first_file.clone()];
-    let later_files = (1_u32..).map(|suffix| first_file.with_extension(suffix.to_string()));
-    files.extend(later_files.take_while(|file| file.exists()));
-    files
-}
+    /// Runs every trial under a load of `sql`.
+    fn compare_under(&self, load_name: &str, sql: &str, arms: &[Arm], idle_seconds: f64) -> LoadResult {
+        // The load uses the first tenth of the accounts.
+        let hot_accounts = self.server.sql("SELECT max(aid) / 10 FROM pgbench_accounts").parse().expect("a number");
+        let mut workload = Workload {
+            server: self.server,
+            scratch: &self.in_memory,
+            sql,
+            hot_accounts,
+            transactions_per_second: None,
+        };
+        let busy_percent = workload.calibrate() * 100.0;
+        let rate = workload.transactions_per_second.unwrap_or_default();
+        let title = format!(
+            "Point {load_name}, {rate:.0} a second, the machine {busy_percent:.0}% busy; idle, a backup takes {idle_seconds:.2} s"
+        );
+        let mut table = Table::new(title, &COLUMNS, Reference::None);
+        let title =
+            format!("Point {load_name}: p99 against no backup (up), and the backup's time against idle (across)");
+        let mut panel = Panel { title, series: Vec::new(), aim: AIM };
 
-/// Reads the first `share` of the files' bytes, from 0.0 to 1.0, so that they are in the page cache.
-fn read_into_cache(files: &[PathBuf], share: f64) {
-    let mut bytes_left = (total_bytes(files) as f64 * share) as u64;
-    for path in files {
-        let file = File::open(path).expect("a table's file");
-        let mut reader = BufReader::with_capacity(8 << 20, file.take(bytes_left));
-        bytes_left -= io::copy(&mut reader, &mut io::sink()).expect("a table's file");
+        for arm in arms {
+            let mut points = Vec::new();
+            for _ in 0..arm.rounds {
+                let Trial { seconds, with_backup, baseline } =
+                    Trial::run(&workload, &arm.method, arm.backups_per_round, || evict(&self.cold_files));
+                let point =
+                    Point { x: seconds / idle_seconds, y: with_backup.millis_since_sent / baseline.millis_since_sent };
+                let with_queueing = with_backup.millis_since_due / baseline.millis_since_due;
+                table.add(arm.name, &[point.y, point.x, seconds, baseline.millis_since_sent, with_queueing]);
+                points.push(point);
+            }
+            panel.series.push(Series { name: arm.name, points });
+        }
+        LoadResult { table, panel }
     }
 }

@@ -1,4 +1,4 @@
-//! Measures what a database feels of a backup: its queries' latency, and the fate of a cached table that nobody uses.
+//! Measures what a database feels of a backup: how much slower its queries get, against how long the backup takes.
 
 mod experiment;
 mod trial;
