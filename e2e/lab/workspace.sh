@@ -44,8 +44,12 @@ remove_workspace() {
 # Always the whole workspace, so that every caller shares one set of compiled dependencies.
 build_binaries() {
   cargo build --release --locked --workspace
-  cp "$CARGO_TARGET_DIR"/release/{tiptoe,tiptoe-operator,kubectl-tiptoe} "$TIPTOE_BIN"
-  image/link-static "$CARGO_TARGET_DIR/release" "$TIPTOE_BIN/tiptoe-static"
+  take_binaries_from "$CARGO_TARGET_DIR/release"
+}
+
+take_binaries_from() {
+  cp "$1"/{tiptoe,tiptoe-operator,kubectl-tiptoe} "$TIPTOE_BIN"
+  image/link-static "$1" "$TIPTOE_BIN/tiptoe-static"
 }
 
 in_cluster() {
