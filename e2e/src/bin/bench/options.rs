@@ -79,6 +79,10 @@ pub struct BenchOptions {
     #[arg(long, value_enum, default_value = "lz4")]
     pub compression: Compression,
 
+    /// Use only a directory in the full part, and no S3 server
+    #[arg(long)]
+    pub only_directory: bool,
+
     /// 200 makes about 3 GB
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(10..))]
     pub scale: u32,

@@ -30,7 +30,8 @@ pub fn run(options: &BenchOptions, server: &Server, scratch: &Scratch) -> Vec<Ta
         restored_dir: scratch.path("restored"),
     };
     let mut tables = Vec::new();
-    for store_kind in StoreKind::ALL {
+    let store_kinds: &[StoreKind] = if options.only_directory { &[StoreKind::Directory] } else { &StoreKind::ALL };
+    for &store_kind in store_kinds {
         let gigabytes = bytes_in(&experiment.base_dir) / GB;
         let title = format!(
             "{gigabytes:.2} GB, {}, {}; ratios to the best peer",
