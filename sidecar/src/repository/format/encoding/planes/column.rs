@@ -10,7 +10,8 @@ use super::plane;
 #[derive(Default)]
 pub struct PlaneScratch {
     values: Vec<u8>,
-    differences: Vec<u8>,
+    /// This holds the values' differences while a plane is encoded, and some of their bits while it is decoded.
+    derived: Vec<u8>,
 }
 
 /// Appends the planes of `words`. A column without words takes no bytes.
@@ -27,7 +28,7 @@ pub fn encode(words: &[u64], scratch: &mut PlaneScratch, out: &mut Vec<u8>) {
         for (value, word) in scratch.values.iter_mut().zip(words) {
             *value = word.wrapping_shr(shift) as u8;
         }
-        plane::encode(&mut scratch.values, &mut scratch.differences, out);
+        plane::encode(&scratch.values, &mut scratch.derived, out);
     }
 }
 
@@ -45,7 +46,7 @@ pub fn decode(input: &mut &[u8], scratch: &mut PlaneScratch, words: &mut [u64]) 
             constant_bits |= u64::from(value) << shift;
             continue;
         }
-        plane::decode(input, &mut scratch.values)?;
+        plane::decode(input, &mut scratch.values, &mut scratch.derived)?;
         for (word, value) in words.iter_mut().zip(&scratch.values) {
             *word |= u64::from(*value).wrapping_shl(shift);
         }

@@ -55,6 +55,8 @@ impl PlaneDecoder {
         } else {
             page[layout.hole_bytes()].fill(0);
         }
+        // This is for the padding that the stream leaves out. One fill is faster than one for each tuple.
+        page.as_chunks_mut::<WORD_BYTES>().0[layout.tuple_words()].fill([0; WORD_BYTES]);
         self.layouts.push((page_index, layout));
         stream.try_copy_to_slice(&mut page[layout.special_bytes()]).ok()
     }
@@ -82,7 +84,7 @@ impl PlaneDecoder {
                         return None;
                     }
                     unfilled_words = unfilled_words.checked_sub(words)?;
-                    self.tuples.push(TupleRest::new(first_word + start..first_word + start + words));
+                    self.tuples.push(TupleRest::new(first_word + start, pointer.stored_bytes()));
                     pointer.offset = start * WORD_BYTES;
                     previous_start = start;
                 }

@@ -57,6 +57,7 @@ impl PlaneEncoder {
         let mut previous_start = space.end;
         let mut is_aligned = true;
         let mut is_in_usual_order = true;
+        let page_words = page.as_chunks::<WORD_BYTES>().0;
         let pointers = page[layout.pointer_bytes()].as_chunks::<POINTER_BYTES>().0;
         self.column.extend(pointers.iter().map(|bytes| {
             let mut pointer = LinePointer::from_page(*bytes);
@@ -65,7 +66,8 @@ impl PlaneEncoder {
                 let start = pointer.offset / WORD_BYTES;
                 is_aligned &= pointer.offset.is_multiple_of(WORD_BYTES);
                 is_in_usual_order &= start + words == previous_start;
-                self.tuples.push(TupleRest::new(first_word + start..first_word + start + words));
+                pointer.omits_padding = pointer.is_padding_zero(page_words[(start + words - 1) % PAGE_WORDS]);
+                self.tuples.push(TupleRest::new(first_word + start, pointer.stored_bytes()));
                 pointer.offset = swap_start_and_distance(previous_start, words, start);
                 previous_start = start;
             }

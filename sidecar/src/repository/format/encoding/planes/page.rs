@@ -67,18 +67,20 @@ impl PageLayout {
     }
 }
 
-/// The three fields of an `ItemIdData`.
+/// The three fields of an `ItemIdData`, and what a stream notes beside them.
 #[derive(Clone, Copy)]
 pub struct LinePointer {
     pub offset: usize,
     flags: usize,
     length: usize,
+    /// Whether the bytes from the tuple's end to the next word are zeros, which the stream then leaves out.
+    pub omits_padding: bool,
 }
 
 impl LinePointer {
     pub fn from_page(bytes: [u8; POINTER_BYTES]) -> Self {
         let bits = u32::from_le_bytes(bytes) as usize;
-        Self { offset: bits & 0x7fff, flags: bits >> 15 & 3, length: bits >> 17 }
+        Self { offset: bits & 0x7fff, flags: bits >> 15 & 3, length: bits >> 17, omits_padding: true }
     }
 
     pub fn to_page(self) -> [u8; POINTER_BYTES] {
@@ -88,16 +90,32 @@ impl LinePointer {
     /// In a stream the offset and the length each start on a byte, so that they share no plane.
     pub fn from_stream(value: u64) -> Self {
         let bits = value as usize;
-        Self { offset: bits & 0xffff, flags: bits >> 30 & 3, length: bits >> 16 & 0x3fff }
+        Self {
+            offset: bits & 0xffff,
+            flags: bits >> 30 & 3,
+            length: bits >> 16 & 0x3fff,
+            omits_padding: value >> 32 & 1 == 1,
+        }
     }
 
     pub fn to_stream(self) -> u64 {
-        (self.offset | self.length << 16 | self.flags << 30) as u64
+        (self.offset | self.length << 16 | self.flags << 30) as u64 | u64::from(self.omits_padding) << 32
     }
 
     /// Gives the length of its tuple with the padding, which is 0 if it has no tuple.
     pub fn tuple_words(self) -> usize {
         self.length.div_ceil(WORD_BYTES)
+    }
+
+    /// Gives how much of its tuple a stream holds.
+    pub fn stored_bytes(self) -> usize {
+        if self.omits_padding { self.length } else { self.tuple_words() * WORD_BYTES }
+    }
+
+    /// Says whether the padding is all zeros in the last word of its tuple.
+    pub fn is_padding_zero(self, last_word: [u8; WORD_BYTES]) -> bool {
+        let padding_bytes = self.length.wrapping_neg() % WORD_BYTES;
+        u64::from_le_bytes(last_word).leading_zeros() >= u8::BITS * padding_bytes as u32
     }
 }
 
@@ -108,40 +126,45 @@ pub fn swap_start_and_distance(previous_start: usize, tuple_words: usize, value:
     previous_start.wrapping_sub(tuple_words).wrapping_sub(value) % PAGE_WORDS
 }
 
-/// What is left of a tuple, as positions among the frame's words.
+/// What is left of a tuple, as positions in the frame.
 #[derive(Clone, Copy)]
 pub struct TupleRest {
-    next: u32,
-    end: u32,
+    next_word: u32,
+    end_byte: u32,
 }
 
 impl TupleRest {
-    pub fn new(words: Range<usize>) -> Self {
-        Self { next: words.start as u32, end: words.end as u32 }
+    pub fn new(first_word: usize, length_bytes: usize) -> Self {
+        Self { next_word: first_word as u32, end_byte: (first_word * WORD_BYTES + length_bytes) as u32 }
     }
 
     /// Returns the position of its next word, and passes over that.
     pub fn take_word(&mut self) -> usize {
-        let word = self.next;
-        self.next = word.wrapping_add(1);
+        let word = self.next_word;
+        self.next_word = word.wrapping_add(1);
         word as usize
     }
 
+    /// Gives the words that it lies in, the last of which may end in padding.
     pub fn words(self) -> Range<usize> {
-        self.next as usize..self.end as usize
+        self.next_word as usize..(self.end_byte as usize).div_ceil(WORD_BYTES)
     }
 
     pub fn bytes(self) -> Range<usize> {
-        self.next as usize * WORD_BYTES..self.end as usize * WORD_BYTES
+        self.next_word as usize * WORD_BYTES..self.end_byte as usize
+    }
+
+    fn is_empty(self) -> bool {
+        self.next_word.wrapping_mul(WORD_BYTES as u32) >= self.end_byte
     }
 }
 
 /// Removes the tuples of which nothing is left. Usually that is none or all of them, which counting finds out faster.
 pub fn forget_empty(tuples: &mut Vec<TupleRest>) {
-    let empty_count = tuples.iter().map(|tuple| u32::from(tuple.next == tuple.end)).fold(0, u32::wrapping_add);
+    let empty_count = tuples.iter().map(|tuple| u32::from(tuple.is_empty())).fold(0, u32::wrapping_add);
     if empty_count as usize == tuples.len() {
         tuples.clear();
     } else if empty_count > 0 {
-        tuples.retain(|tuple| tuple.next != tuple.end);
+        tuples.retain(|tuple| !tuple.is_empty());
     }
 }

@@ -80,6 +80,17 @@ fn only_a_page_whose_tuples_fill_their_space_exactly_is_taken_apart() {
 }
 
 #[test]
+fn any_byte_of_padding_comes_back_whether_it_lies_in_a_plane_or_a_tail() {
+    for length in 9..16 {
+        for place in 8192 - 16 + length..8192 {
+            let mut page = page_of(&rows(0, 3, |_| vec![1; length]));
+            page[place] = 0x80;
+            assert!((0..=2).all(|gathered_words| survives(&page, gathered_words)));
+        }
+    }
+}
+
+#[test]
 fn the_fullest_pages_come_back() {
     assert!(survives(&page_of(&rows(0, 700, |n| vec![n as u8])), MAX_GATHERED_WORDS));
     assert!(survives(&page_of(&[vec![7; 8160]]), MAX_GATHERED_WORDS));
@@ -89,10 +100,9 @@ fn the_fullest_pages_come_back() {
 /// This is the example in `docs/format.md`.
 #[test]
 fn the_stream_is_as_specified() {
-    let page = page_of(&rows(0, 3, |n| vec![10 * n as u8, [3, 0, 2][n as usize], 7, 7, 7, 7, 7, 7, b'x']));
-    let pointers = [0, 0, 0, 0, 0, 9, 0, 0x40, 0, 0, 0, 0, 0, 0, 0, 0];
-    let first_words = [0x80, 0, 0x8a, 2, 0, 0x0b, 0, 7, 0, 7, 0, 7, 0, 7, 0, 7, 0, 7];
-    let tails = b"x\0\0\0\0\0\0\0".repeat(3);
-    let expected = [&[1, 1], &page[..24], &pointers, &first_words, &tails].concat();
+    let page = page_of(&rows(0, 3, |n| vec![10 * n as u8, [7, 0, 6][n as usize], 7, 7, 7, 7, 7, 7, b'x']));
+    let pointers = [0, 0, 0, 0, 0, 9, 0, 0x40, 0, 1, 0, 0, 0, 0, 0, 0];
+    let first_words = [0x80, 0, 0x8a, 3, 0, 0x0b, 0x03, 0, 7, 0, 7, 0, 7, 0, 7, 0, 7, 0, 7];
+    let expected = [&[1, 1], &page[..24], &pointers, &first_words, b"xxx"].concat();
     assert_eq!(PlaneEncoder::default().encode(&page, 1).unwrap(), expected);
 }
