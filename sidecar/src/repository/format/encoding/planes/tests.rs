@@ -100,9 +100,9 @@ fn the_fullest_pages_come_back() {
 /// This is the example in `docs/format.md`.
 #[test]
 fn the_stream_is_as_specified() {
-    let page = page_of(&rows(0, 3, |n| vec![10 * n as u8, [7, 0, 6][n as usize], 7, 7, 7, 7, 7, 7, b'x']));
+    let page = page_of(&rows(0, 3, |n| vec![[0, 10, 26][n as usize], [3, 0, 2][n as usize], 7, 7, 7, 7, 7, 7, b'x']));
     let pointers = [0, 0, 0, 0, 0, 9, 0, 0x40, 0, 1, 0, 0, 0, 0, 0, 0];
-    let first_words = [0x80, 0, 0x8a, 3, 0, 0x0b, 0x03, 0, 7, 0, 7, 0, 7, 0, 7, 0, 7, 0, 7];
+    let first_words = [0x83, 0, 0x8a, 8, 2, 2, 0, 0x0b, 0, 7, 0, 7, 0, 7, 0, 7, 0, 7, 0, 7];
     let expected = [&[1, 1], &page[..24], &pointers, &first_words, b"xxx"].concat();
     assert_eq!(PlaneEncoder::default().encode(&page, 1).unwrap(), expected);
 }
