@@ -1,7 +1,7 @@
 //! Reading a file's ranges in order, each while the one before it is being worked on.
 //!
-//! Every read waits for a permit, which it keeps until the work on its bytes is done. So a backup that is held to one
-//! reader, for the database's sake, never reads ahead.
+//! Every read waits for a permit, which it keeps until the work on its bytes is done. A backup that is held back for
+//! the database's sake does not read ahead, since that would only add a thread to wake for each read.
 
 use std::ops::Range;
 use std::thread;
@@ -43,14 +43,14 @@ impl<'a> FilledBuffer<'a> {
 }
 
 impl<'a> RangeSource<'a> {
-    /// Calls `work` with the offset and the bytes of each range. It reads ahead if there is a second buffer.
+    /// Calls `work` with the offset and the bytes of each range. Reading ahead takes a second buffer.
     pub fn read_each(
         &self,
         ranges: Vec<Range<u64>>,
         buffers: &'a mut [AlignedBuf],
         mut work: impl FnMut(u64, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
-        if buffers.len() > 1 && ranges.len() > 1 {
+        if buffers.len() > 1 && ranges.len() > 1 && !self.context.request.pace.is_limiting_readers() {
             return self.read_on_another_thread(ranges, buffers, work);
         }
         let mut buffer = &mut buffers[0];

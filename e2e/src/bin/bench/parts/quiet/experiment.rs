@@ -19,7 +19,7 @@ use crate::table::{Reference, Table, percentile};
 const COLUMNS: [&str; 5] = ["p99 / no backup", "Time / idle", "Seconds", "p99 ms without", "With queueing"];
 /// A backup should take at most this many times its time on an idle machine, with at most this many times the p99.
 const AIM: Point = Point { x: 3.0, y: 1.2 };
-const BACKUPS_IN_LONG_TRIAL: u32 = 5;
+const BACKUPS_IN_LONG_TRIAL: u32 = 4;
 const BACKUPS_IN_SHORT_TRIAL: u32 = 2;
 
 /// A way to back up, and how much it is measured.

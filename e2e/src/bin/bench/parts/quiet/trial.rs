@@ -90,7 +90,8 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// `clear_cache` runs before each backup, since some fill the page cache and would speed the next one up.
+    /// `clear_cache` runs before each backup, since some fill the page cache and would speed the next one up. It runs
+    /// before each wait too, so that the two start alike.
     pub fn run(workload: &Workload, method: &BackupMethod, backups: u32, clear_cache: impl Fn()) -> Self {
         let repository = &workload.scratch.path("repository");
         let mut backup_periods = Vec::new();
@@ -104,6 +105,7 @@ impl Trial {
             let seconds = period.end - period.start;
             total_seconds += seconds;
             backup_periods.push(period);
+            clear_cache();
             baseline_periods.push(BackupMethod::NoBackup { seconds }.run(workload.server, repository));
         }
         let transactions = load.stop();
