@@ -66,6 +66,8 @@ fn a_failover_to_a_standby_that_was_never_backed_up() {
         let tiptoe = Tiptoe::new(scratch.path("repo"));
         old.sql(TABLE);
         let new = old.standby(&scratch.path("new"));
+        // A summary that names no block would prove nothing.
+        old.sql("UPDATE t SET v = 'parent' WHERE n = 10000");
         tiptoe.login(&old).back_up(&old.dir, &[]);
 
         old.sql("UPDATE t SET v = 'old' WHERE n <= 100");

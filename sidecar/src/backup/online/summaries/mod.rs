@@ -52,16 +52,14 @@ pub fn changes_since_parent(
     let changes = reading::read_changes(&folder, &wal_since_parent, context.uploads.abort);
     let changes = changes.map_err(summaries_unusable)?;
     // This comes after the reading, which has waited for the server to write every summary that it looks at.
-    if parent_online.postmaster_started_at != server.started_at {
-        let lineage = ServerLineage {
-            started_at: server.started_at,
-            history: &history,
-            backup_start: start,
-            summarized: folder.list().map_err(summaries_unusable)?,
-            parents_summary: parent_online.last_summary.as_ref().and_then(|summary| folder.identify(summary.wal).ok()),
-        };
-        lineage.check_descent(parent_online, parent.started_at)?;
-    }
+    let lineage = ServerLineage {
+        started_at: server.started_at,
+        history: &history,
+        backup_start: start,
+        summarized: folder.list().map_err(summaries_unusable)?,
+        parents_summary: parent_online.last_summary.as_ref().and_then(|summary| folder.identify(summary.wal).ok()),
+    };
+    lineage.check_descent(parent_online, parent.started_at)?;
     Ok(changes)
 }
 

@@ -52,6 +52,11 @@ pub fn stated_crc(mut summary: impl Read + Seek) -> io::Result<u32> {
     Ok(u32::from_ne_bytes(crc))
 }
 
+/// Returns the CRC of every summary that names no block.
+pub fn crc_of_empty() -> u32 {
+    crc_fast::crc32_iscsi(&[&MAGIC.to_ne_bytes()[..], &[0; ENTRY_BYTES]].concat())
+}
+
 /// The blocks of main forks that some summaries say were changed.
 ///
 /// The other forks are not logged in full, so a backup always reads them.
