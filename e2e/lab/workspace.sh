@@ -10,7 +10,7 @@ step() {
 }
 
 require_cargo() {
-  command -v cargo >/dev/null || die "cargo is missing: install Rust 1.94 or later, with rustfmt and clippy"
+  command -v cargo >/dev/null || die "cargo is missing: install Rust 1.95 or later, with rustfmt and clippy"
 }
 
 # On disk, since /tmp is often in memory, where O_DIRECT does nothing.
