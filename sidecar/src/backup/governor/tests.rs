@@ -155,7 +155,7 @@ proptest! {
         let always_stalling = DatabaseModel { readers_before_stalls: -50.0, ..BUSY };
         let means = GovernorSimulation::new(seed, budget).run(always_stalling, 1000);
         let floor = 0.48 * f64::from(floor_percent);
-        prop_assert!((floor * 0.95..floor * 1.02).contains(&means.readers), "{means:?}");
+        prop_assert!((floor * 0.95..floor * 1.01).contains(&means.readers), "{means:?}");
     }
 
     #[test]
