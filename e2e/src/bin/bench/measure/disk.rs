@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tiptoe_e2e::command::Run;
-use tiptoe_e2e::files::{beneath, evict};
+use tiptoe_e2e::files::{beneath, cached_bytes, evict};
+
+use super::MIB;
 
 /// Adds up the lengths of all the files beneath `dir`.
 pub fn bytes_in(dir: &Path) -> f64 {
@@ -15,6 +17,11 @@ pub fn bytes_in(dir: &Path) -> f64 {
 /// Adds up the lengths of these files. One that has vanished counts as empty.
 pub fn total_bytes(files: &[PathBuf]) -> u64 {
     files.iter().map(|file| file.metadata().map_or(0, |metadata| metadata.len())).sum()
+}
+
+/// Returns how much of these files is in the page cache.
+pub fn cached_mib(files: &[PathBuf]) -> f64 {
+    cached_bytes(files) as f64 / MIB
 }
 
 /// Writes out all that is waiting to be written to the file system that holds `path`.

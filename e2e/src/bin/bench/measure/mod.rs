@@ -6,7 +6,7 @@ mod processes;
 mod usage;
 
 pub use self::cost::{Cost, measure_cost};
-pub use self::disk::{bytes_in, remove_dir, sync_and_evict, sync_file_system, total_bytes};
+pub use self::disk::{bytes_in, cached_mib, remove_dir, sync_and_evict, sync_file_system, total_bytes};
 pub use self::processes::{
     cpu_count, machine_busy_seconds, peak_memory_mib, process_cpu_time, resident_memory_mib, server_cpu_seconds,
     server_pids,

@@ -10,12 +10,12 @@ use std::process::Command;
 
 use tiptoe_e2e::cgroup::Cgroup;
 use tiptoe_e2e::command::Run;
-use tiptoe_e2e::files::{beneath, cached_bytes};
+use tiptoe_e2e::files::beneath;
 use tiptoe_e2e::postgres::Server;
 use tiptoe_e2e::tiptoe::Tiptoe;
 
 use crate::contenders::{discarding_basebackup_command, sink};
-use crate::measure::{MIB, bytes_in, cpu_count, server_pids, sync_and_evict, total_bytes};
+use crate::measure::{MIB, bytes_in, cached_mib, cpu_count, server_pids, sync_and_evict, total_bytes};
 use crate::options::BenchOptions;
 use crate::table::{Reference, Table};
 
@@ -76,8 +76,4 @@ fn read_into_cache(files: &[PathBuf]) {
         let mut file = File::open(path).expect("a table's file");
         io::copy(&mut file, &mut io::sink()).expect("a table's file");
     }
-}
-
-fn cached_mib(files: &[PathBuf]) -> f64 {
-    cached_bytes(files) as f64 / MIB
 }

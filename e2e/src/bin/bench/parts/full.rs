@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use tiptoe_e2e::files::{Scratch, beneath, cached_bytes};
+use tiptoe_e2e::files::{Scratch, beneath};
 use tiptoe_e2e::postgres::Server;
 use tiptoe_e2e::tiptoe::Tiptoe;
 
 use crate::contenders::{Contender, NamedContender, Store, StoreKind, available_contenders, sink};
-use crate::measure::{GB, MB, MIB, bytes_in, cpu_count, measure_cost, remove_dir, sync_and_evict, sync_file_system};
+use crate::measure::{
+    GB, MB, bytes_in, cached_mib, cpu_count, measure_cost, remove_dir, sync_and_evict, sync_file_system,
+};
 use crate::options::{BenchOptions, Compression};
 use crate::table::{Reference, Table};
 
@@ -72,7 +74,7 @@ impl FullBackups<'_> {
         let Some(mut backup_command) = contender.prepare_backup(self.server, &store, self.compression) else { return };
         sync_and_evict(&self.base_dir);
         let backup = measure_cost(self.server, &mut backup_command);
-        let cached_mib = cached_bytes(&beneath(&self.base_dir)) as f64 / MIB;
+        let cache_added_mib = cached_mib(&beneath(&self.base_dir));
         // Only tiptoe's backup includes WAL, so that is left out of its size.
         let wal_bytes = match contender {
             Contender::Tiptoe => backup.outcome.last_json()["walStoredBytes"].as_f64().unwrap_or(0.0),
@@ -89,7 +91,7 @@ impl FullBackups<'_> {
         assert!(restored_bytes > bytes_in(&self.base_dir) * 0.99, "{name} restored too little");
 
         let row =
-            [backup.wall_seconds, backup.cpu_seconds, stored_mb, cached_mib, restore_seconds, restore.cpu_seconds];
+            [backup.wall_seconds, backup.cpu_seconds, stored_mb, cache_added_mib, restore_seconds, restore.cpu_seconds];
         table.add(name, &row);
         remove_dir(&self.repository_dir);
         remove_dir(&self.restored_dir);

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use tiptoe_e2e::command::{Run, Running};
-use tiptoe_e2e::files::{Scratch, cached_bytes};
+use tiptoe_e2e::files::Scratch;
 use tiptoe_e2e::tiptoe::Tiptoe;
 
-use crate::measure::{MIB, remove_dir, sync_and_evict};
+use crate::measure::{cached_mib, remove_dir, sync_and_evict};
 use crate::options::BenchOptions;
 use crate::table::{Reference, Table, percentile};
 
@@ -120,6 +120,6 @@ impl WrittenFile {
     }
 
     fn cached_mib(&self) -> f64 {
-        cached_bytes(std::slice::from_ref(&self.path)) as f64 / MIB
+        cached_mib(std::slice::from_ref(&self.path))
     }
 }
