@@ -84,6 +84,14 @@ pub fn spawn<'scope, T: Send + 'scope>(
     thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, work).expect("a thread starts")
 }
 
+/// Runs `first` on this thread and `second` on another, so that their requests wait for the store together.
+pub fn join<A, B: Send>(first: impl FnOnce() -> A, second: impl FnOnce() -> B + Send) -> (A, B) {
+    thread::scope(|scope| {
+        let other_thread = spawn(scope, "request", second);
+        (first(), other_thread.join().expect("no panic"))
+    })
+}
+
 /// Applies `work` to every item, on this thread and up to `threads - 1` others. The results keep the items' order.
 pub fn map<'a, T: Sync, R: Send>(items: &'a [T], threads: usize, work: impl Fn(&'a T) -> R + Sync) -> Vec<R> {
     let next_position = AtomicUsize::new(0);

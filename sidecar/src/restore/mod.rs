@@ -20,7 +20,7 @@ mod tests;
 
 use std::time::Instant;
 
-use tiptoe_api::event::{RestoreSummary, Stage};
+use tiptoe_api::event::{Commit, RestoreSummary, Stage};
 
 use self::copy::{FileCopy, RestoredTotals};
 use self::destination::directories::Destination;
@@ -33,12 +33,12 @@ use self::files::parallelism::RestoreParallelism;
 use self::request::{RestoreMode, RestoreRequest, StartupMode};
 use self::startup::archived_wal::ArchivedWal;
 use self::startup::backup_manifest::BackupManifestRecorder;
-use self::startup::ending;
 use self::startup::inspection::{self, WalFindings};
 use self::startup::kept_wal::KeptWal;
 use self::startup::replay::ReplaySetup;
 use self::startup::self_contained::is_about_configuration_outside;
 use crate::backup::corruption_warning;
+use crate::concurrency::pipeline;
 use crate::postgres::on_disk::control;
 use crate::postgres::on_disk::wal::history::History;
 use crate::recovery::plan::Recovery;
@@ -121,23 +121,27 @@ impl<'a> RunningRestore<'a> {
         let checked = self.check_before_writing(file_sets, deferral)?;
         let entries_to_defer = deferral.map(|deferral| deferral.entries);
         let copy = FileCopy { file_sets, request: self.request, entries_to_defer };
-        let summarize = |totals| self.summarize(&totals, checked.replay.as_ref(), started_at);
+        let replay = checked.replay.as_ref();
+        let find_last_commit = || replay?.last_commit(&file_sets[OWN_WAL_FILE_SET]);
         let destination = &checked.destination;
         if self.request.dry_run {
-            return Ok(summarize(copy.count(&mut destination.tree_for_dry_run())?));
+            let totals = copy.count(&mut destination.tree_for_dry_run())?;
+            return Ok(self.summarize(&totals, replay, find_last_commit(), started_at));
         }
 
         let claims = destination.claim()?;
         let mut tree = destination.tree_for_writing();
-        let totals = self.write(&copy, &checked, &mut tree)?;
+        let (totals, last_commit) = pipeline::join(|| self.write(&copy, &checked, &mut tree), find_last_commit);
+        let totals = totals?;
+        let summarize = || self.summarize(&totals, replay, last_commit, started_at);
         match deferral {
             Some(deferral) => {
-                (deferral.before_release)(&summarize(totals))?;
+                (deferral.before_release)(&summarize())?;
                 destination.release(claims, &tree, WITHHELD_CONTROL_PATH)?;
             }
             None => destination.release(claims, &tree, control::PATH)?,
         }
-        Ok(summarize(totals))
+        Ok(summarize())
     }
 
     fn check_backup_suits_request(&self) -> Result<()> {
@@ -187,7 +191,7 @@ impl<'a> RunningRestore<'a> {
         }
         let wal_threads = RestoreParallelism::for_this_process(request.downloads).wal_threads;
         let kept_wal = deferral.and_then(|deferral| deferral.kept_wal);
-        let mut findings = match &archived_wal {
+        let findings = match &archived_wal {
             Some(archived_wal) => {
                 inspection::inspect(archived_wal, &file_sets[OWN_WAL_FILE_SET], kept_wal, wal_threads)?
             }
@@ -195,9 +199,6 @@ impl<'a> RunningRestore<'a> {
         };
         if let Some(warning) = findings.ending.warning() {
             observer.warn(warning);
-        }
-        if let (None, Some(online)) = (findings.ending.last_commit, manifest.online()) {
-            findings.ending.last_commit = ending::last_commit_of_backup(online, &file_sets[OWN_WAL_FILE_SET]);
         }
         destination.add_created_tablespaces(&findings.tablespaces())?;
         if request.mode == RestoreMode::Delta {
@@ -248,7 +249,13 @@ impl<'a> RunningRestore<'a> {
         Ok(totals)
     }
 
-    fn summarize(&self, totals: &RestoredTotals, replay: Option<&ReplaySetup>, started_at: Instant) -> RestoreSummary {
+    fn summarize(
+        &self,
+        totals: &RestoredTotals,
+        replay: Option<&ReplaySetup>,
+        last_commit: Option<Commit>,
+        started_at: Instant,
+    ) -> RestoreSummary {
         let manifest = self.recovery.manifest;
         RestoreSummary {
             id: manifest.id.to_string(),
@@ -258,7 +265,7 @@ impl<'a> RunningRestore<'a> {
             fetched_bytes: totals.fetched_bytes + replay.map_or(0, ReplaySetup::staged_wal_stored_bytes),
             recovers_to: replay.and_then(ReplaySetup::last_record).map(|lsn| lsn.to_string()),
             timeline: replay.map(|replay| replay.history().timeline.0),
-            last_commit: replay.and_then(|replay| replay.findings.ending.last_commit),
+            last_commit,
             work: Some(self.recovery.work()),
             dry_run: self.request.dry_run,
             seconds: started_at.elapsed().as_secs_f64(),

@@ -121,11 +121,11 @@ fn is_out_of_reach(failure: &Failure) -> bool {
 }
 
 fn warn_of_later_walg_wal(prefix: &SharedPrefix, wanted: &RecoveryRequest, observer: &dyn Observer) -> Result<()> {
-    if wanted.is_backup_alone() || !prefix.has_own_backups()? {
+    if wanted.is_backup_alone() {
         return Ok(());
     }
     // A failure to read wal-g's archive must not hold up a restore that does not need it.
-    if prefix.has_later_walg_wal().unwrap_or(false) {
+    if prefix.has_later_walg_wal().unwrap_or(false) && prefix.has_own_backups()? {
         let message = "wal-g has archived later WAL, which is not replayed on a backup of tiptoe's; for that, use \
                        backup-fetch and wal-fetch";
         observer.warn(Warning::new("WalgArchivesLater", message));

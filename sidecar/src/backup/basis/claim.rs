@@ -10,6 +10,7 @@ use super::backup_basis::BackupBasis;
 use super::earlier_work::EarlierWork;
 use super::parent::{self, BackupKind, ParentCandidate};
 use crate::backup::request::{BackupRequest, RequestedBackupType};
+use crate::concurrency::pipeline;
 use crate::reporting::error::Result;
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
@@ -129,9 +130,8 @@ impl ListingUnderLease {
         // The leases are listed before the objects: a prune that is not among them has either ended, so that the
         // inventory shows its work, or will see our lease.
         let runs_being_deleted = lease.read_leases(LeaseIntent::Delete)?.claims.runs;
-        let inventory = repository.inventory(Some(cluster))?;
-        let marks = repository.marks()?;
-        Ok(Self { runs_being_deleted, inventory, marks })
+        let (inventory, marks) = pipeline::join(|| repository.inventory(Some(cluster)), || repository.marks());
+        Ok(Self { runs_being_deleted, inventory: inventory?, marks: marks? })
     }
 
     fn assess_as_parent<'a>(&self, manifest: &'a Manifest) -> ParentCandidate<'a> {

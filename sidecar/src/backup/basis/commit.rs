@@ -6,6 +6,7 @@
 
 use super::backup_basis::BackupBasis;
 use super::earlier_work::fail_on_transient;
+use crate::concurrency::pipeline;
 use crate::reporting::error::{Failure, Reason, Result, damaged};
 use crate::repository::Repository;
 use crate::repository::backups::catalog::{LoadedManifests, id_taken};
@@ -34,12 +35,15 @@ impl ManifestCommit<'_> {
         if manifest.parent.is_some() && self.repository.marks()?.is_chain_damaged(manifest) {
             return Err(damaged("the parent's chain was found to be so while this backup ran"));
         }
-        self.place_among_other_backups(manifest)?;
         // The keys must outlast all that a bucket's expiry rule could take from this chain of backups and still leave
         // one that restores.
-        if let Some(first_run) = inventory.runs.get(&manifest.data.runs[0].id) {
-            self.repository.renew_essentials(&manifest.cluster, first_run.last_written)?;
-        }
+        let first_run = inventory.runs.get(&manifest.data.runs[0].id);
+        let cluster = manifest.cluster.clone();
+        let renew_essentials =
+            || first_run.map_or(Ok(()), |run| self.repository.renew_essentials(&cluster, run.last_written));
+        let (placed, renewed) = pipeline::join(|| self.place_among_other_backups(manifest), renew_essentials);
+        placed?;
+        renewed?;
 
         self.repository.commit(manifest)?;
 

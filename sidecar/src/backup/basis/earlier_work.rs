@@ -6,6 +6,7 @@
 use jiff::SignedDuration;
 use tiptoe_api::event::Warning;
 
+use crate::concurrency::pipeline;
 use crate::reporting::error::{Reason, Result};
 use crate::reporting::observer::Observer;
 use crate::repository::Repository;
@@ -32,9 +33,13 @@ impl EarlierWork {
     /// Lists the earlier work, and warns of the last few manifests that cannot be read.
     pub fn list(repository: &Repository, source: &Source, observer: &dyn Observer) -> Result<Self> {
         let cluster = source.cluster_id();
+        let load_manifests =
+            || repository.find_backups(Some(&cluster), None).map(|names| repository.load_manifests(&names));
+        let (announcements, loaded) = pipeline::join(|| repository.load_announcements(&cluster), load_manifests);
+
         let mut dead_runs = Vec::new();
         let mut stale_runs = Vec::new();
-        for run in repository.load_announcements(&cluster)? {
+        for run in announcements? {
             if !is_same_source(source, &run.source_path) {
                 continue;
             }
@@ -45,8 +50,7 @@ impl EarlierWork {
             }
         }
 
-        let names = repository.find_backups(Some(&cluster), None)?;
-        let LoadedManifests { manifests, unreadable } = repository.load_manifests(&names);
+        let LoadedManifests { manifests, unreadable } = loaded?;
         fail_on_transient(&unreadable)?;
         for UnreadableManifest { id, failure } in unreadable.iter().rev().take(MAX_UNREADABLE_WARNINGS) {
             let reason =

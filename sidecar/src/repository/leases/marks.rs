@@ -8,6 +8,7 @@
 use bytes::Bytes;
 use tiptoe_api::event::BackupSummary;
 
+use crate::concurrency::pipeline;
 use crate::reporting::error::Result;
 use crate::repository::Repository;
 use crate::repository::format::manifest::Manifest;
@@ -44,10 +45,10 @@ pub struct Marks {
 impl Repository {
     /// Lists all pins and damage marks.
     pub fn marks(&self) -> Result<Marks> {
+        let (damage, pins) = pipeline::join(|| self.store.list(DAMAGE_PREFIX), || self.store.list(PINS_PREFIX));
         // Each listing is sorted, and `damage/` sorts before `pins/`.
-        let mut objects = self.store.list(DAMAGE_PREFIX)?;
-        objects.extend(self.store.list(PINS_PREFIX)?);
-        Ok(Marks { sorted_keys: objects.into_iter().map(|object| object.key).collect() })
+        let objects = damage?.into_iter().chain(pins?);
+        Ok(Marks { sorted_keys: objects.map(|object| object.key).collect() })
     }
 
     pub fn pin(&self, cluster: &ClusterId, id: &BackupId) -> Result<()> {

@@ -6,11 +6,12 @@
 use std::path::Path;
 use std::{fs, io};
 
-use tiptoe_api::event::Warning;
+use tiptoe_api::event::{Commit, Warning};
 
 use super::added_files::{finish_added_directory, read_file, replace_file};
 use super::archived_wal::ArchivedWal;
 use super::created_tablespaces;
+use super::ending::last_commit_of_backup;
 use super::inspection::WalFindings;
 use super::kept_wal::KeptWal;
 use super::staging::WalStager;
@@ -25,6 +26,7 @@ use crate::postgres::on_disk::wal::history::History;
 use crate::postgres::on_disk::wal::patch;
 use crate::reporting::error::{Result, damaged, unwritable};
 use crate::reporting::observer::Observer;
+use crate::repository::backups::reading::stored_files::StoredFiles;
 use crate::repository::format::manifest::{Manifest, OnlineDetails};
 use crate::repository::format::path::RelPath;
 use crate::restore::destination::claim::{STAGED_CONTROL_PATH, list_entries};
@@ -66,6 +68,11 @@ impl ReplaySetup<'_> {
             Some(archived_wal) => self.findings.ending.earlier_last_record().or(Some(archived_wal.last_record)),
             None => self.online.last_record,
         }
+    }
+
+    /// The last commit to replay. If the archived WAL has none, this downloads the end of the backup's `own_wal`.
+    pub fn last_commit(&self, own_wal: &StoredFiles) -> Option<Commit> {
+        self.findings.ending.last_commit.or_else(|| last_commit_of_backup(self.online, own_wal))
     }
 
     /// Whether recovery is to fetch archived WAL, so that `pg_wal` holds no segment at first.
