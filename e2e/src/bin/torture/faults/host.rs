@@ -79,8 +79,9 @@ impl ReadErrors {
 
     /// Detaches from the victim. The fault has landed if any read failed.
     pub fn end(mut self) -> Landing {
+        // A campaign that a shell runs in the background passes on that SIGINT is ignored, so a slow start would lose it.
         if self.strace.is_alive() {
-            self.strace.signal(Signal::INT);
+            self.strace.signal(Signal::TERM);
         }
         wait::until("strace to let go", || !self.strace.is_alive());
         let has_failed_a_read = fs::read_to_string(&self.log).is_ok_and(|log| log.contains("INJECTED"));
