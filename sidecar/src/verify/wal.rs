@@ -10,7 +10,7 @@ use crate::recovery::window;
 use crate::reporting::error::{Reason, Result, unless_damage};
 use crate::repository::Repository;
 use crate::repository::archive::Archive;
-use crate::repository::archive::piece::{PieceLink, WalPiece};
+use crate::repository::archive::piece::WalPiece;
 use crate::repository::archive::route::Route;
 use crate::repository::format::manifest::Manifest;
 use crate::repository::format::names::BackupName;
@@ -75,9 +75,7 @@ fn describe_missing_wal(route: &Route, manifest: &Manifest) -> Option<String> {
     if !has_archived_wal {
         return None;
     }
-    // A shipper that found WAL gone starts afresh, and says so in its next piece.
-    let is_recorded_gap = route.span_after(end).is_some_and(|next| next.link == PieceLink::Fresh);
-    if is_recorded_gap {
+    if route.is_recorded_gap(end) {
         return None;
     }
     let resumes = window::gap_after(route, end)?;
@@ -135,6 +133,59 @@ impl PieceChecker {
         }
         if earlier.piece.range.end < next.piece.range.end {
             self.furthest = Some(next);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::recovery::tests::fixture::TestCluster;
+    use crate::repository::archive::piece::PieceLink::{Ahead, Fresh, Next};
+
+    /// What a shipper does between its two pieces.
+    enum Between {
+        /// It goes on where the first piece ends.
+        GoesOn,
+        /// It skips some WAL.
+        Skips,
+        /// It starts again where the first piece does.
+        Repeats,
+    }
+
+    #[test]
+    fn a_hole_is_damage_unless_a_shipper_started_afresh_after_it() {
+        use Between::{GoesOn, Repeats, Skips};
+        let rows = [
+            (Fresh, GoesOn, Next, false),
+            (Next, GoesOn, Next, true),
+            (Next, GoesOn, Fresh, true),
+            (Next, Skips, Fresh, true),
+            (Ahead, GoesOn, Next, true),
+            (Ahead, Skips, Next, true),
+            (Ahead, Repeats, Next, true),
+            // A shipper died with the hole's WAL in flight, and the server had recycled it before the next one began.
+            (Ahead, GoesOn, Fresh, false),
+            (Ahead, Skips, Fresh, false),
+            (Ahead, Repeats, Fresh, false),
+        ];
+        for (row, (first_link, between, second_link, is_damage)) in rows.into_iter().enumerate() {
+            let mut cluster = TestCluster::new();
+            cluster.back_up("before-the-hole", 10);
+            cluster.ship();
+            let hole_end = cluster.lose_wal();
+            cluster.commit(20);
+            cluster.ship_as(first_link);
+            match between {
+                GoesOn => {}
+                Skips => _ = cluster.lose_wal(),
+                Repeats => cluster.shipped_until = hole_end,
+            }
+            cluster.commit(30);
+            cluster.ship_as(second_link);
+
+            let problem = describe_missing_wal(&cluster.route(), cluster.manifest("before-the-hole"));
+            assert_eq!(problem.is_some(), is_damage, "row {row}: {problem:?}");
         }
     }
 }

@@ -20,7 +20,8 @@ const MAX_SEGMENTS_WITH_COVERED_PIECES: usize = 1000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WalSpan {
     pub range: Range<Lsn>,
-    /// What the writer of its first piece knew of the WAL before it.
+    /// The link of the piece at `first_in_order`, or `Ahead` if there is none. Only such a piece's writer knew whether
+    /// the WAL before the span had been stored.
     pub link: PieceLink,
     /// Where the first piece starts that was not stored ahead of the WAL before it. A span that has none may still be
     /// waiting for that WAL, and so does not count as the archive's end.
@@ -47,17 +48,18 @@ impl WalSpan {
             return None;
         }
         let first_in_order = self.first_in_order.filter(|start| *start < end);
-        Some(Self { range, first_in_order, ..self.clone() })
+        let link = if first_in_order.is_some() { self.link } else { PieceLink::Ahead };
+        Some(Self { range, link, first_in_order, last_segment: self.last_segment })
     }
 
     /// Makes one span of two that touch or overlap.
     fn join(self, other: Self) -> Self {
-        // The link is that of the span that starts first, or the lower one if both start together.
-        let (start, link) = (self.range.start, self.link).min((other.range.start, other.link));
+        // Of two pieces that start together, the lower link counts.
+        let first = [&self, &other].into_iter().filter_map(|span| Some((span.first_in_order?, span.link))).min();
         Self {
-            range: start..self.range.end.max(other.range.end),
-            link,
-            first_in_order: [self.first_in_order, other.first_in_order].into_iter().flatten().min(),
+            range: self.range.start.min(other.range.start)..self.range.end.max(other.range.end),
+            link: first.map_or(PieceLink::Ahead, |(_, link)| link),
+            first_in_order: first.map(|(start, _)| start),
             last_segment: self.last_segment.max(other.last_segment),
         }
     }
@@ -157,7 +159,7 @@ mod tests {
             ("one start", vec![piece(0..10, Fresh), piece(0..20, Next)], vec![span(0..20, Fresh, Some(0))]),
             ("two segments", vec![piece(90..100, Next), piece(100..110, Next)], vec![span(90..110, Next, Some(90))]),
             ("all ahead", vec![piece(0..10, Ahead), piece(10..20, Ahead)], vec![span(0..20, Ahead, None)]),
-            ("ahead at first", vec![piece(0..10, Ahead), piece(10..20, Next)], vec![span(0..20, Ahead, Some(10))]),
+            ("ahead at first", vec![piece(0..10, Ahead), piece(10..20, Next)], vec![span(0..20, Next, Some(10))]),
             (
                 "a hole of one byte",
                 vec![piece(0..10, Next), piece(11..20, Fresh)],
@@ -181,13 +183,13 @@ mod tests {
 
     #[test]
     fn a_cut_keeps_what_lies_before_it() {
-        let whole = span(10..30, Ahead, Some(20));
+        let whole = span(10..30, Next, Some(20));
         let rows = [
             (5, None),
             (10, None),
             (11, Some(span(10..11, Ahead, None))),
             (20, Some(span(10..20, Ahead, None))),
-            (21, Some(span(10..21, Ahead, Some(20)))),
+            (21, Some(span(10..21, Next, Some(20)))),
             (99, Some(whole.clone())),
         ];
         for (end, expected) in rows {
@@ -246,12 +248,12 @@ mod tests {
 
     #[test]
     fn deleted_wal_is_forgotten() {
-        let first = span(10..30, Ahead, Some(20));
+        let first = span(10..30, Next, Some(20));
         let second = span(40..50, Fresh, Some(40));
         let rows = [
             (5, vec![first.clone(), second.clone()], vec![Lsn(15), Lsn(40)]),
-            (15, vec![span(15..30, Ahead, Some(20)), second.clone()], vec![Lsn(40)]),
-            (25, vec![span(25..30, Ahead, Some(25)), second.clone()], vec![Lsn(40)]),
+            (15, vec![span(15..30, Next, Some(20)), second.clone()], vec![Lsn(40)]),
+            (25, vec![span(25..30, Next, Some(25)), second.clone()], vec![Lsn(40)]),
             (30, vec![second.clone()], vec![Lsn(40)]),
             (50, vec![], vec![]),
         ];

@@ -9,6 +9,7 @@ use std::ops::Range;
 use super::coverage::{TimelineCoverage, WalSpan, end_in_order, insert_span};
 use super::heartbeat::Heartbeat;
 use super::layout::Archive;
+use super::piece::PieceLink;
 use super::reader::WalReader;
 use crate::postgres::lsn::Lsn;
 use crate::postgres::on_disk::wal::history::History;
@@ -63,6 +64,13 @@ impl Route {
     pub fn span_after(&self, position: Lsn) -> Option<&WalSpan> {
         let index = self.spans.partition_point(|span| span.range.end <= position);
         self.spans.get(index)
+    }
+
+    /// Whether a shipper has recorded that the WAL at `position` was lost, by starting afresh after it. WAL that was
+    /// stored ahead says nothing either way, so it is passed over.
+    pub fn is_recorded_gap(&self, position: Lsn) -> bool {
+        let mut later_spans = self.spans.iter().filter(|span| span.range.end > position);
+        later_spans.find(|span| span.link != PieceLink::Ahead).is_some_and(|span| span.link == PieceLink::Fresh)
     }
 
     /// How far WAL goes on from `start` without a break. That is `start` itself if the WAL there is missing.

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 
 use crate::postgres::lsn::Lsn;
-use crate::repository::archive::piece::WalPiece;
+use crate::repository::archive::piece::{PieceLink, WalPiece};
 
 /// Two clusters that have parted never write the same WAL again, so comparing the last overlaps is enough.
 const PIECES_TO_COMPARE: usize = 3;
@@ -14,6 +14,8 @@ const PIECES_TO_COMPARE: usize = 3;
 pub(super) struct OverlappingPieces {
     /// Other pieces hold the range from its start up to here, without a break.
     pub covered_until: Lsn,
+    /// Where the first of them starts that was not stored ahead of the WAL before it.
+    pub first_in_order: Option<Lsn>,
     /// How many other pieces overlap the range.
     pub count: u64,
     /// The few of them that reach furthest, in that order. The new piece is compared with these.
@@ -24,12 +26,21 @@ pub(super) struct OverlappingPieces {
 
 impl OverlappingPieces {
     pub fn none(range_start: Lsn) -> Self {
-        Self { covered_until: range_start, count: 0, furthest: VecDeque::new(), is_own_piece_whole: false }
+        Self {
+            covered_until: range_start,
+            first_in_order: None,
+            count: 0,
+            furthest: VecDeque::new(),
+            is_own_piece_whole: false,
+        }
     }
 
     /// Pieces must be added in the order of their starts.
     pub fn add(&mut self, piece: WalPiece) {
         self.count += 1;
+        if piece.link != PieceLink::Ahead {
+            self.first_in_order.get_or_insert(piece.range.start);
+        }
         if piece.range.start <= self.covered_until {
             self.covered_until = self.covered_until.max(piece.range.end);
         }

@@ -139,7 +139,11 @@ impl PieceWriter {
         let range = pending.piece.range();
         let overlapping = self.list_overlapping(pending, None)?;
         let unreadable = pending.compare_with(&overlapping.furthest)?;
-        let covered_until = if unreadable.is_empty() { overlapping.covered_until } else { range.start };
+        // Pieces that were stored ahead may hold this WAL, but they do not record that it follows a gap.
+        let is_start_held_in_order = overlapping.first_in_order.is_some_and(|start| start <= range.start);
+        let must_record_gap = pending.piece.link == PieceLink::Fresh && !is_start_held_in_order;
+        let may_rely_on_others = unreadable.is_empty() && !must_record_gap;
+        let covered_until = if may_rely_on_others { overlapping.covered_until } else { range.start };
         if covered_until >= range.end {
             if purpose == PiecePurpose::Extend {
                 return Ok(RemainingWork::Nothing);
