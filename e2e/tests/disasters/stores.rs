@@ -9,6 +9,7 @@ use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::{Scratch, noise};
 use tiptoe_e2e::http::{self, Reply};
 use tiptoe_e2e::minio::{ACCESS_KEY, Minio, SECRET_KEY};
+use tiptoe_e2e::other_stores::OtherStore;
 
 use crate::{Site, copy_to};
 
@@ -63,12 +64,38 @@ fn a_directory_conforms() {
     conforms(&store::open(&store::Location::Directory(scratch.path("new/repo")), &StoreOptions::default()).unwrap());
 }
 
+fn open_bucket(endpoint: &str) -> Arc<dyn Store> {
+    let keys = Some(s3::S3Credentials::new(ACCESS_KEY, SECRET_KEY, None, None, "test"));
+    let options = StoreOptions { endpoint: Some(endpoint.to_owned()), keys, ..StoreOptions::default() };
+    store::open(&"s3://backups/some/prefix".parse().unwrap(), &options).unwrap()
+}
+
 #[test]
 fn a_bucket_conforms() {
     let minio = Minio::start(None);
-    let keys = Some(s3::S3Credentials::new(ACCESS_KEY, SECRET_KEY, None, None, "test"));
-    let options = StoreOptions { endpoint: Some(minio.endpoint.clone()), keys, ..StoreOptions::default() };
-    conforms(&store::open(&"s3://backups/some/prefix".parse().unwrap(), &options).unwrap());
+    conforms(&open_bucket(&minio.endpoint));
+}
+
+#[test]
+fn seaweedfs_conforms_and_its_emptied_folders_hide_nothing() {
+    let seaweedfs = OtherStore::seaweedfs();
+    let endpoint = format!("http://127.0.0.1:{}", seaweedfs.port);
+    let store = open_bucket(&endpoint);
+    conforms(&store);
+
+    let keys: Vec<_> = (0..1100).map(|number| format!("log/one/{number:04}/piece")).collect();
+    for key in &keys {
+        store.put_unconfirmed(key, Default::default(), ObjectClass::Metadata).unwrap();
+    }
+    // A few emptied folders hide the end of a long listing, and more than a page of them hide all of it.
+    for deleted in [0..5, 5..1050] {
+        store.delete_all(&keys[deleted.clone()]).unwrap();
+        let listed = |request| -> Vec<_> { open_bucket(&endpoint).scan(request).map(|o| o.unwrap().key).collect() };
+        assert_eq!(listed(ScanRequest::under("log/")), keys[deleted.end..]);
+        assert_eq!(listed(ScanRequest::under("log/").after("log/one/1090/a")), keys[1090..]);
+        assert_eq!(listed(ScanRequest::under("log/").after(&keys[1090])), keys[1091..]);
+        assert_eq!(store.folders("log/"), Ok(vec!["one".to_owned()]));
+    }
 }
 
 fn options_with(variables: Vec<(&'static str, String)>) -> StoreOptions {

@@ -30,7 +30,7 @@ impl RepositorySample {
         let store = repository.store();
         let mut first_objects = Vec::new();
         for prefix in [RECEIVED_PREFIX, MANIFESTS_PREFIX, KEYS_PREFIX, archive::PREFIX] {
-            first_objects.extend(store.scan(ScanRequest::under(prefix)).next().transpose()?);
+            first_objects.extend(store.scan(ScanRequest::under(prefix).in_pages_of(1)).next().transpose()?);
         }
         let mut clusters = BTreeSet::from_iter(store.folders(MANIFESTS_PREFIX)?);
         clusters.extend(store.folders(archive::PREFIX)?);

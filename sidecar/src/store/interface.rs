@@ -53,10 +53,10 @@ pub trait Store: Send + Sync {
         Ok(objects)
     }
 
-    /// Returns the names of the folders that lie directly under `prefix`, at one request each.
+    /// Returns the names of the folders that lie directly under `prefix`, at one small request each.
     fn folders(&self, prefix: &str) -> Result<Vec<String>> {
         let mut folders = Vec::new();
-        let mut request = ScanRequest::under(prefix);
+        let mut request = ScanRequest::under(prefix).in_pages_of(1);
         while let Some(object) = self.scan(request.clone()).next().transpose()? {
             let mut resume_after = object.key.clone();
             if let Some((folder, _)) = object.key[prefix.len()..].split_once('/') {

@@ -69,9 +69,6 @@ impl ScanRequest {
     }
 
     /// Makes the requests smaller, for a caller that will stop after about that many objects.
-    ///
-    /// This is not for a listing that may begin among folders which a prune has emptied. SeaweedFS counts those against
-    /// the page, and then says that nothing follows.
     pub fn in_pages_of(self, page_objects: u16) -> Self {
         Self { page_objects, ..self }
     }

@@ -73,9 +73,10 @@ impl<'a> Archive<'a> {
         self.scan_pieces(ScanRequest { after: start, ..ScanRequest::under(self.key("log/")) })
     }
 
-    /// Finds a timeline's earliest piece, at the cost of one request.
+    /// Finds a timeline's earliest piece, at the cost of one small request.
     pub fn first_piece(&self, history_id: &str) -> Result<Option<WalPiece>> {
-        self.pieces(history_id).next().transpose()
+        let scan = ScanRequest::under(self.timeline_folder(history_id)).in_pages_of(2);
+        self.scan_pieces(scan).next().transpose()
     }
 
     /// Lists those of a timeline's own pieces that may overlap `range`: all that start before `range.end`, from the

@@ -9,6 +9,7 @@ use aws_sdk_s3::Client;
 
 use super::client::RotatingClient;
 use super::error::{S3Error, S3Result};
+use super::seaweedfs::OldSeaweedDetector;
 use crate::reporting::error::{Failure, Result};
 use crate::store::location::{BucketService, Location};
 use crate::store::options::StoreOptions;
@@ -27,6 +28,7 @@ pub struct S3Store {
     pub(super) has_shown_versions: AtomicBool,
     /// This is set once the store has shown that it has no `DeleteObjects`.
     pub(super) lacks_batch_delete: AtomicBool,
+    pub(super) old_seaweedfs: OldSeaweedDetector,
 }
 
 impl S3Store {
@@ -45,6 +47,7 @@ impl S3Store {
             patience: Patience::new(options),
             has_shown_versions: AtomicBool::new(false),
             lacks_batch_delete: AtomicBool::new(false),
+            old_seaweedfs: OldSeaweedDetector::default(),
         })
     }
 

@@ -15,33 +15,57 @@ use crate::store::patience::NO_BODY_BYTES;
 
 impl S3Store {
     pub(super) fn list_objects(&self, request: ScanRequest) -> Objects<'_> {
-        flatten_pages(move |token: Option<String>| self.load_page(&request, token.as_deref()))
+        Box::new(std::iter::once_with(|| self.start_listing(request)).flatten())
+    }
+
+    fn start_listing(&self, request: ScanRequest) -> Objects<'_> {
+        let whole_request = request.clone();
+        let mut objects =
+            flatten_pages(move |token: Option<String>| self.load_page(&whole_request, token.as_deref())).peekable();
+        if !self.old_seaweedfs.has_seen_it() {
+            // The first answer says which server this is.
+            objects.peek();
+        }
+        if self.old_seaweedfs.has_seen_it() { self.list_folder_by_folder(request) } else { Box::new(objects) }
+    }
+
+    fn load_page(&self, request: &ScanRequest, token: Option<&str>) -> Result<Page<Object, String>> {
+        let page = self.fetch_page(request, None, token)?;
+        let listed = page.contents().iter().filter_map(|entry| self.to_object(entry));
+        let items = listed.filter(|object| request.is_past_start(&object.key)).collect();
+        Ok(Page { items, next: next_page_token(&page) })
     }
 
     /// Fetches the first page, or the one that a continuation `token` asks for.
-    fn load_page(&self, request: &ScanRequest, token: Option<&str>) -> Result<Page<Object, String>> {
-        let outcome = self.retry(NO_BODY_BYTES, async |client| self.request_page(client, request, token).await);
-        let page = outcome.map_err(|error| self.failure("list", &request.prefix, error))?;
-        let listed = page.contents().iter().filter_map(|entry| self.to_object(entry));
-        let items = listed.filter(|object| request.is_past_start(&object.key)).collect();
-        Ok(Page { items, next: continuation_token(&page).map(String::from) })
+    pub(super) fn fetch_page(
+        &self,
+        request: &ScanRequest,
+        delimiter: Option<&str>,
+        token: Option<&str>,
+    ) -> Result<ListObjectsV2Output> {
+        let outcome =
+            self.retry(NO_BODY_BYTES, async |client| self.request_page(client, request, delimiter, token).await);
+        outcome.map_err(|error| self.failure("list", &request.prefix, error))
     }
 
     async fn request_page(
         &self,
         client: &Client,
         request: &ScanRequest,
+        delimiter: Option<&str>,
         token: Option<&str>,
     ) -> S3Result<ListObjectsV2Output> {
         let listing = client
             .list_objects_v2()
             .bucket(&self.bucket)
             .prefix(self.full_key(&request.prefix))
+            .set_delimiter(delimiter.map(String::from))
             .max_keys(request.page_objects.into());
         let listing = match token {
             None => listing.set_start_after(request.after.as_ref().map(|key| self.full_key(key))),
             Some(token) => listing.continuation_token(token),
         };
+        let listing = listing.customize().interceptor(self.old_seaweedfs.clone());
         let page = listing.send().await.map_err(|error| S3Error::from_sdk(error, client))?;
         // A part taken for the whole would hide backups from a restore, and their needs from a prune.
         if !is_last_or_continued(&page) {
@@ -51,7 +75,7 @@ impl S3Store {
     }
 
     /// Returns `None` for an entry that has no key within the repository.
-    fn to_object(&self, entry: &aws_sdk_s3::types::Object) -> Option<Object> {
+    pub(super) fn to_object(&self, entry: &aws_sdk_s3::types::Object) -> Option<Object> {
         let key = entry.key()?.strip_prefix(&self.prefix)?.to_owned();
         let stated_time = entry.last_modified().and_then(from_sdk_time);
         // An object with no time counts as new, since a lease would otherwise look expired.
@@ -61,15 +85,15 @@ impl S3Store {
     }
 }
 
-fn continuation_token(page: &ListObjectsV2Output) -> Option<&str> {
-    page.next_continuation_token().filter(|token| !token.is_empty())
+pub(super) fn next_page_token(page: &ListObjectsV2Output) -> Option<String> {
+    page.next_continuation_token().filter(|token| !token.is_empty()).map(String::from)
 }
 
 /// Whether the page says that it is the last, or else says both that it is not and where the next one starts.
 fn is_last_or_continued(page: &ListObjectsV2Output) -> bool {
     match page.is_truncated() {
         Some(false) => true,
-        Some(true) => continuation_token(page).is_some(),
+        Some(true) => next_page_token(page).is_some(),
         None => false,
     }
 }

@@ -11,6 +11,7 @@ mod listing;
 mod locks;
 mod problem;
 mod read;
+mod seaweedfs;
 mod time;
 mod version_listing;
 mod versions;
