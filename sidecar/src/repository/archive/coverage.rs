@@ -20,14 +20,19 @@ const MAX_SEGMENTS_WITH_COVERED_PIECES: usize = 1000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WalSpan {
     pub range: Range<Lsn>,
-    /// The link of the piece at `first_in_order`, or `Ahead` if there is none. Only such a piece's writer knew whether
-    /// the WAL before the span had been stored.
-    pub link: PieceLink,
-    /// Where the first piece starts that was not stored ahead of the WAL before it. A span that has none may still be
-    /// waiting for that WAL, and so does not count as the archive's end.
-    pub first_in_order: Option<Lsn>,
+    /// The first piece that was not stored ahead of the WAL before it. A span that has none may still be waiting for
+    /// that WAL, and so does not count as the archive's end.
+    pub first_in_order: Option<PieceInOrder>,
     /// The start of the segment that its last piece lies in.
     pub last_segment: Lsn,
+}
+
+/// A piece whose writer knew whether the WAL before it had been stored. Of two that start together, the one with the
+/// lower link sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PieceInOrder {
+    pub start: Lsn,
+    pub link: PieceLink,
 }
 
 impl WalSpan {
@@ -35,8 +40,7 @@ impl WalSpan {
         let is_in_order = piece.link != PieceLink::Ahead;
         Self {
             range: piece.range.clone(),
-            link: piece.link,
-            first_in_order: is_in_order.then_some(piece.range.start),
+            first_in_order: is_in_order.then_some(PieceInOrder { start: piece.range.start, link: piece.link }),
             last_segment: piece.segment,
         }
     }
@@ -47,19 +51,15 @@ impl WalSpan {
         if range.is_empty() {
             return None;
         }
-        let first_in_order = self.first_in_order.filter(|start| *start < end);
-        let link = if first_in_order.is_some() { self.link } else { PieceLink::Ahead };
-        Some(Self { range, link, first_in_order, last_segment: self.last_segment })
+        let first_in_order = self.first_in_order.filter(|piece| piece.start < end);
+        Some(Self { range, first_in_order, last_segment: self.last_segment })
     }
 
     /// Makes one span of two that touch or overlap.
     fn join(self, other: Self) -> Self {
-        // Of two pieces that start together, the lower link counts.
-        let first = [&self, &other].into_iter().filter_map(|span| Some((span.first_in_order?, span.link))).min();
         Self {
             range: self.range.start.min(other.range.start)..self.range.end.max(other.range.end),
-            link: first.map_or(PieceLink::Ahead, |(_, link)| link),
-            first_in_order: first.map(|(start, _)| start),
+            first_in_order: self.first_in_order.into_iter().chain(other.first_in_order).min(),
             last_segment: self.last_segment.max(other.last_segment),
         }
     }
@@ -120,7 +120,8 @@ impl TimelineCoverage {
         self.milestones.retain(|milestone| *milestone > start);
         if let Some(first) = self.spans.first_mut() {
             first.range.start = first.range.start.max(start);
-            first.first_in_order = first.first_in_order.map(|position| position.max(start));
+            first.first_in_order =
+                first.first_in_order.map(|piece| PieceInOrder { start: piece.start.max(start), ..piece });
         }
     }
 }
@@ -142,8 +143,7 @@ mod tests {
     fn span(range: Range<u64>, link: PieceLink, first_in_order: Option<u64>) -> WalSpan {
         WalSpan {
             range: Lsn(range.start)..Lsn(range.end),
-            link,
-            first_in_order: first_in_order.map(Lsn),
+            first_in_order: first_in_order.map(|start| PieceInOrder { start: Lsn(start), link }),
             last_segment: Lsn(range.end - 1).segment_start(SEGMENT_BYTES),
         }
     }

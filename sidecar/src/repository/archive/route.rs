@@ -70,7 +70,7 @@ impl Route {
     /// stored ahead says nothing either way, so it is passed over.
     pub fn is_recorded_gap(&self, position: Lsn) -> bool {
         let mut later_spans = self.spans.iter().filter(|span| span.range.end > position);
-        later_spans.find(|span| span.link != PieceLink::Ahead).is_some_and(|span| span.link == PieceLink::Fresh)
+        later_spans.find_map(|span| span.first_in_order).is_some_and(|piece| piece.link == PieceLink::Fresh)
     }
 
     /// How far WAL goes on from `start` without a break. That is `start` itself if the WAL there is missing.
