@@ -7,8 +7,9 @@ use std::process::Command;
 use tiptoe_e2e::command::Run;
 use tiptoe_e2e::files::{beneath, overwrite};
 use tiptoe_e2e::postgres::Server;
+use tiptoe_e2e::wait;
 
-use crate::{ROWS, Site, insert};
+use crate::{ROWS, Site, insert, now};
 
 #[test]
 fn any_one_piece_that_is_removed_or_damaged_is_noticed() {
@@ -37,6 +38,24 @@ fn any_one_piece_that_is_removed_or_damaged_is_noticed() {
         fs::write(&piece, whole).unwrap();
     }
     assert_eq!(site.rows_at(&[]), "a,b,c");
+}
+
+#[test]
+fn a_heartbeat_shows_that_all_the_wal_after_a_backup_is_lost() {
+    let site = Site::new(18);
+    let mut shipper = site.start_shipping();
+    site.ship_words(&mut shipper, &["a"]);
+    let idle = now(&site.primary);
+    let dry_run = || site.tiptoe.restore(&site.new_dir()).args(["--dry-run", "--target-time", &idle]).outcome();
+    wait::until("a heartbeat to prove the database idle", || dry_run().code == Some(0));
+    shipper.stop();
+
+    for piece in site.pieces() {
+        fs::remove_file(piece).unwrap();
+    }
+    site.assert_refused(&[], 1, &["WAL is missing from", "--backup base"]);
+    site.tiptoe.command(&["verify", "--quick"]).outcome().fails(1, &["WAL is missing from", "backup base"]);
+    assert_eq!(site.rows_at(&["--backup=base"]), "");
 }
 
 fn packs(site: &Site) -> Vec<PathBuf> {

@@ -105,10 +105,13 @@ impl ClusterBackups {
         self.manifests.last().expect("there is at least one backup")
     }
 
-    /// Whether the archive may lead to a later point than the latest backup does.
+    /// Whether the archive may lead to a later point than the latest backup does, or is known to have done so.
     fn has_later_wal(&self) -> bool {
-        let Some(last_written) = self.listing.last_written() else { return false };
         let latest = self.latest();
+        let Some(last_written) = self.listing.last_written() else {
+            let mut routes = self.listing.histories.iter().map(|history| self.listing.route(history));
+            return routes.any(|route| window::has_lost_all_wal_after(&route, latest));
+        };
         if latest.online().is_some() {
             return true;
         }

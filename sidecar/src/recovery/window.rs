@@ -55,6 +55,14 @@ pub fn reach(route: &Route, manifest: &Manifest) -> Option<Lsn> {
     Some(archived_until.max(backup_end))
 }
 
+/// Whether a heartbeat proves that WAL was stored beyond the backup, although the route holds none at all.
+pub fn has_lost_all_wal_after(route: &Route, manifest: &Manifest) -> bool {
+    let (Some(backup_end), Some(heartbeat)) = (end_on_history(&route.history, manifest), route.heartbeat) else {
+        return false;
+    };
+    route.first_span().is_none() && heartbeat.position > backup_end
+}
+
 /// If WAL is missing at `end`, returns where it goes on.
 pub fn gap_after(route: &Route, end: Lsn) -> Option<Lsn> {
     let known_end = route.known_end();

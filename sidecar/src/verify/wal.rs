@@ -53,6 +53,10 @@ fn collect_findings(
     for history in window::branches(&listing) {
         let route = listing.route(history);
         findings.problems.extend(manifests.iter().filter_map(|manifest| describe_missing_wal(&route, manifest)));
+        // A prune may delete all the WAL after an older backup, but never that after the latest.
+        if let Some(latest) = manifests.last().filter(|latest| window::has_lost_all_wal_after(&route, latest)) {
+            findings.problems.extend(describe_hole_after(&route, latest));
+        }
     }
     if depth == VerifyDepth::Deep {
         for history_id in archive.history_ids()? {
@@ -72,12 +76,14 @@ fn describe_missing_wal(route: &Route, manifest: &Manifest) -> Option<String> {
     let end = window::reach(route, manifest)?;
     // A backup from before shipping began, or whose WAL has expired, has no archived WAL before it or under it.
     let has_archived_wal = route.first_span().is_some_and(|first| first.range.start < end);
-    if !has_archived_wal {
+    if !has_archived_wal || route.is_recorded_gap(end) {
         return None;
     }
-    if route.is_recorded_gap(end) {
-        return None;
-    }
+    describe_hole_after(route, manifest)
+}
+
+fn describe_hole_after(route: &Route, manifest: &Manifest) -> Option<String> {
+    let end = window::reach(route, manifest)?;
     let resumes = window::gap_after(route, end)?;
     let timeline = route.history.timeline.0;
     let id = &manifest.id;
