@@ -1,6 +1,6 @@
 //! The requests that a scenario's HTTP server receives and may forward, and the replies that it can give.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
 
 use super::LOOPBACK;
@@ -29,9 +29,7 @@ impl Request {
 
     /// Returns the value of the first header that has this name, in any case.
     pub fn header(&self, name: &str) -> Option<&str> {
-        let mut headers = self.head.lines().filter_map(|line| line.split_once(": "));
-        let (_, value) = headers.find(|(found_name, _)| found_name.eq_ignore_ascii_case(name))?;
-        Some(value)
+        find_header(&self.head, name)
     }
 
     /// Returns the path, without the query.
@@ -64,15 +62,46 @@ impl Request {
 
     fn exchange(&self, host: &str, port: u16, after_sending: AfterSending) -> io::Result<Vec<u8>> {
         let mut upstream = TcpStream::connect((host, port))?;
-        // The server is asked to close the connection, so that the end of the stream is the end of its answer.
+        // The server is asked to close the connection, which ends an answer that states no length.
         upstream.write_all(&[self.head.as_bytes(), b"Connection: close\r\n\r\n", &self.body].concat())?;
         if after_sending == AfterSending::HangUp {
             upstream.shutdown(Shutdown::Write)?;
         }
+        self.read_answer(BufReader::new(upstream))
+    }
+
+    /// Reads no further than the answer goes, since SeaweedFS often closes the connection only much later.
+    fn read_answer(&self, mut upstream: impl BufRead) -> io::Result<Vec<u8>> {
         let mut answer = Vec::new();
-        upstream.read_to_end(&mut answer)?;
+        read_through(&mut upstream, b"\r\n\r\n", &mut answer)?;
+        let head = String::from_utf8_lossy(&answer).into_owned();
+        if self.head.starts_with("HEAD") || head.starts_with("HTTP/1.1 204") {
+            return Ok(answer);
+        }
+        if find_header(&head, "transfer-encoding") == Some("chunked") {
+            read_through(&mut upstream, b"\r\n0\r\n\r\n", &mut answer)?;
+            return Ok(answer);
+        }
+        let body_bytes = find_header(&head, "content-length").and_then(|length| length.parse().ok());
+        upstream.take(body_bytes.unwrap_or(u64::MAX)).read_to_end(&mut answer)?;
         Ok(answer)
     }
+}
+
+fn find_header<'a>(head: &'a str, name: &str) -> Option<&'a str> {
+    let mut headers = head.lines().filter_map(|line| line.split_once(": "));
+    let (_, value) = headers.find(|(found_name, _)| found_name.eq_ignore_ascii_case(name))?;
+    Some(value)
+}
+
+/// Adds lines to `bytes` until they end in `ending`, or the stream ends.
+fn read_through(stream: &mut impl BufRead, ending: &[u8], bytes: &mut Vec<u8>) -> io::Result<()> {
+    while !bytes.ends_with(ending) {
+        if stream.read_until(b'\n', bytes)? == 0 {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// What the server does in answer to a request.
