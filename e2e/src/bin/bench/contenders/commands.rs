@@ -83,9 +83,6 @@ impl Contender {
             (Self::Basebackup, Store::Minio { .. }) => return None,
             (Self::Basebackup, Store::Directory(dir)) => basebackup_command(server, compression, dir),
             (Self::WalRus | Self::WalG(_), _) => {
-                if let Store::Directory(dir) = store {
-                    as_owner("mkdir").arg(dir).text();
-                }
                 let mut command = self.walg_style_command(server, store, "backup-push", &server.dir);
                 command.arg("--full").env("WALG_COMPRESSION_METHOD", compression.name());
                 command
@@ -140,7 +137,11 @@ impl Contender {
             }
         }
         match store {
-            Store::Directory(dir) => command.env("WALG_FILE_PREFIX", dir),
+            Store::Directory(dir) => {
+                // wal-g refuses to start unless its directory exists.
+                as_owner("mkdir").arg("--parents").arg(dir).text();
+                command.env("WALG_FILE_PREFIX", dir)
+            }
             Store::Minio { endpoint, .. } => command.envs([
                 ("WALG_S3_PREFIX", "s3://backups/wal-rus"),
                 ("AWS_ENDPOINT_URL", endpoint.as_str()),
