@@ -119,7 +119,7 @@ fn policy_object(number: usize) -> Value {
             "schedule": "0 3 * * *",
             "source": {"podSelector": {"matchLabels": {"app": name}}},
             "postgres": {"secretRef": {"name": "login"}},
-            "storage": {"s3": {"bucket": "backups"}},
+            "storage": {"s3": {"bucket": "backups", "secretRef": {"name": "s3-keys"}}},
         },
     })
 }
