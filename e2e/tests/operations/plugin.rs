@@ -81,6 +81,25 @@ fn history_and_extract_need_no_privilege_and_take_any_name() {
 }
 
 #[test]
+fn a_clone_stays_and_keeps_its_writes_from_the_database() {
+    let namespace = Namespace::new("cloned");
+    namespace.database("orders-db", |_| {});
+    namespace.sql("orders-db", "CREATE TABLE t AS SELECT generate_series(1, 500) AS n");
+    namespace.policy("orders", json!({})).ok();
+    first_backup_id(&namespace);
+
+    assert!(namespace.plugin("clone --dry-run").text().contains("kind: Clone"));
+    assert!(namespace.list("clones").is_empty());
+
+    let created = namespace.plugin("clone --name trial --writable --wait").outcome().ok();
+    assert!(created.stderr.trim_end().ends_with("--clone trial"), "{}", created.stderr);
+    let in_clone = |sql: &str| namespace.plugin("psql --clone trial -- -Atc").arg(sql).text();
+    assert_eq!(in_clone("DELETE FROM t WHERE n > 100"), "DELETE 400");
+    assert_eq!(in_clone("SELECT count(*) FROM t"), "100");
+    assert_eq!(namespace.sql("orders-db", "SELECT count(*) FROM t"), "500");
+}
+
+#[test]
 fn a_report_holds_the_logs_and_no_secret() {
     let namespace = Namespace::new("reported");
     namespace.database("orders-db", |_| {});
