@@ -36,6 +36,8 @@ declare -rA PGVECTOR=(
 # shellcheck disable=SC2034
 readonly WAL_RUS=wal-rus@0.4.1
 # shellcheck disable=SC2034
+readonly CARGO_FUZZ=cargo-fuzz@0.13.2
+# shellcheck disable=SC2034
 readonly PATRONI="patroni[etcd3]==4.1.6 psycopg[binary]==3.2.10"
 # shellcheck disable=SC2034
 readonly TPCHGEN=tpchgen-cli==4.0.0

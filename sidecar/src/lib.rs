@@ -34,5 +34,10 @@ mod environment;
 
 mod reporting;
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzz-targets"))]
+#[cfg_attr(not(test), expect(dead_code, reason = "the fuzz targets use only part of what the tests share"))]
 mod testing;
+
+#[cfg(feature = "fuzz-targets")]
+#[doc(hidden)]
+pub use testing::fuzz::guided as fuzz_targets;

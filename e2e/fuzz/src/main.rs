@@ -1,27 +1,25 @@
-//! Has libFuzzer search for a stream that makes the page transform's decoder panic, or a frame that does not come back.
+//! Gives libFuzzer's inputs to the target that `FUZZ_TARGET` names. Without that variable it lists the targets.
 //!
-//! Each input is decoded as a stream. Whatever comes out, even of one that is refused halfway, is then encoded, so the
-//! encoder meets both sound pages and nearly sound ones.
+//! One program holds them all, since each would take as long to link as tiptoe does.
 
 #![no_main]
 
-#[path = "../../../sidecar/src/repository/format/encoding/planes/mod.rs"]
-mod planes;
+use std::cell::RefCell;
 
-use planes::{MAX_GATHERED_WORDS, PlaneDecoder, PlaneEncoder};
+use tiptoe::fuzz_targets::{Target, prepare_target, target_names};
 
-/// Frames of one page and of two, and one that ends in a short page.
-const FRAME_LENGTHS: [usize; 3] = [8192, 16384, 8200];
+thread_local! {
+    static TARGET: RefCell<Option<Target>> = const { RefCell::new(None) };
+}
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let [length_choice, words_choice, stream @ ..] = input else { return };
-    let mut decoder = PlaneDecoder::default();
-    let mut raw = vec![0; FRAME_LENGTHS[usize::from(*length_choice) % FRAME_LENGTHS.len()]];
-    decoder.decode(stream, &mut raw);
+fn choose_target() {
+    let Ok(name) = std::env::var("FUZZ_TARGET") else {
+        target_names().for_each(|name| println!("{name}"));
+        std::process::exit(0);
+    };
+    TARGET.set(Some(prepare_target(&name).expect("FUZZ_TARGET names no target: unset it to list them")));
+}
 
-    let mut encoder = PlaneEncoder::default();
-    let Some(own_stream) = encoder.encode(&raw, words_choice % (MAX_GATHERED_WORDS + 1)) else { return };
-    let mut decoded = vec![0xee; raw.len()];
-    assert_eq!(decoder.decode(own_stream, &mut decoded), Some(()));
-    assert!(decoded == raw, "other bytes came back");
+libfuzzer_sys::fuzz_target!(init: choose_target(), |input: &[u8]| {
+    TARGET.with_borrow_mut(|target| target.as_mut().expect("the target is chosen before the first input")(input));
 });

@@ -1,4 +1,4 @@
-//! In tests, an allocation well above the format's largest object fails, and that ends the process.
+//! In tests and under the fuzzer, an allocation well above the format's largest object fails, and that ends the process.
 
 #![expect(unsafe_code, reason = "an allocator can be written no other way")]
 

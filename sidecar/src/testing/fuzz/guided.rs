@@ -1,50 +1,44 @@
-//! Having libFuzzer choose a test's mutations, by the coverage that they reach. Only `e2e/fuzz/run` links it in.
+//! The targets that `e2e/fuzz` runs under `cargo fuzz`. Each takes the bytes that libFuzzer has chosen.
 
-use std::cell::RefCell;
-use std::ffi::{CString, c_char, c_int};
-use std::panic::{self, AssertUnwindSafe};
-
+use super::PARSERS;
 use super::mutator::Mutator;
+use crate::repository::format::encoding::planes::{MAX_GATHERED_WORDS, PlaneDecoder, PlaneEncoder};
 
-type Case<'a> = &'a mut dyn FnMut(&mut Mutator) -> bool;
+/// The one target whose input is used as it is. The input of the others decides how a sample is mutated.
+const PAGE_TRANSFORM: &str = "page_transform";
 
-thread_local! {
-    /// libFuzzer's callback takes no context, so the test's case waits here.
-    static CASE: RefCell<Option<Case<'static>>> = const { RefCell::new(None) };
+/// These are the lengths of a frame of one page, of two, and of one that ends in a short page.
+const FRAME_LENGTHS: [usize; 3] = [8192, 16384, 8200];
+
+pub type Target = Box<dyn FnMut(&[u8])>;
+
+pub fn target_names() -> impl Iterator<Item = &'static str> {
+    PARSERS.iter().map(|(name, _)| *name).chain([PAGE_TRANSFORM])
 }
 
-#[allow(unsafe_code, reason = "no binding runs libFuzzer inside a test")]
-unsafe extern "C" {
-    fn LLVMFuzzerRunDriver(
-        argument_count: *mut c_int,
-        arguments: *mut *const *const c_char,
-        callback: extern "C" fn(*const u8, usize) -> c_int,
-    ) -> c_int;
-}
-
-/// Runs libFuzzer with the arguments in `FUZZ_ARGUMENTS`, one to a line. It ends the process when it is done.
-#[allow(unsafe_code, reason = "no binding runs libFuzzer inside a test")]
-pub fn run(case: Case) {
-    let lines = std::env::var("FUZZ_ARGUMENTS").unwrap();
-    let words: Vec<CString> =
-        ["fuzz"].into_iter().chain(lines.lines()).map(|word| CString::new(word).unwrap()).collect();
-    let pointers: Vec<*const c_char> = words.iter().map(|word| word.as_ptr()).collect();
-    // SAFETY: Only the callback uses the case, and it is taken out again before this function returns.
-    CASE.set(Some(unsafe { std::mem::transmute::<Case<'_>, Case<'static>>(case) }));
-    // SAFETY: The count is that of the pointers, whose strings outlive the call.
-    let status = unsafe { LLVMFuzzerRunDriver(&mut (pointers.len() as c_int), &mut pointers.as_ptr(), try_input) };
-    CASE.set(None);
-    assert_eq!(status, 0);
-}
-
-/// A panic aborts the process, upon which libFuzzer saves the input.
-#[allow(unsafe_code, reason = "libFuzzer passes a pointer and a length")]
-extern "C" fn try_input(start: *const u8, len: usize) -> c_int {
-    // SAFETY: libFuzzer allocates every input, even an empty one, and keeps it until this returns.
-    let mut mutator = Mutator::scripted(unsafe { std::slice::from_raw_parts(start, len) });
-    let run_case = || CASE.with_borrow_mut(|case| case.as_mut().unwrap()(&mut mutator));
-    if panic::catch_unwind(AssertUnwindSafe(run_case)).is_err() {
-        std::process::abort();
+/// Prepares the target with this name, if there is one.
+pub fn prepare_target(name: &str) -> Option<Target> {
+    if name == PAGE_TRANSFORM {
+        return Some(Box::new(decode_and_encode));
     }
-    0
+    let (_, prepare_case) = PARSERS.iter().find(|(parser, _)| *parser == name)?;
+    let mut case = prepare_case();
+    Some(Box::new(move |input| {
+        case(&mut Mutator::scripted(input));
+    }))
+}
+
+/// Decodes the input as a stream of the page transform. Whatever comes out, even of a stream that is refused halfway,
+/// must survive being encoded and decoded again. So the encoder meets both sound pages and nearly sound ones.
+fn decode_and_encode(input: &[u8]) {
+    let [length_choice, words_choice, stream @ ..] = input else { return };
+    let mut decoder = PlaneDecoder::default();
+    let mut raw = vec![0; FRAME_LENGTHS[usize::from(*length_choice) % FRAME_LENGTHS.len()]];
+    decoder.decode(stream, &mut raw);
+
+    let mut encoder = PlaneEncoder::default();
+    let Some(own_stream) = encoder.encode(&raw, words_choice % (MAX_GATHERED_WORDS + 1)) else { return };
+    let mut decoded = vec![0xee; raw.len()];
+    assert_eq!(decoder.decode(own_stream, &mut decoded), Some(()));
+    assert!(decoded == raw, "other bytes came back");
 }

@@ -20,6 +20,7 @@ const TEXTS: [&str; 12] = [
 
 /// Random changes soon leave nothing that a parser accepts. Those that coverage has chosen can build on each other.
 const MAX_SEEDED_CHANGES: usize = 3;
+#[cfg(feature = "fuzz-targets")]
 const MAX_SCRIPTED_CHANGES: usize = 16;
 
 pub struct Mutator {
@@ -35,6 +36,7 @@ impl Mutator {
     }
 
     /// Each eight bytes of `input` decide one choice.
+    #[cfg(feature = "fuzz-targets")]
     pub fn scripted(input: &[u8]) -> Self {
         let (words, _) = input.as_chunks();
         let script: Vec<u64> = words.iter().copied().map(u64::from_le_bytes).collect();

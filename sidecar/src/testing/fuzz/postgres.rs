@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use crc_fast::crc32_iscsi;
 
-use super::{Sample, fuzz};
+use super::Case;
+use super::sample::Sample;
 use crate::postgres::lsn::SegmentName;
 use crate::postgres::lsn::Timeline;
 use crate::postgres::on_disk::control::{self, ControlFile};
@@ -44,17 +45,16 @@ fn scan(wal: &[u8], feed_bytes: usize) -> bool {
     fed.is_ok()
 }
 
-#[test]
-fn pg_control() {
+pub fn pg_control() -> Case {
     let repository = Sample::fixture("encrypted").open().unwrap();
     let mut tar = Vec::new();
     export(&repository, &repository.select_backup(None, None).unwrap(), &mut tar).unwrap();
     let mut archive = tar::Archive::new(&tar[..]);
     let entry =
         archive.entries().unwrap().flatten().find(|entry| entry.path().unwrap().ends_with(control::PATH)).unwrap();
-    let sample = &tar[entry.raw_file_position() as usize..][..520];
-    fuzz(20_000, |mutator| {
-        let mut bytes = mutator.bytes(sample);
+    let sample = tar[entry.raw_file_position() as usize..][..520].to_vec();
+    Box::new(move |mutator| {
+        let mut bytes = mutator.bytes(&sample);
         if let Some((head, crc)) = bytes.split_at_mut_checked(292).filter(|(_, rest)| rest.len() >= 4) {
             crc[..4].copy_from_slice(&crc32_iscsi(head).to_ne_bytes());
         }
@@ -63,7 +63,7 @@ fn pg_control() {
             control.redo.segment_start(segment_bytes).segment_name(control.timeline, segment_bytes)
         };
         ControlFile::parse(bytes).map(name).is_some()
-    });
+    })
 }
 
 /// Puts the CRC of a record right.
@@ -96,22 +96,20 @@ fn paged_wal() -> Vec<u8> {
     wal
 }
 
-#[test]
-fn wal_pages() {
+pub fn wal_pages() -> Case {
     let samples = [paged_wal(), SEGMENT[..8192].to_vec()];
     assert!(samples.iter().all(|sample| scan(sample, 8)));
-    fuzz(10_000, |mutator| {
+    Box::new(move |mutator| {
         let sample = mutator.pick(&samples);
         let (before, page) = sample.split_at(mutator.below(sample.len()) / 1024 * 1024);
         scan(&[before, &mutator.bytes(page)].concat(), 8 << mutator.below(11))
-    });
+    })
 }
 
-#[test]
-fn wal_records() {
+pub fn wal_records() -> Case {
     // A commit, a restore point, a new tablespace and a switch.
     let kinds = [[0x00, 1], [0x70, 0], [0x00, 5], [0x40, 0]];
-    fuzz(20_000, |mutator| {
+    Box::new(move |mutator| {
         let body = [&[252, 1, 0, 0, 0, 255, 16][..], &1_000_000u64.to_ne_bytes(), b"/a/name\0"].concat();
         let sample = [&[0; 16][..], mutator.pick(&kinds).as_slice(), &[0; 6], &body].concat();
         let mut record = mutator.bytes(&sample);
@@ -124,30 +122,28 @@ fn wal_records() {
         let mut wal = [&SEGMENT[..2], &[2, 0], &SEGMENT[4..40], &record].concat();
         wal.resize(wal.len().next_multiple_of(8), 0);
         scan(&wal, 8 << mutator.below(5))
-    });
+    })
 }
 
-#[test]
-fn real_wal_records() {
+pub fn real_wal_records() -> Case {
     let SegmentHeader { geometry, start } = SegmentHeader::parse(&SEGMENT).unwrap();
     let mut samples = Vec::new();
     let keep = |_, record: RecordBytes| samples.push(record.bytes.to_vec());
     // The scan fails where the WAL ends, and has seen every record by then.
     WalScanner::at_segment(geometry, start).feed_whole(&SEGMENT, keep).ok();
     let version = WalVersion(u16::from_ne_bytes([SEGMENT[0], SEGMENT[1]]));
-    fuzz(20_000, |mutator| {
+    Box::new(move |mutator| {
         let sample = mutator.pick(&samples);
         let mut bytes = mutator.bytes(sample);
         bytes.resize(bytes.len().max(24), 0);
         let Some(body) = (RecordBytes { bytes: &bytes, version }).body() else { return false };
         let _ = (body.row_change(), body.lets_standby_open(), body.transaction_lists(), body.catalog_lockers());
         true
-    });
+    })
 }
 
-#[test]
-fn histories_and_names() {
-    fuzz(20_000, |mutator| {
+pub fn histories_and_names() -> Case {
+    Box::new(move |mutator| {
         let segment_bytes = 1 << (20 + mutator.below(11));
         SegmentName::parse(&mutator.text("0000000A00000016000000B3"), segment_bytes);
         history::timeline_of(mutator.text("0000000A.history").as_ref());
@@ -157,17 +153,16 @@ fn histories_and_names() {
         let Some(history) = History::parse(Timeline(4), &text) else { return false };
         assert_eq!(History::parse(history.timeline, history.text().as_bytes()).as_ref(), Some(&history));
         history.spans().all(|span| history.includes_wal_of(&span.history, span.end))
-    });
+    })
 }
 
-#[test]
-fn wal_summaries() {
+pub fn wal_summaries() -> Case {
     let words = |words: &[u32]| words.iter().flat_map(|word| word.to_ne_bytes()).collect::<Vec<_>>();
     let halves = |halves: &[u16]| halves.iter().flat_map(|half| half.to_ne_bytes()).collect::<Vec<_>>();
     // Two lists of blocks, and then one block in the last chunk that there can be.
     let near = [words(&[0x652b_137b, 1663, 5, 9, 0, u32::MAX, 2]), halves(&[2, 1, 3, 900, 7])].concat();
     let far = [words(&[1663, 5, 10, 0, 4, 1 << 16]), vec![0; 2 * 0xFFFF], halves(&[1, 0xFFFF])].concat();
-    fuzz(5_000, |mutator| {
+    Box::new(move |mutator| {
         let far = if mutator.below(50) == 0 { &far[..] } else { &[] };
         let mut bytes = [&mutator.bytes(&near), far, &[0; 24]].concat();
         bytes.extend(crc32_iscsi(&bytes).to_ne_bytes());
@@ -175,5 +170,5 @@ fn wal_summaries() {
         let is_accepted = changes.add(&bytes[..]).is_ok();
         changes.untouched(Relation { tablespace: 1663, database: 5, number: 9 })(mutator.below(1 << 33) as u64);
         is_accepted
-    });
+    })
 }

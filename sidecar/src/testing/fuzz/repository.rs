@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use super::Case;
 use super::postgres::SEGMENT;
-use super::{Sample, fuzz};
+use super::sample::Sample;
 use crate::postgres::lsn::{Lsn, Timeline};
 use crate::postgres::on_disk::wal::history::History;
 use crate::recovery::plan::Recovery;
@@ -90,21 +91,19 @@ fn accepts(sample: &Sample) -> bool {
     sample.open().and_then(|repository| is_sound(&repository)) == Ok(true)
 }
 
-#[test]
-fn manifests() {
+pub fn manifests() -> Case {
     let samples = [Sample::fixture("plain"), Sample::fixture("encrypted")];
     let latest = samples.each_ref().map(|sample| json!(sample.open().unwrap().select_backup(None, None).unwrap()));
-    fuzz(400, |mutator| {
+    Box::new(move |mutator| {
         let which = mutator.below(4).min(1);
         let Ok(manifest) = serde_json::from_value::<Manifest>(mutator.json(&latest[which])) else { return false };
         let sample = samples[which].copy();
         sample.open().unwrap().commit(&manifest).unwrap();
         accepts(&sample)
-    });
+    })
 }
 
-#[test]
-fn indexes_and_frame_records() {
+pub fn indexes_and_frame_records() -> Case {
     let sample = Sample::fixture("plain");
     let repository = sample.open().unwrap();
     let latest = repository.select_backup(None, None).unwrap();
@@ -118,7 +117,7 @@ fn indexes_and_frame_records() {
             Record::Frame(frame) => frame.encode(&mut records),
         }
     }
-    fuzz(300, |mutator| {
+    Box::new(move |mutator| {
         let sample = sample.copy();
         let mut manifest = latest.clone();
         let repository = sample.open().unwrap();
@@ -141,13 +140,12 @@ fn indexes_and_frame_records() {
         manifest.data.runs.push(run.to_ref());
         repository.commit(&manifest).unwrap();
         accepts(&sample)
-    });
+    })
 }
 
-#[test]
-fn any_object_and_any_key() {
+pub fn any_object_and_any_key() -> Case {
     let samples = [Sample::fixture("plain"), Sample::fixture("encrypted")];
-    fuzz(300, |mutator| {
+    Box::new(move |mutator| {
         let sample = mutator.pick(&samples).copy();
         let (key, body) = mutator.pick(&sample.objects()).clone();
         match mutator.below(2) {
@@ -158,52 +156,50 @@ fn any_object_and_any_key() {
             ),
         }
         accepts(&sample)
-    });
+    })
 }
 
-#[test]
-fn frames_roots_and_footers() {
+pub fn frames_roots_and_footers() -> Case {
     let raw = &SEGMENT[..4096];
     let root = [&[1, 0, b'a'][..], &[0; 16], &[1], &[0; 8]].concat();
     let footer = [&[9, 0, 0, 0, 9, 0, 0, 0, 1][..], &[0; 8], b"TIPTOEP1"].concat();
     assert!(RootRow::decode(&mut &root[..]).is_some() && PackFooter::decode(&footer).is_some());
-    fuzz(10_000, |mutator| {
+    Box::new(move |mutator| {
         RootRow::decode(&mut &mutator.bytes(&root)[..]);
         PackFooter::decode(&mutator.bytes(&footer));
         let mut stored = vec![0; Codec::max_encoded_bytes(raw.len())];
         let EncodedFrame { codec, stored_bytes: len } =
             mutator.pick(&[Codec::Lz4, Codec::Zstd, Codec::None]).compress(raw, &mut stored);
         codec.decompress(&mutator.bytes(&stored[..len]), &mut vec![0; raw.len()]).is_ok()
-    });
+    })
 }
 
-#[test]
-fn streams_of_the_page_transform() {
+pub fn streams_of_the_page_transform() -> Case {
     let row = |n: u64| [n, n % 3, n * n].map(u64::to_le_bytes).concat()[..(n * 5 % 24) as usize].to_vec();
     let raw = [page_of(&rows(0, 40, row)), page_of(&rows(40, 3, row)), vec![1; 30]].concat();
     let stream = PlaneEncoder::default().encode(&raw, 2).unwrap().to_vec();
-    fuzz(10_000, |mutator| PlaneDecoder::default().decode(&mutator.bytes(&stream), &mut vec![0; raw.len()]).is_some());
+    Box::new(move |mutator| PlaneDecoder::default().decode(&mutator.bytes(&stream), &mut vec![0; raw.len()]).is_some())
 }
 
-#[test]
-fn wal_pieces() {
+pub fn wal_pieces() -> Case {
     let sample = Sample::empty();
-    let cluster = &"1".parse().unwrap();
+    let cluster = "1".parse().unwrap();
     let history = History::without_forks(Timeline(1));
     let repository = sample.open().unwrap();
-    let archive = Archive { repository: &repository, cluster };
+    let archive = Archive { repository: &repository, cluster: &cluster };
     let raw = &SEGMENT[..4096];
     let piece = NewPiece { segment: Lsn(0), start: Lsn(0), raw, link: PieceLink::Fresh, notes: &PieceNotes::default() };
     PieceWriter::new(Codec::Lz4).add(archive, &history, piece, PiecePurpose::Extend).unwrap();
     let (key, body) = sample.objects().remove(0);
-    fuzz(5_000, |mutator| {
+    Box::new(move |mutator| {
         let from = mutator.below(2) * mutator.below(body.len());
         sample.put(&key, [&body[..from], &mutator.bytes(&body[from..])].concat());
+        let archive = Archive { repository: &repository, cluster: &cluster };
         let piece = archive.first_piece(&history.id()).unwrap().unwrap();
         match repository.read_piece_notes(&piece).and(repository.read_piece(&piece)) {
             Ok(read) => assert!(read == raw, "other WAL passed for the piece's own"),
             Err(failure) => assert!(failure.reason.is_damage() || failure.reason == Reason::RepositoryUnsupported),
         }
         repository.read_piece_notes(&piece).is_ok()
-    });
+    })
 }

@@ -4,9 +4,10 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
+use super::Case;
 use super::mutator::Mutator;
 use super::postgres::SEGMENT;
-use super::{Sample, fuzz};
+use super::sample::Sample;
 use crate::postgres::on_disk::wal::geometry::SegmentHeader;
 use crate::postgres::on_disk::wal::scanner::WalScanner;
 use crate::testing::simulation::world::Silent;
@@ -107,14 +108,13 @@ fn accepts(sample: &Sample) -> bool {
     failures.is_empty() && findings.is_ok_and(|findings| findings.iter().all(|finding| finding.is_sound()))
 }
 
-#[test]
-fn repositories() {
+pub fn walg_repositories() -> Case {
     let sample = Sample::empty();
     let things = write(&sample, &mut Mutator::new(0), 0);
     assert!(accepts(&sample), "the sample itself is sound");
-    fuzz(500, |mutator| {
+    Box::new(move |mutator| {
         let which = 1 + mutator.below(things);
         write(&sample, mutator, which);
         accepts(&sample)
-    });
+    })
 }
