@@ -57,7 +57,7 @@ impl S3Store {
         let objects = page.contents().iter().filter_map(|entry| self.to_object(entry));
 
         let mut entries: Vec<_> = objects.map(Entry::Object).collect();
-        // Some versions show an empty folder as lying in itself.
+        // A folder that a server showed as lying in itself would be walked for ever.
         entries.extend(folders.filter(|key| *key != request.prefix).map(|key| Entry::Folder(key.to_owned())));
         entries.retain(|entry| request.is_past_start(entry.key()));
         entries.sort_by(|one, other| one.key().cmp(other.key()));

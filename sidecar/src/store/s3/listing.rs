@@ -1,4 +1,4 @@
-//! Listing a bucket. Only one page of the listing is in memory at a time.
+//! Listing a bucket. One page is in memory at a time, or one for each level where it goes folder by folder.
 
 use super::bucket::S3Store;
 use super::listing_page::next_page_token;
